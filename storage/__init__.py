@@ -1,0 +1,1 @@
+"""The format: columns, schema, chunks, commits and the providers that hold them."""

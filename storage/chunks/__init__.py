@@ -1,0 +1,1 @@
+"""Chunks: immutable, checksummed runs of rows of one tensor."""

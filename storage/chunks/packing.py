@@ -1,0 +1,83 @@
+"""A column to the bytes of a chunk."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
+
+from tql.storage.chunks.layout import BLOCK_SIZE, pack_header, padding, raw_bytes
+from tql.storage.columns.column import Column, DenseColumn, as_dictionary
+from tql.storage.columns.encoded import EncodedColumn
+from tql.storage.columns.types import Array, narrowest_integer
+
+
+@dataclass(frozen=True)
+class PackedChunk:
+    parts: list[bytes | memoryview]
+    header_size: int
+    header_checksum: str
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.parts))
+
+
+def pack_chunk(column: Column | EncodedColumn) -> PackedChunk:
+    description: dict[str, Any] = {"rows": len(column)}
+    arrays: dict[str, Array] = {}
+    if column.valid is not None and not column.valid.all():
+        arrays["valid"] = np.packbits(column.valid, bitorder="little")
+    if isinstance(column, DenseColumn):
+        description["shape"] = column.values.shape[1:]
+    else:
+        arrays["shapes"] = _narrowed(column.row_shapes())
+    if isinstance(column, EncodedColumn):
+        description["encoding"] = "files"
+        arrays["orientations"] = column.orientations
+        payload = blocks = list(column.files)
+    else:
+        description["encoding"] = "plain" if column.dictionary is None else "dictionary"
+        description["buffers"], payload = _lay_out(_buffers(column))
+        blocks = [part[at : at + BLOCK_SIZE] for part in payload for at in range(0, len(part), BLOCK_SIZE)]
+    arrays["block_ends"] = _narrowed(np.cumsum([len(block) for block in blocks], dtype=np.int64))
+    arrays["block_checksums"] = np.array([xxh3_64_intdigest(block) for block in blocks], np.uint64)
+    header = pack_header(description, arrays)
+    return PackedChunk([header, *payload], len(header), xxh3_64_hexdigest(header))
+
+
+def _buffers(column: Column) -> dict[str, Array]:
+    if column.dictionary is None:
+        return {"values": _narrowed(column.values.reshape(-1))}
+    coded = column.strings().dictionary_encode()
+    dictionary = as_dictionary(coded.dictionary)
+    return {"values": _narrowed(coded.indices.to_numpy()), **_string_buffers(dictionary)}
+
+
+def _string_buffers(strings: pa.Array) -> dict[str, Array]:
+    _, offset_bytes, text = strings.buffers()
+    offsets = np.frombuffer(offset_bytes, np.int64)[strings.offset : strings.offset + len(strings) + 1]
+    characters = np.frombuffer(text or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return {"string_offsets": _narrowed(offsets - offsets[0]), "string_bytes": characters}
+
+
+def _lay_out(buffers: dict[str, Array]) -> tuple[dict[str, Any], list[bytes | memoryview]]:
+    listing: dict[str, Any] = {}
+    payload: list[bytes | memoryview] = []
+    position = 0
+    for name, array in buffers.items():
+        payload += [padding(position), raw_bytes(array)]
+        position += len(payload[-2])
+        listing[name] = [position, array.dtype.name, array.size]
+        position += array.nbytes
+    return listing, payload
+
+
+def _narrowed(values: Array) -> Array:
+    if values.dtype.kind not in "iu" or values.itemsize == 1 or not values.size:
+        return values
+    narrow = narrowest_integer(int(values.min()), int(values.max()))
+    return values.astype(narrow) if narrow.itemsize < values.itemsize else values

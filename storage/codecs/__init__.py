@@ -1,0 +1,1 @@
+"""Sample codecs: the bytes of a file to an array, and back."""

@@ -1,0 +1,123 @@
+"""Image files to arrays and back. The format comes from the bytes, never from a name."""
+
+from __future__ import annotations
+
+import io
+import warnings
+
+import numpy as np
+import simplejpeg
+from PIL import Image, UnidentifiedImageError
+
+from tql.storage.columns.column import Column, from_flat, sizes_of
+from tql.storage.columns.encoded import EncodedColumn, EncodedSample
+from tql.storage.columns.types import Array
+from tql.storage.errors import SampleError
+
+# Pillow knows more formats, some by running other programs; stored bytes must not reach those.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_ORIENTATION_TAG = 0x0112
+_JPEG_QUALITY = 95
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def inspect(data: bytes, channels: int) -> EncodedSample:
+    """Read an image's upright shape from its header."""
+    try:
+        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+            (width, height), orientation, mode = image.size, _orientation(image), image.mode
+    except UnidentifiedImageError:
+        raise SampleError(f"the bytes are not an image in one of the formats {', '.join(FORMATS)}") from None
+    except Exception as error:  # Pillow's parsers raise many types
+        raise SampleError(f"the image cannot be read: {error}") from error
+    if mode in ("F", "I"):
+        raise SampleError("the image has 32-bit or signed pixels", hint="Store it as an array, in a generic tensor.")
+    if orientation >= 5:
+        width, height = height, width
+    return EncodedSample(data, (height, width, channels), orientation)
+
+
+def _orientation(image: Image.Image) -> int:
+    # Pillow turns a TIFF itself, and would decode a whole PNG to look for EXIF at its end.
+    if image.format == "TIFF" or "exif" not in image.info:
+        return 1
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            code = image.getexif().get(_ORIENTATION_TAG)
+    except Exception:  # broken EXIF does not spoil the pixels
+        return 1
+    return int(code) if code in _TURNS else 1
+
+
+def encode(pixels: Array, compression: str) -> EncodedSample:
+    channels = pixels.shape[2] if pixels.ndim == 3 else 1
+    if not pixels.size or channels not in ((1, 3) if compression == "jpeg" else _MODES):
+        raise SampleError(f"{compression} cannot hold an image of shape {pixels.shape}")
+    output = io.BytesIO()
+    image = Image.fromarray(pixels.reshape(pixels.shape[:2]) if channels == 1 else pixels)
+    try:
+        image.save(output, compression, quality=_JPEG_QUALITY)
+    except (OSError, ValueError) as error:
+        raise SampleError(f"{compression} cannot hold an image of shape {pixels.shape}: {error}") from error
+    return EncodedSample(output.getvalue(), pixels.shape)
+
+
+def decode_into(data: bytes | memoryview, orientation: int, pixels: Array) -> None:
+    """Decode into a contiguous array that has the sample's shape. The GIL is released meanwhile."""
+    channels = pixels.shape[2] if pixels.ndim == 3 else 1
+    if orientation == 1 and _decode_plain_jpeg(data, pixels, channels):
+        return
+    try:
+        with Image.open(io.BytesIO(data), formats=FORMATS) as opened:
+            image: Image.Image = opened
+            if image.mode.startswith("I;16"):  # Pillow's own conversion clips these at 255
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            elif "transparency" in image.info:
+                image = image.convert("RGBA")
+            if orientation != 1:
+                image = image.transpose(_TURNS[orientation])
+            decoded = np.asarray(image.convert(_MODES[channels]))
+    except Exception as error:  # Pillow's decoders raise many types
+        raise SampleError(f"the image cannot be decoded: {error}") from error
+    if decoded.shape[:2] != pixels.shape[:2]:
+        raise SampleError(f"the image decodes to the shape {decoded.shape}, but its header said {pixels.shape}")
+    pixels[...] = decoded.reshape(pixels.shape)
+
+
+def _decode_plain_jpeg(data: bytes | memoryview, pixels: Array, channels: int) -> bool:
+    """Decode with libjpeg-turbo where it gives Pillow's pixels; False leaves the image to Pillow."""
+    if data[:2] != b"\xff\xd8":
+        return False
+    try:
+        height, width, colorspace, _ = simplejpeg.decode_jpeg_header(data)
+        if (height, width) != pixels.shape[:2] or (colorspace, channels) not in _PLAIN_JPEGS:
+            return False
+        simplejpeg.decode_jpeg(data, "RGB" if channels == 3 else "GRAY", buffer=pixels)
+    except (ValueError, KeyError):  # KeyError: a subsampling that simplejpeg has no name for
+        return False
+    return True
+
+
+_PLAIN_JPEGS = {("YCbCr", 3), ("RGB", 3), ("Gray", 3), ("Gray", 1)}
+
+
+def decode_column(encoded: EncodedColumn, row_numbers: range | Array) -> Column:
+    """Decode every row into one new buffer. Errors name the row by `row_numbers`."""
+    present = np.arange(len(encoded)) if encoded.valid is None else np.flatnonzero(encoded.valid)
+    shapes = encoded.shapes[present]
+    column = from_flat(np.empty(sizes_of(shapes).sum(), np.uint8), shapes)
+    for position, row in enumerate(present.tolist()):
+        try:
+            decode_into(encoded.files[row], int(encoded.orientations[row]), column.row(position))
+        except SampleError as error:
+            raise error.within(f"row {row_numbers[row]}") from error.__cause__
+    return column if encoded.valid is None else column.spread(encoded.valid)

@@ -1,0 +1,1 @@
+"""Typed columns in memory: what storage returns and the engine computes on."""

@@ -1,0 +1,148 @@
+"""Between columns and Arrow arrays. A tensor of rank n is a list nested n deep."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from tql.storage.columns.column import (
+    Column,
+    DenseColumn,
+    as_dictionary,
+    from_flat,
+    null_column,
+    offsets_of,
+    sizes_of,
+)
+from tql.storage.columns.types import NULL, TEXT, WIDE_INTEGER, Array, ColumnType, DataType, type_of_numpy
+from tql.storage.errors import SampleError, UnsupportedError
+
+_LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+
+
+def type_of_arrow(arrow_type: pa.DataType) -> ColumnType:
+    if isinstance(arrow_type, pa.FixedShapeTensorType):
+        return ColumnType(type_of_arrow(arrow_type.value_type).dtype, tuple(arrow_type.shape))
+    if isinstance(arrow_type, _LIST_TYPES) and not pa.types.is_map(arrow_type):
+        inner = type_of_arrow(arrow_type.value_type)
+        return ColumnType(inner.dtype, (getattr(arrow_type, "list_size", None), *inner.shape))
+    if pa.types.is_dictionary(arrow_type):
+        return type_of_arrow(arrow_type.value_type)
+    if pa.types.is_null(arrow_type):
+        return ColumnType(NULL)
+    if arrow_type in (pa.string(), pa.large_string(), pa.string_view()):
+        return ColumnType(TEXT)
+    if pa.types.is_boolean(arrow_type) or pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type):
+        return ColumnType(type_of_numpy(np.dtype(arrow_type.to_pandas_dtype())))
+    raise UnsupportedError(
+        f"the Arrow type {arrow_type} is not supported",
+        hint="Cast it to booleans, numbers, strings or lists of them, or leave it out.",
+    )
+
+
+def from_arrow(array: pa.Array | pa.ChunkedArray, first_row: int = 0, like: tuple[int, ...] = ()) -> Column:
+    """An array of a type that `type_of_arrow` accepts, as a column.
+
+    An empty list does not say how long its inner axes are. They take the length that the other
+    rows agree on, or else the one in `like`. Errors count rows from `first_row`.
+    """
+    column_type = type_of_arrow(array.type)
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if array.null_count == len(array) or pa.types.is_null(array.type):
+        return null_column(column_type, len(array))
+    if not array.null_count:
+        return _from_valid_rows(array, column_type, first_row + np.arange(len(array)), like)
+    present = array.is_valid().to_numpy(zero_copy_only=False)
+    if array.type == pa.string_view():
+        array = array.cast(pa.large_string())  # Arrow cannot filter views
+    rows = first_row + np.flatnonzero(present)
+    return _from_valid_rows(array.filter(present), column_type, rows, like).spread(present)
+
+
+def _from_valid_rows(array: pa.Array, column_type: ColumnType, row_numbers: Array, like: tuple[int, ...]) -> Column:
+    if not column_type.rank:
+        return _elements(array, column_type.dtype)
+    shapes = np.zeros((len(array), column_type.rank), np.int64)
+    counts = np.ones(len(array), np.int64)  # items of `array` that belong to each row
+    axis = 0
+    while axis < column_type.rank:
+        if isinstance(array.type, pa.FixedShapeTensorType):
+            if array.type.permutation and list(array.type.permutation) != sorted(array.type.permutation):
+                raise UnsupportedError("Arrow tensors with permuted axes are not supported")
+            shapes[:, axis:] = array.type.shape
+            array, axis = array.storage, column_type.rank
+        else:
+            known = column_type.shape[axis]
+            fallback = like[axis] if len(like) == column_type.rank else 0
+            shapes[:, axis] = _axis_lengths(array, counts, row_numbers, fallback) if known is None else known
+            axis += 1
+        array, counts = array.flatten(), sizes_of(shapes[:, :axis])
+        if array.null_count:
+            first = np.argmax(array.is_null().to_numpy(zero_copy_only=False))
+            row = np.repeat(row_numbers, counts)[first]
+            raise SampleError(f"row {row} has a NULL inside a list, but only a whole sample can be NULL")
+    elements = _elements(array, column_type.dtype)
+    return from_flat(elements.values, shapes, elements.dictionary)
+
+
+def _axis_lengths(lists: pa.Array, counts: Array, row_numbers: Array, fallback: int) -> Array:
+    lengths = lists.value_lengths().to_numpy()
+    filled = counts > 0
+    firsts = lengths[offsets_of(counts)[:-1][filled]]
+    uneven = lengths != np.repeat(firsts, counts[filled])
+    if uneven.any():
+        row = np.repeat(row_numbers, counts)[np.argmax(uneven)]
+        raise SampleError(f"row {row} is not a rectangular array: its inner lists differ in length")
+    if len(firsts):
+        fallback = firsts[0] if (firsts == firsts[0]).all() else 0
+    result = np.full(len(counts), fallback, np.int64)
+    result[filled] = firsts
+    return result
+
+
+def _elements(array: pa.Array, dtype: DataType) -> DenseColumn:
+    if pa.types.is_dictionary(array.type):
+        if dtype.kind == "text" and not array.dictionary.null_count:
+            return DenseColumn(array.indices.to_numpy().astype(np.int32), None, as_dictionary(array.dictionary))
+        return from_arrow(array.dictionary_decode())  # type: ignore[return-value]
+    if dtype.kind == "text":
+        return DenseColumn(np.arange(len(array), dtype=np.int32), None, as_dictionary(array))
+    if dtype.kind == "null":
+        return DenseColumn(np.zeros(0, dtype.numpy))
+    return DenseColumn(array.to_numpy(zero_copy_only=False))
+
+
+def to_arrow(column: Column, column_type: ColumnType) -> pa.Array:
+    """The column as an Arrow array. Axes of known length become lists of fixed size."""
+    nulls = None if column.valid is None else ~column.valid
+    if not column_type.rank:
+        return _flat_to_arrow(column, column_type.dtype, nulls)
+    shapes = column.row_shapes()
+    if nulls is not None:
+        # A NULL row of a fixed-size list still takes up room; any other must take none.
+        column = column.take(np.flatnonzero(~nulls))
+        shapes = shapes * ~nulls[:, None]
+    array = _flat_to_arrow(column, column_type.dtype, None)
+    for axis in reversed(range(column_type.rank)):
+        known = column_type.shape[axis]
+        if known and (axis or nulls is None):
+            array = pa.FixedSizeListArray.from_arrays(array, known)
+        else:
+            offsets = offsets_of(np.repeat(shapes[:, axis], sizes_of(shapes[:, :axis])))
+            mask = pa.array(nulls) if axis == 0 and nulls is not None else None
+            array = pa.LargeListArray.from_arrays(offsets, array, mask=mask)
+            array = array.cast(pa.list_(array.type.value_type, known)) if known else array
+    return array
+
+
+def _flat_to_arrow(column: Column, dtype: DataType, nulls: Array | None) -> pa.Array:
+    values = column.values.reshape(-1)
+    if column.dictionary is not None:
+        return column.dictionary.take(pa.array(values, mask=nulls))
+    if dtype.kind == "null":
+        return pa.nulls(len(values))
+    if values.dtype == WIDE_INTEGER:
+        bitmap = None if nulls is None else pa.py_buffer(np.packbits(~nulls, bitorder="little"))
+        return pa.Array.from_buffers(pa.decimal128(38, 0), len(values), [bitmap, pa.py_buffer(values.tobytes())])
+    return pa.array(values.astype(dtype.numpy, copy=False), mask=nulls)

@@ -1,0 +1,65 @@
+"""A column of samples that are still in their files' bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tql.storage.columns.column import Rows, pick
+from tql.storage.columns.types import Array
+
+
+@dataclass(frozen=True)
+class EncodedSample:
+    data: bytes
+    shape: tuple[int, ...]
+    orientation: int = 1
+    """The EXIF code of the turn that decoding applies; `shape` is after that turn."""
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedColumn:
+    """One buffer per row, so that gathering rows copies no bytes. A NULL row's buffer is empty."""
+
+    files: Sequence[bytes | memoryview]
+    shapes: Array
+    orientations: Array
+    valid: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def row_shapes(self) -> Array:
+        return self.shapes
+
+    def take(self, rows: Rows) -> EncodedColumn:
+        valid = None if self.valid is None else pick(self.valid, rows)
+        return EncodedColumn(
+            [self.files[row] for row in rows], pick(self.shapes, rows), pick(self.orientations, rows), valid
+        )
+
+    @staticmethod
+    def of(samples: Sequence[EncodedSample | None], rank: int) -> EncodedColumn:
+        blank = EncodedSample(b"", (0,) * rank)
+        filled = [sample or blank for sample in samples]
+        valid = np.array([sample is not None for sample in samples], bool)
+        return EncodedColumn(
+            [sample.data for sample in filled],
+            np.array([sample.shape for sample in filled], np.int64).reshape(len(filled), rank),
+            np.array([sample.orientation for sample in filled], np.uint8),
+            None if valid.all() else valid,
+        )
+
+    @staticmethod
+    def concat(columns: Sequence[EncodedColumn]) -> EncodedColumn:
+        valid = None
+        if any(column.valid is not None for column in columns):
+            valid = np.concatenate([np.ones(len(c), bool) if c.valid is None else c.valid for c in columns])
+        return EncodedColumn(
+            [file for column in columns for file in column.files],
+            np.concatenate([column.shapes for column in columns]),
+            np.concatenate([column.orientations for column in columns]),
+            valid,
+        )

@@ -1,0 +1,135 @@
+"""Between columns and the NumPy and Python values that users hand in and get back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tql.storage.columns.column import Column, DenseColumn, as_dictionary, from_flat
+from tql.storage.columns.types import TEXT, WIDE_INTEGER, Array, DataType, type_of_numpy
+from tql.storage.errors import SampleError
+
+
+def as_array(value: Any) -> tuple[Array, DataType]:
+    """A number, string, nested list or array as an array. Text is an array of objects."""
+    if isinstance(value, str):
+        return _checked_text(np.array(value, object)), TEXT
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise SampleError("an element is masked, but only a whole sample can be NULL")
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()  # a torch tensor may track gradients or live on a GPU
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, OverflowError):
+        raise SampleError(f"this {type(value).__name__} is not a rectangular array") from None
+    if array.dtype.kind in "UT":
+        # Built again from the input: NumPy turns numbers among strings into strings.
+        return _checked_text(np.array(value, object)), TEXT
+    if array.dtype.kind == "O":
+        return _from_objects(array)
+    if array.dtype.kind == "f" and isinstance(value, list | tuple) and (np.abs(array) >= 2.0**53).any():
+        return _from_large_numbers(np.array(value, object), array)
+    return array, type_of_numpy(array.dtype)
+
+
+def _from_objects(array: Array) -> tuple[Array, DataType]:
+    items = array.reshape(-1).tolist()
+    if items and all(isinstance(item, str) for item in items):
+        return _checked_text(array.copy()), TEXT
+    for item in items:
+        if item is None:
+            raise SampleError("an element is None, but only a whole sample can be NULL")
+        if isinstance(item, int) and not -(2**63) <= item < 2**64:
+            raise SampleError(f"the integer {item} does not fit in 64 bits")
+        if not isinstance(item, int | float | str | list | tuple | np.generic | np.ndarray):
+            raise SampleError(f"a {type(item).__name__} is not a number, a string or an array of them")
+    return as_array(array.tolist())
+
+
+def _from_large_numbers(given: Array, floats: Array) -> tuple[Array, DataType]:
+    """NumPy rounds a list's integers to floats when it holds a float, or one above int64."""
+    items = given.reshape(-1).tolist()
+    if all(isinstance(item, int) and item >= 0 for item in items):
+        floats = given.astype(np.uint64)
+    for item, kept in zip(items, floats.reshape(-1).tolist(), strict=True):
+        if isinstance(item, int | np.integer) and int(item) != kept:
+            raise SampleError(f"the integer {item} would be rounded to share an array with the other values")
+    return floats, type_of_numpy(floats.dtype)
+
+
+def _checked_text(array: Array) -> Array:
+    for item in array.reshape(-1).tolist():
+        if not isinstance(item, str):
+            raise SampleError(f"{item!r} is not a string, but the values beside it are")
+        if not item.isascii():
+            try:
+                item.encode()
+            except UnicodeEncodeError:
+                raise SampleError(f"{item!a} is not valid Unicode") from None
+    return array
+
+
+def column_of_array(rows: Array, dtype: DataType) -> DenseColumn:
+    """A column whose rows are the first axis of an array from `as_array`."""
+    if dtype.kind != "text":
+        return DenseColumn(rows)
+    dictionary = as_dictionary(pa.array(rows.reshape(-1), pa.large_string()))
+    return DenseColumn(np.arange(rows.size, dtype=np.int32).reshape(rows.shape), None, dictionary)
+
+
+def column_of_samples(samples: Sequence[Array | None], dtype: DataType, rank: int) -> Column:
+    """A column from arrays of one rank, with None for NULL."""
+    present = [sample for sample in samples if sample is not None]
+    element = np.dtype(object) if dtype.kind == "text" else dtype.numpy
+    if not present:
+        flat = np.empty(0, element)
+    elif len(present) == 1:
+        flat = present[0].reshape(-1).astype(element, copy=False)
+    else:
+        flat = np.concatenate(present, axis=None, dtype=element, casting="unsafe")
+    elements = column_of_array(flat, dtype)
+    shapes = np.array([sample.shape for sample in present], np.int64).reshape(len(present), rank)
+    column = from_flat(elements.values, shapes, elements.dictionary)
+    if len(present) == len(samples):
+        return column
+    return column.spread(np.array([sample is not None for sample in samples]))
+
+
+def for_user(column: Column, dtype: DataType) -> Column:
+    """The column with elements as users see them: at full width, writable, and text as `str`."""
+    values = column.values
+    if column.dictionary is not None:
+        values = column.strings().to_numpy(zero_copy_only=False).reshape(values.shape)
+    elif values.dtype == WIDE_INTEGER:
+        values = values["high"].astype(object) * 2**64 + values["low"].astype(object)
+    elif dtype.numpy == WIDE_INTEGER:
+        values = values.astype(np.int64)
+    elif values.dtype != dtype.numpy or not values.flags.writeable or not values.flags.c_contiguous:
+        # Mapped files and columns that a view keeps are read-only, so they are never handed out.
+        values = values.astype(dtype.numpy, order="C")
+    return column.with_values(values)
+
+
+def samples_of(column: Column) -> list[Any]:
+    """One array, scalar or None for each row of a column from `for_user`."""
+    if isinstance(column, DenseColumn):
+        samples = list(column.values)
+    else:
+        samples = [column.row(index) for index in range(len(column))]
+    if column.valid is not None:
+        for index in np.flatnonzero(~column.valid):
+            samples[index] = None
+    return samples
+
+
+def stacked(column: Column) -> Array | None:
+    """The rows as one array, if none is NULL and all have one shape."""
+    if column.valid is not None and not column.valid.all():
+        return None
+    if isinstance(column, DenseColumn):
+        return column.values
+    dense = from_flat(column.values, column.row_shapes())
+    return dense.values if isinstance(dense, DenseColumn) else None

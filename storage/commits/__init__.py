@@ -1,0 +1,1 @@
+"""Commit records, and the log of references that publishes them."""

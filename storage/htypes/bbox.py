@@ -1,0 +1,25 @@
+"""Bounding boxes: any number for each row, of four coordinates each."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from tql.storage.columns.types import FLOAT32
+from tql.storage.errors import ArgumentError
+from tql.storage.htypes.htype import Htype
+from tql.storage.schema import TensorSpec
+
+_FORMATS = ("xywh", "xyxy", "cxcywh")
+
+
+class Bbox(Htype):
+    name = "bbox"
+    default_dtype = FLOAT32
+    kinds = ("int", "uint", "float")
+    shapes = ((None, 4),)
+    options: ClassVar[Mapping[str, Any]] = {"box_format": "xywh"}
+    always_ragged = True
+
+    def configure(self, spec: TensorSpec) -> TensorSpec:
+        if spec.options["box_format"] not in _FORMATS:
+            raise ArgumentError(f"box_format is one of {', '.join(_FORMATS)}, not {spec.options['box_format']!r}")
+        return super().configure(spec)

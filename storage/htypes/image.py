@@ -1,0 +1,57 @@
+"""Images of height x width x channels, kept as their files' bytes or as plain arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from PIL import Image as Pillow
+
+from tql.storage.codecs import images
+from tql.storage.codecs.files import FileSample
+from tql.storage.columns.types import UINT8
+from tql.storage.errors import ArgumentError, SampleError
+from tql.storage.htypes.htype import Htype
+from tql.storage.schema import TensorSpec
+
+
+class Image(Htype):
+    name = "image"
+    default_dtype = UINT8
+    kinds = ("bool", "int", "uint", "float")
+    shapes = ((None, None, None), (None, None))
+    compressions = ("jpeg", "png")
+    options: ClassVar[Mapping[str, Any]] = {"channels": 3}
+
+    def configure(self, spec: TensorSpec) -> TensorSpec:
+        channels = spec.options["channels"]
+        if type(channels) is not int or channels not in (1, 3, 4):
+            raise ArgumentError(f"channels is 1 (gray), 3 (RGB) or 4 (RGBA), not {channels!r}")
+        if spec.sample_compression and spec.dtype != UINT8:
+            raise ArgumentError(f"{spec.sample_compression} images are uint8, not {spec.dtype}")
+        return super().configure(replace(spec, encoded=spec.sample_compression is not None))
+
+    def adapt(self, spec: TensorSpec, value: Any) -> tuple[TensorSpec, Any]:
+        if isinstance(value, Pillow.Image):
+            # As an array, a palette or CMYK image would be taken for gray or RGBA.
+            plain = value.mode in ("L", "LA", "RGB", "RGBA", "I", "F") or value.mode.startswith("I;16")
+            return spec, np.asarray(value if plain else value.convert("RGB"))
+        if isinstance(value, str):
+            raise SampleError(f"{value!r} is text, not an image", hint="To store a file, pass tql.read(path).")
+        if not isinstance(value, FileSample):
+            return spec, value
+        if spec.rank is None and spec.dtype == UINT8:
+            spec = replace(spec, encoded=True)
+        try:
+            if spec.dtype != UINT8:
+                raise SampleError(f"files decode to uint8, but the tensor is {spec.dtype}")
+            sample = images.inspect(value.data, spec.options["channels"])
+            if spec.encoded:
+                return spec, sample
+            pixels = np.empty(sample.shape, np.uint8)
+            images.decode_into(sample.data, sample.orientation, pixels)
+        except SampleError as error:
+            raise error.within(value.path) from error.__cause__
+        return spec, pixels

@@ -1,0 +1,1 @@
+"""The chunk encoder and statistics: which chunk holds a row, and what it may contain."""

@@ -1,0 +1,116 @@
+"""What is known about a run of rows without reading it: per block, and for a whole tensor."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tql.storage.columns.column import Column, DenseColumn, sizes_of
+from tql.storage.columns.encoded import EncodedColumn
+from tql.storage.columns.types import Array, Shape
+
+# Bounded per chunk, so that the index grows with chunks and never with rows.
+_MOST_BLOCKS = 16
+_FEWEST_ROWS = 4096
+_LONGEST_STRING = 64
+
+
+class Block(NamedTuple):
+    """`low` and `high` bound the values other than NaN. None means that no bound is known."""
+
+    rows: int
+    nulls: int = 0
+    nans: int = 0
+    low: Any = None
+    high: Any = None
+
+
+def blocks_of(column: Column | EncodedColumn) -> tuple[Block, ...]:
+    rows = len(column)
+    # A power of two keeps the blocks of tensors with different chunk sizes aligned.
+    step = max(_FEWEST_ROWS, 1 << (-(-rows // _MOST_BLOCKS) - 1).bit_length())
+    return tuple(_block_of(column.take(range(at, min(at + step, rows)))) for at in range(0, rows, step))
+
+
+def _block_of(column: Column | EncodedColumn) -> Block:
+    rows = len(column)
+    nulls = 0 if column.valid is None else rows - int(np.count_nonzero(column.valid))
+    if nulls == rows or isinstance(column, EncodedColumn) or column.rank:
+        return Block(rows, nulls)
+    if nulls:
+        column = column.take(np.flatnonzero(column.validity()))
+    if column.dictionary is not None:
+        import pyarrow.compute as pc  # slow to import, and only text needs it
+
+        low, high = (bound.as_py() for bound in pc.min_max(column.strings()).values())
+        return Block(rows, nulls, 0, low[:_LONGEST_STRING], high if len(high) <= _LONGEST_STRING else None)
+    values = column.values
+    nans = int(np.count_nonzero(np.isnan(values))) if values.dtype.kind == "f" else 0
+    low, high = np.fmin.reduce(values).item(), np.fmax.reduce(values).item()
+    # JSON has no infinity.
+    return Block(rows, nulls, nans, low if math.isfinite(low) else None, high if math.isfinite(high) else None)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A whole tensor. The bounds are None while nothing has set them."""
+
+    nulls: int = 0
+    elements: int = 0
+    shape_bounds: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    """The least and the greatest length of each axis."""
+    integer_bounds: tuple[int, int] | None = None
+    """Kept for integers wider than a byte: a reader presents every chunk at the width they need."""
+
+    @property
+    def shape(self) -> Shape | None:
+        if self.shape_bounds is None:
+            return None
+        return tuple(low if low == high else None for low, high in zip(*self.shape_bounds, strict=True))
+
+    def __add__(self, other: Summary) -> Summary:
+        shapes, integers = self.shape_bounds or other.shape_bounds, self.integer_bounds or other.integer_bounds
+        if self.shape_bounds and other.shape_bounds:
+            lows, highs = zip(self.shape_bounds, other.shape_bounds, strict=True)
+            shapes = tuple(map(min, *lows)), tuple(map(max, *highs))
+        if self.integer_bounds and other.integer_bounds:
+            both = self.integer_bounds + other.integer_bounds
+            integers = min(both), max(both)
+        return Summary(self.nulls + other.nulls, self.elements + other.elements, shapes, integers)
+
+    @staticmethod
+    def of(column: Column | EncodedColumn) -> Summary:
+        """The summary of a column that has a row which is not NULL."""
+        shapes = column.row_shapes() if column.valid is None else column.row_shapes()[column.valid]
+        nulls = len(column) - len(shapes)
+        if isinstance(column, DenseColumn):
+            elements, bounds = len(shapes) * math.prod(column.values.shape[1:]), shape_bounds(shapes[:1])
+        else:
+            elements, bounds = int(sizes_of(shapes).sum()), shape_bounds(shapes)
+        integers = None
+        if isinstance(column, Column) and column.dictionary is None:
+            values = column.values
+            if values.dtype.kind in "iu" and values.itemsize > 1 and values.size:
+                integers = int(values.min()), int(values.max())
+        return Summary(nulls, elements, bounds, integers)
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @staticmethod
+    def from_json(record: dict[str, Any]) -> Summary:
+        shapes, integers = record["shape_bounds"], record["integer_bounds"]
+        return Summary(
+            int(record["nulls"]),
+            int(record["elements"]),
+            shapes and (tuple(map(int, shapes[0])), tuple(map(int, shapes[1]))),
+            integers and (int(integers[0]), int(integers[1])),
+        )
+
+
+def shape_bounds(shapes: Array) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    axes = [shapes[:, axis] for axis in range(shapes.shape[1])]
+    return tuple(int(axis.min()) for axis in axes), tuple(int(axis.max()) for axis in axes)

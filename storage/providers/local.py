@@ -1,0 +1,123 @@
+"""Objects as files under a folder of a POSIX file system."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from tql.storage.errors import StorageError
+from tql.storage.providers.provider import Parts, Provider
+
+_UNFINISHED = ".tql-unfinished-"
+
+
+class LocalProvider(Provider):
+    def __init__(self, url: str) -> None:
+        self.url = os.path.abspath(os.path.expanduser(url.removeprefix("file://")))
+
+    def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
+        with self._reading(key) as path, open(path, "rb") as file:
+            file.seek(start)
+            return file.read(-1 if stop is None else max(0, stop - start))
+
+    def map(self, key: str) -> memoryview:
+        # Python's mmap would keep a descriptor open for as long as each map lives.
+        with self._reading(key) as path, pa.memory_map(os.fsencode(path)) as file:
+            return memoryview(file.read_buffer()).cast("B").toreadonly()
+
+    def put(self, key: str, parts: Parts) -> None:
+        with self._writing(key, parts) as (finished, path):
+            os.replace(finished, path)
+
+    def put_if_absent(self, key: str, parts: Parts) -> bool:
+        with self._writing(key, parts) as (finished, path):
+            try:
+                os.link(finished, path)
+            except FileExistsError:
+                return False
+            return True
+
+    def list(self, folder: str = "") -> Iterator[str]:
+        try:
+            with os.scandir(os.path.join(self.url, folder)) as entries:
+                names = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except OSError as error:
+            raise StorageError(f"cannot list {os.path.join(self.url, folder)}: {_reason(error)}") from error
+        for name in names:
+            key = f"{folder}/{name}" if folder else name
+            if name.endswith("/"):
+                yield from self.list(key[:-1])
+            elif not name.startswith(_UNFINISHED):
+                yield key
+
+    def delete(self, key: str) -> None:
+        path = os.path.join(self.url, key)
+        try:
+            os.unlink(path)
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            raise StorageError(f"cannot delete {path}: {_reason(error)}") from error
+        with contextlib.suppress(OSError):  # stops at the first folder that still holds something
+            while (path := os.path.dirname(path)) != self.url:
+                os.rmdir(path)
+
+    @contextlib.contextmanager
+    def _reading(self, key: str) -> Iterator[str]:
+        path = os.path.join(self.url, key)
+        try:
+            yield path
+        except (FileNotFoundError, NotADirectoryError):
+            raise self.missing(key) from None
+        except OSError as error:
+            raise StorageError(f"cannot read {path}: {_reason(error)}") from error
+
+    @contextlib.contextmanager
+    def _writing(self, key: str, parts: Parts) -> Iterator[tuple[str, str]]:
+        """Write a temporary file to disk, let the caller give it its name, and make that name durable."""
+        path = os.path.join(self.url, key)
+        folder = os.path.dirname(path)
+        temporary = os.path.join(folder, _UNFINISHED + secrets.token_hex(8))
+        try:
+            _make_folder(folder)
+            with open(temporary, "xb") as file:
+                file.writelines(parts)
+                file.flush()
+                os.fsync(file.fileno())
+            yield temporary, path
+            _sync_folder(folder)
+        except OSError as error:
+            raise StorageError(f"cannot write {path}: {_reason(error)}") from error
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
+
+
+def _make_folder(folder: str) -> None:
+    if not os.path.isdir(folder):
+        parent = os.path.dirname(folder)
+        _make_folder(parent)
+        try:
+            os.mkdir(folder)
+        except FileExistsError:
+            if not os.path.isdir(folder):
+                raise NotADirectoryError(f"{folder} is a file, not a folder") from None
+        _sync_folder(parent)
+
+
+def _sync_folder(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _reason(error: OSError) -> str:
+    return error.strerror or str(error)

@@ -1,0 +1,89 @@
+"""What a dataset records about each tensor."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from tql.storage.columns.types import INT64, NULL, STORED_TYPES, UINT64, DataType
+from tql.storage.errors import ArgumentError
+
+DEFAULT_CHUNK_SIZE = 8 << 20
+_RESERVED = "_tql/"
+ROW_ID = f"{_RESERVED}row_id"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    id: str
+    """Names the tensor's folder, so that its name may change and never reaches a path."""
+    name: str
+    htype: str = "generic"
+    dtype: DataType = NULL
+    """NULL until it is stated, or a sample with an element arrives."""
+    rank: int | None = None
+    first_shape: tuple[int, ...] | None = None
+    """The shape of the first sample with an element. It lends `[]` the lengths of its inner axes."""
+    sample_compression: str | None = None
+    encoded: bool = False
+    """Whether samples are kept as the bytes of files."""
+    class_names: tuple[str, ...] = ()
+    hidden: bool = False
+    max_chunk_size: int = DEFAULT_CHUNK_SIZE
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Settings that belong to the htype."""
+
+    @property
+    def is_internal(self) -> bool:
+        return self.name.startswith(_RESERVED)
+
+    @property
+    def shapes_name(self) -> str:
+        """The name of the hidden tensor that holds this one's shapes."""
+        return f"{_RESERVED}shapes/{self.id}"
+
+    def shapes_spec(self) -> TensorSpec:
+        return TensorSpec(f"{self.id}-shapes", self.shapes_name, dtype=INT64, rank=1, hidden=True)
+
+    def to_json(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)} | {"dtype": self.dtype.name}
+
+    @staticmethod
+    def from_json(record: dict[str, Any]) -> TensorSpec:
+        parsed: dict[str, Any] = {
+            "id": checked_id(record["id"]),
+            "dtype": STORED_TYPES[record["dtype"]],
+            "first_shape": None if record["first_shape"] is None else tuple(record["first_shape"]),
+            "class_names": tuple(record["class_names"]),
+        }
+        return TensorSpec(**record | parsed)
+
+
+ROW_ID_SPEC = TensorSpec("row-id", ROW_ID, dtype=UINT64, rank=1, hidden=True)
+
+
+def new_id() -> str:
+    return secrets.token_hex(10)
+
+
+def checked_id(name: str) -> str:
+    """An id from a stored record, which must not be able to lead out of the dataset's folder."""
+    if not (name.isascii() and name.replace("-", "").isalnum()):
+        raise ValueError(f"{name!r} is not an id")
+    return name
+
+
+def check_tensor_name(name: object, existing: Mapping[str, object]) -> None:
+    if not isinstance(name, str) or not all(name.split("/")) or not name.isprintable():
+        raise ArgumentError(
+            f"{name!r} cannot name a tensor", hint='A name is printable text, with "/" between a group and its member.'
+        )
+    if f"{name}/".startswith(_RESERVED):
+        raise ArgumentError(f'the group "{_RESERVED[:-1]}" is reserved for hidden tensors')
+    if name in existing:
+        raise ArgumentError(f'a tensor named "{name}" already exists')
+    for other in existing:
+        if other.startswith(f"{name}/") or name.startswith(f"{other}/"):
+            raise ArgumentError(f'"{name}" clashes with "{other}": one name cannot be both a tensor and a group')

@@ -1,0 +1,1 @@
+"""Staging new rows and committing them."""

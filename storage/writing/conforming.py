@@ -1,0 +1,153 @@
+"""Checking what a user writes against its tensor, without changing anything.
+
+Each function returns the spec as the samples leave it: they may settle a dtype or add a class.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tql.storage.codecs import images
+from tql.storage.columns.arrow import from_arrow, type_of_arrow
+from tql.storage.columns.column import Column, DenseColumn, sizes_of
+from tql.storage.columns.encoded import EncodedColumn, EncodedSample
+from tql.storage.columns.python import as_array, column_of_array, column_of_samples, for_user, samples_of
+from tql.storage.columns.types import NULL, Array, DataType, format_shape
+from tql.storage.errors import Error, SampleError
+from tql.storage.htypes import HTYPES
+from tql.storage.index.statistics import shape_bounds
+from tql.storage.schema import TensorSpec
+
+Sample = Array | EncodedSample | None
+
+
+def conform_sample(spec: TensorSpec, value: Any) -> tuple[TensorSpec, Sample]:
+    """One sample, as a copy that later changes to the user's array cannot reach."""
+    if value is None:
+        return spec, None
+    htype = HTYPES[spec.htype]
+    spec, adapted = htype.adapt(spec, value)
+    if isinstance(adapted, EncodedSample):
+        return _admit_shape(spec, adapted.shape), adapted
+    array, dtype = as_array(adapted)
+    if not array.size and not hasattr(value, "dtype"):  # a list, which says nothing of its elements
+        like = _shape_hint(spec)
+        array, dtype = array.reshape(array.shape + like[array.ndim :]), NULL
+    spec, array = _fit(_admit_shape(spec, array.shape), array, dtype)
+    htype.check_values(spec, array)
+    return spec, images.encode(array, spec.sample_compression or "png") if spec.encoded else array
+
+
+def conform_column(spec: TensorSpec, values: Any, first_row: int) -> tuple[TensorSpec, Column | EncodedColumn | None]:
+    """Many samples, from a list, an array or an Arrow array. None means that all are NULL."""
+    try:
+        column, dtype = _as_column(spec, values, first_row)
+    except Error as error:
+        raise error.within(f'tensor "{spec.name}"') from None
+    if column is not None:
+        if not column.validity().any():
+            return spec, None
+        if not spec.encoded:
+            try:
+                return _conform_at_once(spec, column, dtype)
+            except SampleError:
+                pass  # the slow way finds the row
+        values = samples_of(for_user(column, dtype))
+    samples = []
+    for row, value in enumerate(values, first_row):
+        try:
+            spec, sample = conform_sample(spec, value)
+        except Error as error:
+            raise error.within(f'tensor "{spec.name}", row {row}') from error.__cause__
+        samples.append(sample)
+    return spec, column_of(spec, samples)
+
+
+def column_of(spec: TensorSpec, samples: Sequence[Any]) -> Column | EncodedColumn | None:
+    """Conformed samples as a column, or None if all are NULL."""
+    if spec.rank is None or all(sample is None for sample in samples):
+        return None
+    return EncodedColumn.of(samples, spec.rank) if spec.encoded else column_of_samples(samples, spec.dtype, spec.rank)
+
+
+def _as_column(spec: TensorSpec, values: Any, first_row: int) -> tuple[Column | None, DataType]:
+    """The values as a column, where that takes no Python work for each row."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return from_arrow(values, first_row, _shape_hint(spec)), type_of_arrow(values.type).dtype
+    is_array = type(values) is np.ndarray and values.dtype != object
+    kinds = set() if is_array else set(map(type, values))
+    if is_array or kinds in ({bool}, {str}, {int}, {float}, {int, float}):
+        array, dtype = as_array(values)
+        return column_of_array(array, dtype), dtype
+    if kinds - {type(None)} == {int, float} and spec.dtype == NULL:
+        array, dtype = as_array([value for value in values if value is not None])
+        return DenseColumn(array).spread(np.array([value is not None for value in values])), dtype
+    return None, NULL
+
+
+def _conform_at_once(spec: TensorSpec, column: Column, dtype: DataType) -> tuple[TensorSpec, Column]:
+    htype, present = HTYPES[spec.htype], column.valid
+    if present is not None:
+        column = column.take(np.flatnonzero(present)).with_valid(None)
+    spec, column, dtype = htype.adapt_column(spec, column, dtype)
+    shapes = column.row_shapes()[:1] if isinstance(column, DenseColumn) else column.row_shapes()
+    spec = _admit_shape(spec, tuple(shapes[np.argmax(sizes_of(shapes) > 0)].tolist()))
+    for extreme in shape_bounds(shapes):  # an htype limits each axis separately
+        spec = htype.check_shape(spec, extreme)
+    spec, values = _fit(spec, column.values, dtype)
+    htype.check_values(spec, values)
+    column = column.with_values(values, column.dictionary)
+    return spec, column if present is None else column.spread(present)
+
+
+def _shape_hint(spec: TensorSpec) -> tuple[int, ...]:
+    allowed = HTYPES[spec.htype].shapes
+    if spec.first_shape is not None:
+        return spec.first_shape
+    return tuple(length or 0 for length in allowed[0]) if len(allowed) == 1 else (0,) * (spec.rank or 0)
+
+
+def _admit_shape(spec: TensorSpec, shape: tuple[int, ...]) -> TensorSpec:
+    spec = HTYPES[spec.htype].check_shape(spec, shape)
+    if spec.rank is None:
+        spec = replace(spec, rank=len(shape))
+    elif spec.rank != len(shape):
+        expected = f"the shape {format_shape((None,) * spec.rank)}" if spec.rank else "one value, of shape ()"
+        raise SampleError(
+            f"each sample has {expected}, but this one has the shape {shape}",
+            hint="The first sample fixes a tensor's number of axes; only their lengths may vary.",
+        )
+    return replace(spec, first_shape=shape) if spec.first_shape is None and all(shape) else spec
+
+
+def _fit(spec: TensorSpec, values: Array, dtype: DataType) -> tuple[TensorSpec, Array]:
+    """A copy in the tensor's dtype. Floats may round to a narrower float; nothing else may change."""
+    if spec.dtype == NULL and dtype != NULL:
+        spec = replace(spec, dtype=dtype)
+    target = spec.dtype
+    if dtype is target and dtype.kind == "text":
+        return spec, values.copy()
+    if dtype is target or not values.size:
+        return spec, values.astype(target.numpy, order="C")
+    if "text" in (dtype.kind, target.kind):
+        if dtype.kind == target.kind:
+            return spec, values.copy()
+        raise SampleError(f"the tensor holds {target}, but the sample is {dtype}")
+    with np.errstate(all="ignore"):
+        fitted = values.astype(target.numpy, order="C")
+        if dtype.kind == target.kind == "float":
+            changed = np.isinf(fitted) & ~np.isinf(values)
+        else:
+            # Both ways: a cast back hides a change of sign, and a comparison hides rounding.
+            changed = (fitted != values) | (fitted.astype(values.dtype) != values)
+    if changed.any():
+        raise SampleError(
+            f"{target} cannot hold the value {values[changed].flat[0]}",
+            hint="Convert the values, or give create_tensor another dtype.",
+        )
+    return spec, fitted
