@@ -1,0 +1,1 @@
+"""Execution: plans, the optimizer, operators, functions and their two tiers of kernels."""

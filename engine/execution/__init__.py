@@ -1,0 +1,1 @@
+"""Running a plan: pipelines, morsels and threads."""

@@ -1,0 +1,54 @@
+"""Running work on threads, with results in order and a bounded amount in flight."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import TypeVar
+
+from tql.engine.execution.settings import thread_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_pools: dict[int, ThreadPoolExecutor] = {}
+_thread = threading.local()
+
+os.register_at_fork(after_in_child=_pools.clear)  # a child inherits the pools but not their threads
+
+
+def new_pool(threads: int, name: str) -> ThreadPoolExecutor:
+    """A pool whose threads do their own share of any nested work, instead of waiting for others."""
+    return ThreadPoolExecutor(threads, name, initializer=setattr, initargs=(_thread, "is_worker", True))
+
+
+def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result, None, None]:
+    """`map` on the engine's threads."""
+    threads = 1 if len(items) < 2 or hasattr(_thread, "is_worker") else thread_count()
+    if threads == 1:
+        return (work(item) for item in items)
+    if threads not in _pools:
+        _pools[threads] = new_pool(threads, "tql")
+    return ordered_map(_pools[threads], work, items, ahead=2 * threads)
+
+
+def ordered_map(
+    pool: ThreadPoolExecutor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Generator[Result, None, None]:
+    """Results in the order of the items. An error surfaces in its turn, as it would on one thread."""
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        running = [future for future in pending if not future.cancel()]
+        # The garbage collector may close this generator on any thread, and a worker must not wait for itself.
+        if not hasattr(_thread, "is_worker"):
+            wait(running, timeout=0.5)

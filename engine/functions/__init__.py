@@ -1,0 +1,1 @@
+"""The built-in functions and operators. Each is defined once, for both tiers, and registers itself."""

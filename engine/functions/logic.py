@@ -1,0 +1,63 @@
+"""AND, OR, NOT and IS NULL. On masks, the first three are elementwise."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from tql.engine.functions.building import elementwise, mismatch
+from tql.engine.functions.casts import cast
+from tql.engine.plan.expressions import Expr, IsNull, Logical
+from tql.storage.columns.types import BOOL, TEXT, ColumnType
+from tql.storage.errors import BindError
+
+
+def _both(a: Any, b: Any) -> Any:
+    return a & b
+
+
+def _either(a: Any, b: Any) -> Any:
+    return a | b
+
+
+def _opposite(x: Any) -> Any:
+    return np.logical_not(x)
+
+
+def truth(x: Expr) -> Expr:
+    """A number is true unless it is zero."""
+    if x.dtype == TEXT:
+        raise mismatch("a condition", x, "Compare it with something, as in name = 'dog'.")
+    return x if x.dtype == BOOL else cast(x, BOOL).at(x.span)
+
+
+def condition(x: Expr) -> Expr:
+    """One truth value for each row, as WHERE, HAVING and WHEN need."""
+    if x.rank:
+        raise BindError(
+            f"a condition needs one value for each row, but this is a {x.type}",
+            x.span,
+            "Reduce it with ANY(...) or ALL(...), or test membership with CONTAINS(tensor, value).",
+        )
+    return truth(x)
+
+
+def connect(operator: Literal["and", "or"], operands: Sequence[Expr]) -> Expr:
+    args = tuple(map(truth, operands))
+    if len(args) == 1:
+        return args[0]
+    if not any(arg.rank for arg in args):
+        return Logical(ColumnType(BOOL), operator, args=args)
+    body = _both if operator == "and" else _either
+    return functools.reduce(lambda a, b: elementwise(operator, body, BOOL, a, b), args)
+
+
+def negation(x: Expr) -> Expr:
+    return elementwise("not", _opposite, BOOL, truth(x))
+
+
+def is_null(x: Expr) -> Expr:
+    return IsNull(ColumnType(BOOL), args=(x,))

@@ -1,0 +1,91 @@
+"""Whether a value is among others: IN, and CONTAINS."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tql.engine.functions.building import is_untyped_null, mismatch, null_of
+from tql.engine.functions.casts import cast
+from tql.engine.functions.comparison import compare
+from tql.engine.functions.labels import comparable
+from tql.engine.functions.logic import connect
+from tql.engine.functions.promotion import common_type
+from tql.engine.functions.reductions import row_any
+from tql.engine.functions.registry import function
+from tql.engine.functions.text import has_substring
+from tql.engine.plan.expressions import Columnwise, Constant, Expr
+from tql.storage.columns.column import Column
+from tql.storage.columns.types import BOOL, TEXT, ColumnType
+
+# Up to here, a list becomes comparisons, which fuse and skip blocks.
+_LONGEST_CHAIN = 16
+
+
+@function("CONTAINS", example="CONTAINS(labels, 'dog')")
+def contains(container: Expr, value: Expr) -> Expr:
+    """Whether a tensor has an element equal to `value`, or whether a string has it as a substring."""
+    if value.rank:
+        raise mismatch("one value to look for", value, "To look for several, use CONTAINS_ANY.")
+    if container.rank:
+        return row_any(compare("=", container, value))
+    if is_untyped_null(container):
+        return null_of(ColumnType(BOOL))
+    if container.dtype == TEXT:
+        return has_substring(container, value)
+    if container.type.htype != "class_label":
+        raise mismatch("a tensor or text", container)
+    return compare("=", container, value)
+
+
+@function("CONTAINS_ANY", example="CONTAINS_ANY(labels, ['cat', 'dog'])")
+def contains_any(container: Expr, values: Expr) -> Expr:
+    """Whether a tensor has an element that is among the values, which are the same for every row."""
+    if not isinstance(values, Constant) or not values.rank:
+        raise mismatch("a list of values that is the same for every row", values)
+    found = is_in(container, [values])
+    return row_any(found) if found.rank else found
+
+
+def is_in(x: Expr, candidates: Sequence[Expr]) -> Expr:
+    """`x IN (...)`, element by element. A constant tensor among the candidates stands for all its elements."""
+    constants, others = [], []
+    for candidate in candidates:
+        if isinstance(candidate, Constant) and candidate.value is not None:
+            constants += _elements_of(comparable(x, candidate)[1])
+        elif candidate.rank:
+            raise mismatch("a scalar", candidate, "To test membership in a tensor, use CONTAINS(tensor, value).")
+        else:
+            others.append(candidate)
+    if 0 < len(constants) <= _LONGEST_CHAIN or (others and not constants):
+        return connect("or", [compare("=", x, candidate) for candidate in constants + others])
+    dtype = common_type([x, *constants])
+    members = tuple(converted.value for each in constants if isinstance(converted := cast(each, dtype), Constant))
+    lookup = Columnwise(ColumnType(BOOL, x.type.shape), "in", _lookup, (members,), args=(cast(x, dtype),))
+    return connect("or", [lookup, *(compare("=", x, candidate) for candidate in others)])
+
+
+def _elements_of(candidate: Expr) -> list[Expr]:
+    if not isinstance(candidate, Constant) or not candidate.rank:
+        return [candidate]
+    element = ColumnType(candidate.dtype)
+    return [Constant(element, value, candidate.adapts) for value in candidate.value.reshape(-1).tolist()]
+
+
+def _lookup(column: Column, members: tuple[Any, ...]) -> Column:
+    if column.dictionary is not None:
+        import pyarrow.compute as pc  # slow to import, and only text needs it
+
+        column = column.compact()
+        found = pc.is_in(column.dictionary, pa.array(members, pa.large_string())).to_numpy(zero_copy_only=False)
+        return column.with_values(found.take(column.values))
+    values = column.values
+    if values.dtype.kind in "iu":  # the column may be narrowed, and must not be compared as floats
+        limits = np.iinfo(values.dtype)
+        members = tuple(member for member in members if limits.min <= member <= limits.max)
+    wanted = np.array(members, values.dtype)
+    found = np.isin(values, wanted)
+    return column.with_values(found | np.isnan(values) if np.isnan(wanted).any() else found)

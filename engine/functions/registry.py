@@ -1,0 +1,71 @@
+"""One record for each function: its names, its rule for types and shapes, and its documentation."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tql.engine.plan.expressions import Expr
+from tql.storage.errors import BindError
+
+Builder = TypeVar("Builder", bound=Callable[..., Expr])
+
+_FAMILIES = ("aggregates", "reductions", "shapes", "membership", "vectors", "numeric", "conditionals", "text", "labels")
+_functions: dict[str, Function] = {}
+
+
+@dataclass(frozen=True)
+class Function:
+    """`build` checks its arguments and composes the result from the nodes that both tiers run.
+
+    Its parameters are the function's signature, and its docstring is the description.
+    """
+
+    names: tuple[str, ...]
+    build: Callable[..., Expr]
+    example: str
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.build)
+
+    @property
+    def description(self) -> str:
+        return " ".join((self.build.__doc__ or "").split())
+
+    def usage(self, name: str) -> str:
+        parts = []
+        for parameter in self._signature.parameters.values():
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                parts.append("...")
+            else:
+                parts.append(parameter.name if parameter.default is parameter.empty else f"[{parameter.name}]")
+        return f"{name}({', '.join(parts)})"
+
+    def call(self, name: str, args: list[Expr]) -> Expr:
+        try:
+            self._signature.bind(*args)
+        except TypeError:
+            count = f"{len(args)} argument{'s' * (len(args) != 1)}"
+            raise BindError(f"{name} cannot take {count}", hint=f"It is called as {self.usage(name)}.") from None
+        return self.build(*args)
+
+
+def function(*names: str, example: str) -> Callable[[Builder], Builder]:
+    def register(build: Builder) -> Builder:
+        _functions.update(dict.fromkeys(names, Function(names, build, example)))
+        return build
+
+    return register
+
+
+@functools.cache
+def all_functions() -> Mapping[str, Function]:
+    """Every function by each of its names, in upper case."""
+    for family in _FAMILIES:
+        importlib.import_module(f"{__package__}.{family}")
+    return _functions

@@ -1,0 +1,73 @@
+"""Functions of a tensor's shape, and tensors written out in the query."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tql.engine.functions.building import constant, is_untyped_null, null_of, null_unless, require_tensor
+from tql.engine.functions.indexing import subscript
+from tql.engine.functions.logic import is_null, negation
+from tql.engine.functions.promotion import unified
+from tql.engine.functions.registry import function
+from tql.engine.functions.text import character_count
+from tql.engine.plan.accumulators import PRODUCT
+from tql.engine.plan.expressions import Columnwise, Constant, Expr, Reduce, ShapeOf
+from tql.storage.columns.column import Column, concat, from_flat
+from tql.storage.columns.types import INT64, NULL, TEXT, ColumnType
+from tql.storage.errors import BindError, ExecutionError
+
+
+@function("SHAPE", example="SHAPE(images)[0]")
+def shape_of(x: Expr) -> Expr:
+    """The length of each axis. It comes from a hidden tensor, so no image is read."""
+    return ShapeOf(ColumnType(INT64, (x.rank,)), args=(x,))
+
+
+@function("NDIM", example="NDIM(images)")
+def axis_count(x: Expr) -> Expr:
+    """The number of axes; 0 for a scalar."""
+    return null_unless(negation(is_null(x)), constant(x.rank))
+
+
+@function("SIZE", example="SIZE(images)")
+def element_count(x: Expr) -> Expr:
+    """The number of elements; 1 for a scalar."""
+    return Reduce(ColumnType(INT64), PRODUCT, (0,), args=(shape_of(x),))
+
+
+@function("LEN", "LENGTH", example="LEN(boxes)")
+def length(x: Expr) -> Expr:
+    """The length of a tensor's first axis, or the number of characters in a string."""
+    if is_untyped_null(x):
+        return null_of(ColumnType(INT64))
+    if x.dtype == TEXT and not x.rank:
+        return character_count(x)
+    require_tensor(x)
+    return subscript(shape_of(x), [constant(0)])
+
+
+def array_of(items: Sequence[Expr]) -> Expr:
+    """`[a, b]`: the items along a new first axis."""
+    if not items:
+        return Constant(ColumnType(NULL, (0,)), np.zeros(0, bool))
+    for item in items:
+        if isinstance(item, Constant) and item.value is None:
+            raise BindError("a tensor cannot hold NULL: only a whole value can be NULL", item.span)
+    shapes = {item.type.shape for item in items}
+    if len({len(shape) for shape in shapes}) > 1 or len({shape for shape in shapes if None not in shape}) > 1:
+        raise BindError("the items of an array must have one shape")
+    args = tuple(unified(items))
+    inner = tuple(axis[0] if len(set(axis)) == 1 else None for axis in zip(*shapes, strict=True))
+    return Columnwise(ColumnType(args[0].dtype, (len(args), *inner)), "array", _stack, args=args)
+
+
+def _stack(*items: Any) -> Column:
+    shapes, rows = items[0].row_shapes(), len(items[0])
+    if any(not np.array_equal(item.row_shapes(), shapes) for item in items[1:]):
+        raise ExecutionError("the items of an array must have one shape")
+    interleaved = concat(items).take(np.arange(len(items) * rows).reshape(len(items), rows).T.reshape(-1))
+    shapes = np.concatenate([np.full((rows, 1), len(items)), shapes], axis=1)
+    return from_flat(interleaved.values.reshape(-1), shapes, interleaved.dictionary)

@@ -1,0 +1,1 @@
+"""The second tier: a filter, projection or aggregation generated as one Numba loop."""

@@ -1,0 +1,38 @@
+"""Keeps the rows for which every condition is true."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tql.engine.fused.loops import FilterLoop
+from tql.engine.plan.expressions import Expr, columns_of
+from tql.engine.tables.batch import Batch
+from tql.engine.vectorized.evaluator import Evaluator
+from tql.storage.columns.types import Array
+
+
+class FilterOperator:
+    def __init__(self, conditions: Sequence[Expr], expected_rows: int) -> None:
+        self._conditions = conditions
+        self._loop = FilterLoop(conditions)
+        self.inputs = columns_of(conditions)
+        self.is_fused = self._loop.choose(expected_rows)
+
+    def __call__(self, batch: Batch) -> Batch:
+        if self.is_fused and (rows := self._loop.run(batch)) is not None:
+            return batch if len(rows) == len(batch) else batch.take(rows)
+        return vectorized_filter(Evaluator(batch), self._conditions).batch
+
+
+def vectorized_filter(evaluator: Evaluator, conditions: Sequence[Expr]) -> Evaluator:
+    """An evaluator for the rows that are kept."""
+    mask: Array | None = None
+    for condition in conditions:
+        # Gathering the survivors costs more than a plain condition does on every row.
+        if mask is not None and not condition.is_plain:
+            evaluator, mask = evaluator.subset(np.flatnonzero(mask)), None
+        holds = evaluator.is_true(condition)
+        mask = holds if mask is None else mask & holds
+    return evaluator if mask is None else evaluator.subset(np.flatnonzero(mask))

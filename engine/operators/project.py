@@ -1,0 +1,36 @@
+"""Computes new columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tql.engine.fused.loops import ProjectLoop
+from tql.engine.plan.expressions import Expr, columns_of
+from tql.engine.tables.batch import Batch
+from tql.engine.vectorized.evaluator import Evaluator
+from tql.storage.columns.column import Column
+
+
+class ProjectOperator:
+    def __init__(self, columns: Mapping[int, Expr], expected_rows: int) -> None:
+        self._columns = columns
+        self._loop = ProjectLoop(list(columns.values()))
+        self.inputs = columns_of(columns.values())
+        self.is_fused = self._loop.choose(expected_rows)
+
+    def __call__(self, batch: Batch) -> Batch:
+        return batch.with_columns(self.compute(batch))
+
+    def compute(self, batch: Batch) -> dict[int, Column]:
+        evaluator = Evaluator(batch)
+        if self.is_fused:
+            self._loop.run(evaluator)
+        return {key: _released(evaluator.evaluate(expr)) for key, expr in self._columns.items()}
+
+
+def _released(column: Column) -> Column:
+    """A crop must not keep the whole decoded morsel that it was cut from alive."""
+    values, base = column.values, column.values.base
+    if values.flags.writeable and getattr(base, "nbytes", 0) > 2 * values.nbytes:
+        return column.with_values(values.copy(), column.dictionary)
+    return column

@@ -1,0 +1,22 @@
+"""The optimizer: an ordered list of rules, each a function from a plan to a plan that gives the same rows."""
+
+from __future__ import annotations
+
+from tql.engine.execution.settings import settings
+from tql.engine.optimizer.fetch_late import fetch_late
+from tql.engine.optimizer.fold_constants import fold_constants
+from tql.engine.optimizer.skip_blocks import skip_blocks
+from tql.engine.optimizer.split_conditions import split_conditions
+from tql.engine.optimizer.top_k import top_k
+from tql.engine.optimizer.use_hidden_shapes import use_hidden_shapes
+from tql.engine.plan.nodes import Output, Plan
+
+RULES = (fold_constants, use_hidden_shapes, split_conditions, fetch_late, skip_blocks, top_k)
+
+
+def optimize(output: Output) -> Output:
+    plan: Plan = output
+    for rule in RULES if settings.optimize else ():
+        plan = rule(plan)
+    assert isinstance(plan, Output)
+    return plan

@@ -1,0 +1,29 @@
+"""Runs conditions on narrow columns first, and reads wide tensors only for the rows that they keep."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tql.engine.plan.expressions import columns_of, reads_wide
+from tql.engine.plan.nodes import Aggregate, Fetch, Filter, Plan, Project, expressions_of, rewrite_plan
+
+
+def fetch_late(plan: Plan) -> Plan:
+    return rewrite_plan(rewrite_plan(plan, _narrow_conditions_first), _fetch_after_filter)
+
+
+def _narrow_conditions_first(node: Plan) -> Plan:
+    if isinstance(node, Filter):
+        narrow = tuple(condition for condition in node.conditions if not reads_wide([condition]))
+        wide = tuple(condition for condition in node.conditions if reads_wide([condition]))
+        if narrow and wide:
+            return Filter(Filter(node.child, narrow), wide)
+    return node
+
+
+def _fetch_after_filter(node: Plan) -> Plan:
+    if isinstance(node, Filter | Project | Aggregate) and isinstance(node.child, Filter):
+        unread = columns_of(expressions_of(node)) - columns_of(node.child.conditions)
+        if wide := sorted((column for column in unread if column.is_wide), key=lambda column: column.id):
+            return replace(node, child=Fetch(node.child, tuple(wide)))
+    return node

@@ -1,0 +1,18 @@
+"""Tells a scan about the conditions that block statistics can rule out."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tql.engine.operators.skipping import can_skip_by
+from tql.engine.plan.nodes import Filter, Plan, Scan, rewrite_plan
+
+
+def skip_blocks(plan: Plan) -> Plan:
+    return rewrite_plan(plan, _skip)
+
+
+def _skip(node: Plan) -> Plan:
+    if isinstance(node, Filter) and isinstance(node.child, Scan):
+        return replace(node, child=replace(node.child, skip_by=tuple(filter(can_skip_by, node.conditions))))
+    return node

@@ -1,0 +1,44 @@
+"""Answers questions about a tensor's shape, or whether it is NULL, without reading the tensor."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tql.engine.functions.shapes import shape_of
+from tql.engine.plan.expressions import ColumnRef, Columnwise, Expr, IsNull, Map, ShapeOf, Subscript, rewrite
+from tql.engine.plan.nodes import Plan, rewrite_plan, with_expressions
+from tql.engine.vectorized.broadcasting import broadcast_shapes
+from tql.engine.vectorized.subscripts import shape_matrix, subscript_shapes
+from tql.storage.columns.column import Column, DenseColumn
+
+
+def use_hidden_shapes(plan: Plan) -> Plan:
+    return rewrite_plan(plan, lambda node: with_expressions(node, lambda expr: rewrite(expr, _without_reading)))
+
+
+def _without_reading(expr: Expr) -> Expr:
+    match expr:
+        case ShapeOf(args=(tensor,)):
+            return shapes_of(tensor).at(expr.span)
+        case IsNull(args=(tensor,)) if tensor.rank and not isinstance(shapes := shapes_of(tensor), ShapeOf):
+            return replace(expr, args=(shapes,))
+    return expr
+
+
+def shapes_of(tensor: Expr) -> Expr:
+    """An expression for the tensor's shape that reads as little as it can. It is NULL where the tensor is."""
+    plain = shape_of(tensor)
+    match tensor:
+        case ColumnRef(shapes=ColumnRef() as hidden):
+            return hidden
+        case Subscript(args=(base, *bounds)) if tensor.rank:
+            args = (shapes_of(base), *bounds)
+            return Columnwise(plain.type, "shape", subscript_shapes, (tensor.steps,), makes_nulls=True, args=args)
+        case Map() if tensor.rank:
+            args = tuple(shapes_of(arg) for arg in tensor.args if arg.rank or arg.nullable)
+            return args[0] if len(args) == 1 else Columnwise(plain.type, "shape", _broadcast, args=args)
+    return plain
+
+
+def _broadcast(*shapes: Column) -> Column:
+    return DenseColumn(broadcast_shapes([shape_matrix(each) for each in shapes]))

@@ -1,0 +1,1 @@
+"""Typed expressions and logical plans, as frozen dataclasses."""

@@ -1,0 +1,235 @@
+"""Bound expressions. Every function is built from these few nodes, which both tiers know.
+
+Unless a node says otherwise, its result is NULL where any argument is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+
+from tql.storage.columns.types import ColumnType, DataType
+from tql.storage.errors import Span
+
+if TYPE_CHECKING:
+    from tql.engine.plan.accumulators import Accumulator, Fold
+
+
+@dataclass(frozen=True, eq=False)
+class Expr:
+    """Equal when they compute the same thing, wherever in the query they stand."""
+
+    type: ColumnType
+    args: tuple[Expr, ...] = field(default=(), kw_only=True)
+    span: Span | None = field(default=None, kw_only=True, repr=False)
+
+    def _identity(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, item.name) for item in fields(self) if item.name != "span")
+
+    @cached_property
+    def _key(self) -> tuple[int, tuple[Any, ...]]:
+        identity = (self.__class__, *self._identity())
+        return hash(identity), identity
+
+    def __hash__(self) -> int:
+        return self._key[0]
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Expr) and self._key == other._key)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Without the cached hash, which is another number in another process.
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    @property
+    def dtype(self) -> DataType:
+        return self.type.dtype
+
+    @property
+    def rank(self) -> int:
+        return self.type.rank
+
+    def at(self, span: Span | None) -> Self:
+        return replace(self, span=span)
+
+    @cached_property
+    def columns(self) -> frozenset[ColumnRef]:
+        if isinstance(self, ColumnRef):
+            return frozenset([self])
+        return frozenset().union(*(arg.columns for arg in self.args))
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((arg.depth for arg in self.args), default=0)
+
+    @cached_property
+    def has_aggregate(self) -> bool:
+        return isinstance(self, Accumulate) or any(arg.has_aggregate for arg in self.args)
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.columns and not self.has_aggregate
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Cheap and unable to fail, so that it may be computed for rows that do not need it."""
+        fallible = isinstance(self, Columnwise) or (isinstance(self, Map) and self.fault is not None)
+        return not fallible and not self.rank and all(arg.is_plain for arg in self.args)
+
+    @cached_property
+    def nullable(self) -> bool:
+        """False promises that no row is NULL."""
+        match self:
+            case ColumnRef():
+                return self.has_nulls
+            case Constant():
+                return self.value is None
+            case IsNull() | Accumulate():
+                return False
+            case Subscript() if "index" in self.steps:
+                return True
+            case Columnwise(makes_nulls=True):
+                return True
+        return any(arg.nullable for arg in self.args)
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnRef(Expr):
+    id: int
+    name: str
+    has_nulls: bool = True
+    row_bytes: int = 8
+    """Roughly what reading one row produces, which sizes morsels."""
+    is_wide: bool = False
+    """Costly to read: it is fetched only for rows that cheaper conditions have kept."""
+    shapes: ColumnRef | None = None
+    """The hidden column that holds this one's shapes."""
+
+    def _identity(self) -> tuple[Any, ...]:
+        return (self.id,)
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Expr):
+    value: Any
+    """None, a Python scalar, or an array for a tensor."""
+    adapts: Literal["never", "to_tensors", "always"] = "never"
+    """When a literal takes the number type of the value beside it."""
+
+    def _identity(self) -> tuple[Any, ...]:
+        if isinstance(self.value, np.ndarray):
+            return self.type, tuple(self.value.flat) if self.value.dtype == object else self.value.tobytes()
+        return self.type, repr(self.value)
+
+
+@dataclass(frozen=True, eq=False)
+class Map(Expr):
+    """An elementwise function of broadcast arguments, whose result is converted to `type`.
+
+    `body` is written in NumPy's ufunc syntax and the primitives. It runs on whole arrays in the
+    first tier and on scalars in the second. With a `fault`, it returns (value, failed), and the
+    fault is the error's message, formatted with the arguments.
+    """
+
+    name: str
+    body: Callable[..., Any]
+    fault: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Columnwise(Expr):
+    """`function(*columns, *parameters)` on rows without NULLs. A fused loop takes its result as an input."""
+
+    name: str
+    function: Callable[..., Any]
+    parameters: tuple[Any, ...] = ()
+    makes_nulls: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Logical(Expr):
+    """AND or OR of any number of scalars, in three-valued logic."""
+
+    operator: Literal["and", "or"]
+
+
+@dataclass(frozen=True, eq=False)
+class IsNull(Expr):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Case(Expr):
+    """The arguments are condition, result, condition, result, ..., and the result for the rest."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subscript(Expr):
+    """NumPy's basic indexing of the first argument. An index out of range gives NULL.
+
+    `steps` has an item for each axis: "index" takes the next argument, a number is a slice with
+    that step between the next two, "all" keeps the axis, and "new" inserts one of length 1.
+    """
+
+    steps: tuple[Literal["index", "all", "new"] | int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Expr):
+    """A fold along axes within each row, carried out in this node's dtype."""
+
+    fold: Fold
+    axes: tuple[int, ...]
+    keep_axes: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Size(Expr):
+    """The product of some axes' lengths, for a tensor whose elements are needed anyway."""
+
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ShapeOf(Expr):
+    """A tensor's shape, which the optimizer answers without reading the tensor where it can."""
+
+
+@dataclass(frozen=True, eq=False)
+class Accumulate(Expr):
+    """The state of an accumulator over a group's rows, NULLs skipped. The binder lifts it into a plan node."""
+
+    accumulator: Accumulator
+
+
+def rewrite(expr: Expr, change: Callable[[Expr], Expr], done: dict[Expr, Expr] | None = None) -> Expr:
+    """Apply `change` to each node after its arguments. Shared subexpressions are visited once."""
+    done = {} if done is None else done
+    if expr not in done:
+        args = tuple([rewrite(arg, change, done) for arg in expr.args])
+        same = all(new is old for new, old in zip(args, expr.args, strict=True))
+        done[expr] = change(expr if same else replace(expr, args=args))
+    return done[expr]
+
+
+def walk(exprs: Iterable[Expr]) -> Iterator[Expr]:
+    """Each distinct node, parents before their arguments."""
+    seen: set[Expr] = set()
+    pending = list(exprs)[::-1]
+    while pending:
+        if (expr := pending.pop()) not in seen:
+            seen.add(expr)
+            yield expr
+            pending += expr.args[::-1]
+
+
+def columns_of(exprs: Iterable[Expr]) -> frozenset[ColumnRef]:
+    return frozenset().union(*(expr.columns for expr in exprs))
+
+
+def reads_wide(exprs: Iterable[Expr]) -> bool:
+    return any(column.is_wide for column in columns_of(exprs))

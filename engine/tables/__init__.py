@@ -1,0 +1,1 @@
+"""What plans read and produce: batches of lazily read columns, and relations over them."""

@@ -1,0 +1,134 @@
+"""Evaluates expressions over one batch. NULLs are dealt with here, so that functions never see them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tql.engine.plan import expressions as ex
+from tql.engine.tables.batch import Batch
+from tql.engine.vectorized.broadcasting import apply_map
+from tql.engine.vectorized.reductions import reduce_rows
+from tql.engine.vectorized.subscripts import subscript
+from tql.storage.columns.column import Column, DenseColumn, both_valid, concat, null_column, sizes_of
+from tql.storage.columns.python import column_of_array
+from tql.storage.columns.types import Array
+from tql.storage.errors import ExecutionError
+
+
+class Evaluator:
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+        self.known: dict[ex.Expr, Column] = {}
+        self._origin: tuple[Evaluator, Array] | None = None
+
+    def subset(self, rows: Array) -> Evaluator:
+        """An evaluator for some of the rows, in order, that reuses what this one has read and computed."""
+        if len(rows) == len(self.batch):
+            return self
+        subset = Evaluator(self.batch.take(rows))
+        subset._origin = self, rows
+        return subset
+
+    def is_true(self, condition: ex.Expr) -> Array:
+        column = self.evaluate(condition)
+        return column.values if column.valid is None else column.values & column.valid
+
+    def evaluate(self, expr: ex.Expr) -> Column:
+        if (column := self.known.get(expr)) is not None:
+            return column
+        if isinstance(expr, ex.Constant):
+            return constant_column(expr, len(self.batch))
+        if not len(self.batch):
+            return null_column(expr.type, 0).with_valid(None)
+        if self._origin and expr in self._origin[0].known:
+            column = self._origin[0].known[expr].take(self._origin[1])
+        else:
+            try:
+                with np.errstate(all="ignore"):
+                    column = self._compute(expr)
+            except ExecutionError as error:
+                raise error.at(expr.span) from None
+        self.known[expr] = column
+        return column
+
+    def _compute(self, expr: ex.Expr) -> Column:
+        match expr:
+            case ex.ColumnRef():
+                return self.batch.read(expr.id)
+            case ex.Logical():
+                return self._logical(expr)
+            case ex.Case():
+                return self._case(expr)
+        args = [self.evaluate(arg) for arg in expr.args]
+        match expr:
+            case ex.Map() if not expr.rank:
+                return apply_map(expr, args, both_valid([arg.valid for arg in args]))
+            case ex.Map():
+                return _on_valid_rows(expr, args, lambda *columns: apply_map(expr, columns))
+            case ex.Columnwise():
+                return _on_valid_rows(expr, args, lambda *columns: expr.function(*columns, *expr.parameters))
+            case ex.Subscript():
+                return _on_valid_rows(expr, args, lambda base, *bounds: subscript(base, bounds, expr.steps))
+            case ex.Reduce():
+                return _on_valid_rows(expr, args, lambda column: reduce_rows(expr, column))
+            case ex.IsNull():
+                return DenseColumn(~args[0].validity())
+            case ex.Size():
+                return DenseColumn(sizes_of(args[0].row_shapes()[:, expr.axes]), args[0].valid)
+            case ex.ShapeOf():
+                return DenseColumn(args[0].row_shapes(), args[0].valid)
+        raise AssertionError(f"{type(expr).__name__} cannot be evaluated")
+
+    def _logical(self, expr: ex.Logical) -> Column:
+        """An operand that is costly or may fail sees only the rows that are still undecided."""
+        deciding = expr.operator == "or"
+        decided, unknown = np.zeros(len(self.batch), bool), None
+        for arg in expr.args:
+            rows = slice(None) if arg.is_plain else np.flatnonzero(~decided)
+            column = (self if isinstance(rows, slice) else self.subset(rows)).evaluate(arg)
+            decides = column.values if deciding else ~column.values
+            if column.valid is not None:
+                unknown = np.zeros(len(self.batch), bool) if unknown is None else unknown
+                unknown[rows] |= ~column.valid
+                decides = decides & column.valid
+            decided[rows] |= decides
+        return DenseColumn(decided if deciding else ~decided, None if unknown is None else decided | ~unknown)
+
+    def _case(self, expr: ex.Case) -> Column:
+        """Each condition and each result is evaluated only for the rows that reach it."""
+        rest, rows = self, np.arange(len(self.batch))
+        results, places = [], []
+        for condition, result in zip(expr.args[:-1:2], expr.args[1::2], strict=True):
+            holds = rest.is_true(condition)
+            results.append(rest.subset(np.flatnonzero(holds)).evaluate(result))
+            places.append(rows[holds])
+            rows = rows[~holds]
+            rest = self.subset(rows)
+        order = np.empty(len(self.batch), np.int64)
+        order[np.concatenate([*places, rows])] = np.arange(len(order))
+        return concat([*results, rest.evaluate(expr.args[-1])]).take(order)
+
+
+def constant_column(constant: ex.Constant, rows: int) -> Column:
+    """The value repeated without a copy."""
+    if constant.value is None:
+        return null_column(constant.type, rows)
+    dtype = constant.dtype
+    one = column_of_array(np.asarray(constant.value, object if dtype.kind == "text" else dtype.numpy)[None], dtype)
+    return DenseColumn(np.broadcast_to(one.values[0, ...], (rows, *one.values.shape[1:])), None, one.dictionary)
+
+
+def _on_valid_rows(expr: ex.Expr, args: Sequence[Column], compute: Callable[..., Column]) -> Column:
+    valid = both_valid([arg.valid for arg in args])
+    if valid is None:
+        return compute(*args)
+    rows = np.flatnonzero(valid)
+    if not len(rows):
+        return null_column(expr.type, len(valid))
+    kept = [
+        constant_column(arg, len(rows)) if isinstance(arg, ex.Constant) else column.take(rows).with_valid(None)
+        for arg, column in zip(expr.args, args, strict=True)
+    ]
+    return compute(*kept).spread(valid)
