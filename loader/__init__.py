@@ -1,0 +1,1 @@
+"""Streaming: a relation in, batches out."""

@@ -1,0 +1,49 @@
+"""Putting one column's samples into a batch, in the form that its layout says."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tql.loader.layout import Layout
+from tql.storage.columns.column import Column
+from tql.storage.columns.python import samples_of, stacked
+
+
+def lengths_key(name: str) -> str:
+    return f"{name}_lengths"
+
+
+def collate_column(name: str, column: Column, layout: Layout) -> dict[str, Any]:
+    """A stacked column is the very buffer that its samples were decoded into."""
+    if not len(column) and layout.form != "list":
+        empty = np.zeros((0, *(length or 0 for length in layout.shape)), column.values.dtype)
+        shapes = np.zeros((0, len(layout.shape)), np.int64)
+        return {name: empty} if layout.form == "stack" else {name: empty, lengths_key(name): _lengths(shapes, layout)}
+    if layout.form == "stack":
+        return {name: stacked(column)}
+    return collate_samples(name, samples_of(column), layout)
+
+
+def collate_samples(name: str, samples: Sequence[Any], layout: Layout) -> dict[str, Any]:
+    if layout.form == "list" or not samples:
+        return {name: [sample.tolist() if _is_text_array(sample) else sample for sample in samples]}
+    arrays = [np.asarray(sample) for sample in samples]
+    if layout.form == "stack":
+        return {name: np.stack(arrays)}
+    shapes = np.array([array.shape for array in arrays], np.int64)
+    padded = np.zeros((len(arrays), *shapes.max(axis=0)), np.result_type(*{array.dtype for array in arrays}))
+    for target, array in zip(padded, arrays, strict=True):
+        target[tuple(map(slice, array.shape))] = array
+    return {name: padded, lengths_key(name): _lengths(shapes, layout)}
+
+
+def _lengths(shapes: Any, layout: Layout) -> Any:
+    """One length for each sample if only the first axis varies, and otherwise its whole shape."""
+    return shapes if None in layout.shape[1:] else shapes[:, 0].copy()
+
+
+def _is_text_array(sample: Any) -> bool:
+    return isinstance(sample, np.ndarray) and sample.dtype.kind in "OUT"

@@ -1,0 +1,52 @@
+"""How each column appears in a batch. That is decided once, from the whole view, never by one batch's luck."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tql.engine.execution.executor import read_column
+from tql.engine.execution.reading import read_shapes
+from tql.engine.plan.expressions import Expr
+from tql.engine.tables.batch import Batch
+from tql.storage.columns.types import Array, Shape
+from tql.storage.htypes import HTYPES
+
+_ROWS_AT_A_TIME = 1 << 20
+
+
+@dataclass(frozen=True)
+class Layout:
+    form: Literal["stack", "pad", "list"]
+    shape: Shape = ()
+    """What the samples have in common."""
+
+
+def layout_of(rows: Batch, expr: Expr, ragged: str) -> Layout:
+    if expr.dtype.kind in ("text", "null"):
+        return Layout("list")
+    shape = expr.type.shape
+    if len(rows) and (expr.nullable or None in shape):
+        low, high = np.full(expr.rank, np.iinfo(np.int64).max), np.zeros(expr.rank, np.int64)
+        for start in range(0, len(rows), _ROWS_AT_A_TIME):
+            shapes = _shapes_unless_null(rows.take(range(start, min(start + _ROWS_AT_A_TIME, len(rows)))), expr)
+            if shapes is None:
+                return Layout("list")
+            low, high = np.minimum(low, shapes.min(axis=0)), np.maximum(high, shapes.max(axis=0))
+        shape = tuple(int(least) if least == most else None for least, most in zip(low, high, strict=True))
+    if HTYPES[expr.type.htype].always_ragged:
+        shape = (None, *shape[1:])
+    return Layout(ragged_form(ragged) if None in shape else "stack", shape)
+
+
+def ragged_form(ragged: str) -> Literal["pad", "list"]:
+    return "pad" if ragged == "pad" else "list"
+
+
+def _shapes_unless_null(rows: Batch, expr: Expr) -> Array | None:
+    if not expr.rank:
+        return np.zeros((1, 0), np.int64) if read_column(rows, expr).validity().all() else None
+    shapes = read_shapes(rows, expr)
+    return None if (shapes[:, 0] < 0).any() else shapes

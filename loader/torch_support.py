@@ -1,0 +1,52 @@
+"""All that touches torch, which is imported only when it is first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from tql.engine.execution.reading import read_rows
+from tql.engine.tables.relation import Relation
+from tql.loader.options import Sample
+from tql.storage.errors import OutOfRangeError, UnsupportedError
+
+
+def require_torch() -> ModuleType:
+    try:
+        import torch
+    except ImportError:
+        hint = 'Install TQL\'s "torch" extra, or use batches(), which gives NumPy arrays.'
+        raise UnsupportedError("this needs torch, which is not installed", hint=hint) from None
+    return torch
+
+
+def to_torch(value: Any) -> Any:
+    """Arrays of numbers as tensors, without a copy where torch allows. Text and None stay as they are."""
+    if isinstance(value, list):
+        return [to_torch(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+        return require_torch().from_numpy(np.require(np.asarray(value), requirements=["C", "W"]))
+    return value
+
+
+class TorchDataset:
+    """Rows as dicts of NumPy values, which torch's default collation turns into tensors."""
+
+    def __init__(self, relation: Relation) -> None:
+        self._relation = relation
+
+    def __len__(self) -> int:
+        return len(self._relation)
+
+    def __getitem__(self, index: int) -> Sample:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indexes: Sequence[int]) -> list[Sample]:
+        """The DataLoader calls this once for a whole batch."""
+        rows, length = np.array([int(index) for index in indexes], np.int64), len(self)
+        if (outside := (rows < -length) | (rows >= length)).any():
+            raise OutOfRangeError(f"there is no row {rows[outside][0]} among {length} rows")
+        return read_rows(self._relation.take(rows % max(1, length)))

@@ -1,0 +1,84 @@
+"""Running a user's transform on samples, and working out how its results are batched."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tql.loader.collate import collate_samples
+from tql.loader.layout import Layout, ragged_form
+from tql.loader.options import Sample
+from tql.storage.errors import SampleError
+
+_USE_COLLATE_FN = "To batch such samples, pass a collate_fn."
+
+
+def transformed(transform: Callable[[Sample], Any], samples: Sequence[Sample], rows: Iterable[int]) -> list[Any]:
+    results = []
+    for row, sample in zip(rows, samples, strict=True):
+        try:
+            results.append(transform(sample))
+        except Exception as error:
+            raise SampleError(f"the transform failed on row {row} of the view: {error!r}") from error
+    return results
+
+
+def shapes_in(samples: Sequence[Any], name: str) -> list[tuple[int, ...] | None]:
+    """Each sample's shape under a key, or None where it is not an array of numbers."""
+    return [_numeric_shape(sample.get(name)) for sample in samples]
+
+
+def _numeric_shape(value: Any) -> tuple[int, ...] | None:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError):
+        return None
+    return array.shape if array.dtype.kind in "biuf" else None
+
+
+def layouts_after(
+    before: Mapping[str, Layout], shapes_before: Mapping[str, Any], results: Sequence[Any], ragged: str
+) -> dict[str, Layout]:
+    """Layouts judged from a few fixed rows. A ragged column stays so unless the transform gives it one shape."""
+    _check_keys(results, list(results[0]) if results and isinstance(results[0], Mapping) else [])
+    layouts = {}
+    for name in results[0] if results else ():
+        shapes, old = shapes_in(results, name), before.get(name)
+        known = [shape for shape in shapes if shape is not None]
+        if old is not None and shapes == shapes_before[name]:
+            layouts[name] = old
+        elif len(known) < len(shapes) or len({len(shape) for shape in known}) > 1:
+            layouts[name] = Layout("list")
+        else:
+            common = tuple(axis[0] if len(set(axis)) == 1 else None for axis in zip(*known, strict=True))
+            layouts[name] = Layout(ragged_form(ragged) if None in common else "stack", common)
+    return layouts
+
+
+def collate_results(results: Sequence[Any], layouts: Mapping[str, Layout], rows: Sequence[int]) -> dict[str, Any]:
+    _check_keys(results, list(layouts))
+    batch: dict[str, Any] = {}
+    for name, layout in layouts.items():
+        for row, shape in zip(rows, shapes_in(results, name) if layout.form != "list" else (), strict=False):
+            if shape is None or not _fits(shape, layout):
+                found = "no array of numbers" if shape is None else f"the shape {shape}"
+                message = f'the transform gave "{name}" {found} in row {row} of the view, but {layout.shape} in others'
+                raise SampleError(message, hint=_USE_COLLATE_FN)
+        batch |= collate_samples(name, [result[name] for result in results], layout)
+    return batch
+
+
+def _fits(shape: tuple[int, ...], layout: Layout) -> bool:
+    pairs = zip(layout.shape, shape, strict=False)
+    return len(shape) == len(layout.shape) and all(expected in (None, length) for expected, length in pairs)
+
+
+def _check_keys(results: Sequence[Any], names: list[str]) -> None:
+    for result in results:
+        if not isinstance(result, Mapping):
+            raise SampleError(f"a transform returns a dict, not a {type(result).__name__}", hint=_USE_COLLATE_FN)
+        if result.keys() != set(names):
+            message = f"the transform gave the keys {list(result)} for one sample and {names} for another"
+            raise SampleError(message, hint=_USE_COLLATE_FN)

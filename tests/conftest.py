@@ -1,0 +1,68 @@
+import json
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+
+import tql
+from tql.engine.execution.settings import configured
+
+ROOT = Path(__file__).resolve().parent.parent
+SAMPLES = ROOT.parent / "shared" / "samples"
+
+# Kernels are kept between runs, but apart from the user's own cache. Subprocesses inherit this.
+os.environ.setdefault("TQL_CACHE_DIR", str(ROOT / ".pytest_cache" / "tql"))
+
+MODES = {
+    "default": {},
+    "unoptimized": {"optimize": False, "fusion": "never", "threads": 1},
+    "fused": {"fusion": "always"},
+    "tiny_morsels": {"fusion": "never", "vectorized_morsel_bytes": 40, "threads": 3},
+    "fused_tiny_morsels": {"fusion": "always", "vectorized_morsel_bytes": 40, "fused_morsel_bytes": 40, "threads": 3},
+}
+
+
+@pytest.fixture(params=MODES)
+def mode(request):
+    """Runs a test once in each way that the engine can be configured."""
+    with configured(**MODES[request.param]):
+        yield request.param
+
+
+@pytest.fixture
+def memory_url():
+    return f"mem://{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """A folder of other people's sample files, which are not part of the project."""
+    if not SAMPLES.is_dir():
+        pytest.skip("the outside sample files are not here")
+    return SAMPLES
+
+
+@pytest.fixture(scope="session")
+def coco(samples, tmp_path_factory):
+    """The path of the COCO sample as a dataset, and its rows as plain Python."""
+    annotations = json.loads((samples / "coco/annotations/instances_val2017.json").read_text())
+    names = {category["id"]: category["name"] for category in annotations["categories"]}
+    rows = []
+    for image in annotations["images"]:
+        objects = [each for each in annotations["annotations"] if each["image_id"] == image["id"]]
+        rows.append(
+            {
+                "path": samples / "coco/val2017" / image["file_name"],
+                "height": image["height"],
+                "labels": [names[each["category_id"]] for each in objects],
+                "boxes": [each["bbox"] for each in objects],
+            }
+        )
+    with tql.create(tmp_path_factory.mktemp("coco")) as ds:
+        ds.create_tensor("images", htype="image", sample_compression="jpeg")
+        ds.create_tensor("labels", htype="class_label", class_names=list(names.values()))
+        ds.create_tensor("boxes", htype="bbox")
+        for row in rows:
+            ds.append({"images": tql.read(row["path"]), "labels": row["labels"], "boxes": row["boxes"]})
+    return Path(ds.url), rows

@@ -1,0 +1,1 @@
+"""The `tql` command."""

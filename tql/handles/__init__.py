@@ -1,0 +1,1 @@
+"""What users hold: datasets, views and tensors. They check arguments and delegate."""

@@ -1,0 +1,77 @@
+"""What FROM can name: the handle being queried, the tables passed in, or a dataset's path."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tql.engine.tables.batch import Batch
+from tql.engine.tables.relation import Relation, relation_of_arrow, relation_of_snapshot
+from tql.handles.outside_tables import as_arrow_table
+from tql.language import syntax
+from tql.language.binder.scope import match_name
+from tql.storage.commits.history import find_version
+from tql.storage.errors import BindError, Error, UnsupportedError, suggest
+from tql.storage.lifecycle import open_store
+from tql.storage.reading.snapshot import Snapshot
+from tql.storage.store import Store
+
+OWN_NAME = "dataset"
+_TABLE_FILES = (".parquet", ".csv", ".tsv", ".jsonl", ".json", ".arrow")
+
+
+@dataclass(frozen=True)
+class Table:
+    relation: Callable[[], Relation]
+    store: Store | None = None
+    """Where its other versions are, if it is a dataset."""
+
+    @staticmethod
+    def of_outside(name: str, value: Any) -> Table:
+        return Table(lambda: relation_of_arrow(as_arrow_table(value, f'the table "{name}"')))
+
+
+@dataclass(frozen=True)
+class TableCatalog:
+    tables: Mapping[str, Table] = field(default_factory=dict)
+    default: str | None = None
+    """The table of a query without FROM. If there is none, such a query has one row."""
+
+    def __call__(self, source: syntax.Source | None) -> tuple[str, Relation]:
+        if source is None:
+            return (
+                (self.default, self.tables[self.default].relation()) if self.default else ("", Relation(Batch(1), {}))
+            )
+        try:
+            name, table = self._find(source.table)
+            if source.version is None:
+                return name, table.relation()
+        except Error as error:
+            raise error.at(source.table.span) from None
+        try:
+            if table.store is None:
+                raise BindError(f'"{name}" is not a dataset, so it has no versions')
+            return name, _relation_at(table.store, str(source.version.value))
+        except Error as error:
+            raise error.at(source.version.span) from None
+
+    def _find(self, reference: syntax.Name | syntax.Literal) -> tuple[str, Table]:
+        if isinstance(reference, syntax.Name):
+            if (name := match_name(reference.path, self.tables, reference.span)) is not None:
+                return name, self.tables[name]
+            if not reference.is_quoted:
+                hint = suggest(reference.path, self.tables, "tables") or "A dataset's path has quotes: FROM 'path'."
+                raise BindError(f'no table named "{reference.path}"', hint=hint)
+        path = reference.path if isinstance(reference, syntax.Name) else str(reference.value)
+        if path.lower().endswith(_TABLE_FILES) and not os.path.isdir(path):
+            hint = "Read it into an Arrow table, and pass that to tql.query in tables=."
+            raise UnsupportedError(f"querying a {os.path.splitext(path)[1]} file is not supported", hint=hint)
+        store = open_store(path)
+        return os.path.basename(store.url), Table(lambda: _relation_at(store, None), store)
+
+
+def _relation_at(store: Store, version: str | None) -> Relation:
+    commit = find_version(store, version).commit
+    return relation_of_snapshot(Snapshot(store, commit.rows, commit.tensors))

@@ -1,0 +1,30 @@
+"""A relation as a pandas DataFrame. Importing this module imports pandas."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+
+from tql.engine.execution.reading import read_values
+from tql.engine.plan.expressions import Expr
+from tql.engine.tables.relation import Relation
+from tql.storage.columns.column import Column
+from tql.storage.columns.python import samples_of
+
+
+def to_data_frame(relation: Relation) -> pd.DataFrame:
+    columns = {name: _series(read_values(relation.rows, expr), expr) for name, expr in relation.columns.items()}
+    return pd.DataFrame(columns, copy=False)
+
+
+def _series(column: Column, expr: Expr) -> Any:
+    kind = column.values.dtype.kind
+    if expr.rank or kind == "O" or expr.dtype.kind == "null":
+        return pd.Series(samples_of(column), dtype=None if expr.dtype.kind == "text" and not expr.rank else object)
+    if column.valid is None or column.valid.all():
+        return column.values
+    if kind == "f":
+        return pd.Series(column.values).where(column.valid)
+    # Plain pandas would turn integers beside a NULL into floats, and round the large ones.
+    return (pd.arrays.BooleanArray if kind == "b" else pd.arrays.IntegerArray)(column.values, ~column.valid)

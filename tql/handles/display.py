@@ -1,0 +1,96 @@
+"""Datasets and views as text tables. A large tensor shows as its type and shape, and is not read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tql.engine.execution.reading import read_shapes, read_values
+from tql.engine.plan.expressions import Expr
+from tql.engine.tables.batch import Batch
+from tql.engine.tables.relation import Relation
+from tql.storage.columns.python import samples_of
+from tql.storage.columns.types import format_shape
+from tql.storage.schema import TensorSpec
+
+_WIDEST_CELL = 60
+_MOST_ELEMENTS_SHOWN = 8
+
+
+def format_rows(relation: Relation, most_rows: int) -> str:
+    """The first rows, and the number of all."""
+    rows = relation.rows.take(range(min(most_rows, len(relation))))
+    exprs = list(relation.columns.values())
+    numeric = [expr.dtype.is_number and not expr.rank and not expr.type.class_names for expr in exprs]
+    table = _layout(list(relation.columns), [_cells(rows, expr) for expr in exprs], numeric)
+    shown = f", the first {len(rows)} shown" if len(rows) < len(relation) else ""
+    return f"{table}\n({count_of(len(relation), 'row')}{shown})"
+
+
+def format_schema(relation: Relation, specs: Sequence[TensorSpec]) -> str:
+    types = [relation.column(spec.name).type for spec in specs]
+    notes = [
+        ["hidden"] * spec.hidden
+        + [spec.sample_compression or "files"] * spec.encoded
+        + [_class_list(spec.class_names)] * bool(spec.class_names)
+        for spec in specs
+    ]
+    columns = [
+        [spec.name for spec in specs],
+        [spec.htype for spec in specs],
+        [str(each.dtype) for each in types],
+        [format_shape(each.shape) for each in types],
+        [", ".join(note) for note in notes],
+    ]
+    return _layout(["tensor", "htype", "dtype", "shape", "notes"], columns, [False] * len(columns))
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _class_list(names: Sequence[str]) -> str:
+    return f"{len(names)} {'class' if len(names) == 1 else 'classes'}: {', '.join(names[:_WIDEST_CELL])}"
+
+
+def _cells(rows: Batch, expr: Expr) -> list[str]:
+    if not expr.rank:
+        return [_format_value(value, expr) for value in samples_of(read_values(rows, expr))]
+    cells = []
+    for row, shape in enumerate(read_shapes(rows, expr)):
+        if shape[0] < 0:
+            cells.append("NULL")
+        elif expr.rank == 1 and shape[0] <= _MOST_ELEMENTS_SHOWN:
+            (sample,) = samples_of(read_values(rows.take(range(row, row + 1)), expr))
+            cells.append(f"[{', '.join(_format_value(value, expr) for value in sample)}]")
+        else:
+            cells.append(f"{expr.dtype} {format_shape(tuple(shape.tolist()))}")
+    return cells
+
+
+def _format_value(value: Any, expr: Expr) -> str:
+    if value is None:
+        return "NULL"
+    if expr.type.class_names and 0 <= value < len(expr.type.class_names):
+        return f"{value} ({expr.type.class_names[value]})"
+    if isinstance(value, np.floating):
+        return repr(float(f"{value:.{min(10, np.finfo(value.dtype).precision + 1)}g}"))
+    return str(value).lower() if isinstance(value, np.bool_) else str(value)
+
+
+def _layout(titles: Sequence[str], columns: Sequence[Sequence[str]], right_aligned: Sequence[bool]) -> str:
+    padded = []
+    for title, cells, right in zip(titles, columns, right_aligned, strict=True):
+        texts = [_tidy(text) for text in (title, *cells)]
+        width = max(map(len, texts))
+        texts.insert(1, "-" * width)
+        padded.append([text.rjust(width) if right else text.ljust(width) for text in texts])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*padded, strict=True))
+
+
+def _tidy(text: str) -> str:
+    # Stored text must not be able to send control codes to the terminal.
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: _WIDEST_CELL + 1])
+    return shown if len(shown) <= _WIDEST_CELL else shown[: _WIDEST_CELL - 3] + "..."

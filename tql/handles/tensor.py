@@ -1,0 +1,111 @@
+"""One column of a dataset or a view."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tql.engine.execution.reading import pieces_of, read_bytes, read_shapes, read_values
+from tql.engine.plan.expressions import Expr
+from tql.engine.tables.batch import Batch
+from tql.handles.positions import is_single, positions_of
+from tql.storage.columns.python import samples_of, stacked
+from tql.storage.columns.types import NULL, TEXT, Array, Shape
+from tql.storage.errors import ArgumentError, OutOfRangeError, UnsupportedError
+
+if TYPE_CHECKING:
+    from tql.handles.view import Queryable
+
+
+class Tensor:
+    """A sample for each row: a NumPy array, a scalar, a `str`, or None for NULL. Nothing is read until asked for."""
+
+    __module__ = "tql"
+
+    def __init__(self, owner: Queryable, name: str) -> None:
+        self._owner, self.name = owner, name
+
+    def _resolve(self, key: Any = slice(None)) -> tuple[Batch, Expr]:
+        relation = self._owner._relation()
+        return relation.rows.take(positions_of(key, len(relation))), relation.column(self.name)
+
+    @property
+    def _expr(self) -> Expr:
+        return self._owner._relation().column(self.name)
+
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        """None until a sample has settled it."""
+        dtype = self._expr.dtype
+        return None if dtype == NULL else np.dtype(str) if dtype == TEXT else dtype.numpy
+
+    @property
+    def htype(self) -> str:
+        return self._expr.type.htype
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each class id."""
+        return list(self._expr.type.class_names)
+
+    @property
+    def shape(self) -> Shape:
+        """The number of rows, then each axis of a sample. None is a length that may vary."""
+        return (len(self), *self._expr.type.shape)
+
+    def __len__(self) -> int:
+        return len(self._owner)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, {self._expr.type}, htype={self.htype}, {len(self)} rows)"
+
+    def __getitem__(self, key: Any) -> Any:
+        rows, *within = key if isinstance(key, tuple) and key else (key,)
+        column = read_values(*self._resolve(rows))
+        try:
+            if is_single(rows) or (array := stacked(column)) is None:
+                samples = [_part(sample, tuple(within)) for sample in samples_of(column)]
+                return samples[0] if is_single(rows) else _stacked_if_equal(samples) if within else samples
+            return _stacked_if_equal([_part(sample, tuple(within)) for sample in array]) if within else array
+        except (IndexError, TypeError) as error:
+            raise OutOfRangeError(f'tensor "{self.name}": {error}') from None
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise UnsupportedError("changing a stored sample is not supported", hint="Rows can only be appended.")
+
+    def __iter__(self) -> Iterator[Any]:
+        relation, expr = self._owner._relation(), self._expr
+        for piece in pieces_of(replace(relation, columns={self.name: expr}), most_rows=4096):
+            yield from samples_of(read_values(piece.rows, expr))
+
+    def numpy(self, aslist: bool = False) -> Any:
+        """Every sample: one array if all have one shape and none is NULL, and otherwise a list."""
+        return samples_of(read_values(*self._resolve())) if aslist else self[:]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if isinstance(samples := self[:], list):
+            message = f'the samples of "{self.name}" differ in shape or are NULL, so they are not one array'
+            raise ArgumentError(message, hint="numpy() gives them as a list.")
+        return np.asarray(samples, dtype)
+
+    def shapes(self) -> Array:
+        """An int64 array of (rows, axes), with -1 for a NULL sample. No stored sample is read."""
+        return read_shapes(*self._resolve())
+
+    def tobytes(self, index: int) -> bytes | None:
+        """The file that a sample was stored from, or else its raw elements. None for NULL."""
+        if not is_single(index):
+            raise ArgumentError(f"tobytes takes one row number, not {index!r}")
+        return read_bytes(*self._resolve(index))
+
+
+def _part(sample: Any, key: tuple[Any, ...]) -> Any:
+    return sample if sample is None or not key else sample[key]
+
+
+def _stacked_if_equal(samples: list[Any]) -> Any:
+    equal = all(sample is not None for sample in samples) and len({np.shape(sample) for sample in samples}) == 1
+    return np.stack(samples) if equal else samples

@@ -1,0 +1,127 @@
+"""A view, and all that it shares with a dataset: indexing, querying, converting and streaming."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from tql.engine.execution.reading import pieces_of, read_arrow, read_rows
+from tql.engine.tables.relation import Relation
+from tql.handles.catalog import OWN_NAME, Table, TableCatalog
+from tql.handles.display import format_rows
+from tql.handles.positions import is_single, positions_of
+from tql.handles.tensor import Tensor
+from tql.language.binder.constants import Parameters
+from tql.language.running import run_query
+from tql.loader.loader import Loader
+from tql.loader.options import LoaderOptions
+from tql.loader.torch_support import TorchDataset, require_torch, to_torch
+from tql.storage.columns.types import Array
+from tql.storage.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Queryable(ABC):
+    @abstractmethod
+    def _relation(self) -> Relation:
+        """The rows and columns as they are now."""
+
+    def _as_table(self) -> Table:
+        return Table(self._relation)
+
+    def __len__(self) -> int:
+        return len(self._relation())
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self._relation().columns)
+
+    @property
+    def source_rows(self) -> Array | None:
+        """Each row's position in the dataset or table that it came from. None after grouping."""
+        return self._relation().source_rows()
+
+    def __getitem__(self, key: Any) -> Any:
+        """A name gives a `Tensor`, a number a row as a dict, and a slice, list or mask a `View`."""
+        relation = self._relation()
+        if isinstance(key, str):
+            relation.column(key)
+            return Tensor(self, key)
+        rows = relation.take(positions_of(key, len(relation)))
+        return read_rows(rows)[0] if is_single(key) else View(rows, self.explain())
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and (name in self._relation().columns or name in self._relation().hidden)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for piece in pieces_of(self._relation(), most_rows=1024):
+            yield from read_rows(piece)
+
+    def query(self, text: str, params: Parameters = None) -> View:
+        """Run a query on these rows. FROM may be left out, or be `dataset`."""
+        return View(*run_query(text, params, TableCatalog({OWN_NAME: self._as_table()}, OWN_NAME)))
+
+    def explain(self) -> str:
+        """The plan of the query that chose these rows."""
+        return f"Scan {OWN_NAME} ({len(self)} rows)"
+
+    def _arrow_reader(self) -> pa.RecordBatchReader:
+        relation = self._relation()
+        schema = read_arrow(relation.take(range(0))).schema
+        return pa.RecordBatchReader.from_batches(schema, map(read_arrow, pieces_of(relation)))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._arrow_reader().__arrow_c_stream__(requested_schema)
+
+    def to_arrow(self) -> pa.Table:
+        """Every value, with tensors as nested lists."""
+        relation = self._relation()
+        return pa.Table.from_batches([read_arrow(piece) for piece in [*pieces_of(relation)] or [relation]])
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Every value, with a NumPy array in each cell of a tensor column."""
+        try:
+            from tql.handles.data_frames import to_data_frame
+        except ModuleNotFoundError as error:
+            raise UnsupportedError(f"to_pandas needs {error.name}", hint='Install TQL\'s "pandas" extra.') from None
+        return to_data_frame(self._relation())
+
+    def batches(self, batch_size: int = 1, **options: Any) -> Loader:
+        """Stream batches as dicts of NumPy arrays. The options are those of `pytorch`."""
+        return Loader(self._relation(), LoaderOptions.checked(batch_size, options))
+
+    def pytorch(self, batch_size: int = 1, **options: Any) -> Loader:
+        """Stream batches as dicts of torch tensors.
+
+        The options are shuffle, seed, tensors, transform, collate_fn, num_workers, ragged, tail,
+        drop_last, rank and world_size.
+        """
+        require_torch()
+        return Loader(self._relation(), LoaderOptions.checked(batch_size, options), to_torch)
+
+    def torch_dataset(self) -> TorchDataset:
+        """A map-style dataset for torch's own DataLoader."""
+        return TorchDataset(self._relation())
+
+
+class View(Queryable):
+    """Rows of one version of a dataset, and columns that are computed when read. It never changes."""
+
+    __module__ = "tql"
+
+    def __init__(self, relation: Relation, plan: str) -> None:
+        self._rows, self._plan = relation, plan
+
+    def _relation(self) -> Relation:
+        return self._rows
+
+    def explain(self) -> str:
+        return self._plan
+
+    def __repr__(self) -> str:
+        return format_rows(self._rows, most_rows=10)

@@ -1,0 +1,1 @@
+"""From query text to a logical plan: grammar, syntax tree and binder."""

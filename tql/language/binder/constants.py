@@ -1,0 +1,78 @@
+"""Literals and parameters as typed constants."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tql.engine.plan.expressions import Constant
+from tql.language import syntax
+from tql.storage.columns.python import as_array
+from tql.storage.columns.types import BOOL, FLOAT64, INT64, NULL, TEXT, UINT64, ColumnType
+from tql.storage.errors import BindError, Error, suggest
+
+Parameters = Sequence[Any] | Mapping[str, Any] | None
+
+
+def literal_constant(literal: syntax.Literal) -> Constant:
+    value = literal.value
+    if isinstance(value, float):
+        # In DuckDB 0.5 is a decimal, which yields to a float32 beside it; 5e-1 is a double, which does not.
+        return Constant(ColumnType(FLOAT64), value, "to_tensors" if "e" in literal.span.text.lower() else "always")
+    if value is None or isinstance(value, bool | str):
+        return Constant(ColumnType(NULL if value is None else BOOL if isinstance(value, bool) else TEXT), value)
+    if not -(2**63) <= value < 2**64:
+        raise BindError(f"the integer {value} does not fit in 64 bits", literal.span, "Write it as a float.")
+    return Constant(ColumnType(INT64 if value < 2**63 else UINT64), value, "always")
+
+
+def parameter_constants(wanted: Sequence[syntax.Parameter], given: Parameters) -> dict[int | str, Constant]:
+    values = _values_by_key(wanted, given)
+    constants = {}
+    for parameter in wanted:
+        if parameter.key not in values:
+            hint = suggest(str(parameter.key), map(str, values), "parameters given")
+            raise BindError(f"no value was given for ${parameter.key}", parameter.span, hint)
+        try:
+            constants[parameter.key] = _constant_of(values[parameter.key])
+        except Error as error:
+            raise BindError(f"this parameter cannot be used: {error.message}", parameter.span) from None
+    return constants
+
+
+def _values_by_key(wanted: Sequence[syntax.Parameter], given: Parameters) -> Mapping[Any, Any]:
+    marks = [parameter for parameter in wanted if isinstance(parameter.key, int)]
+    if marks and len(marks) < len(wanted):
+        raise BindError("a query cannot mix ? with $name", marks[0].span)
+    if wanted and not marks:
+        if not isinstance(given, Mapping):
+            raise BindError("$name parameters need a mapping of values", wanted[0].span, 'Pass params={"name": value}.')
+        return given
+    place = marks[0].span if marks else None
+    if given is None or (isinstance(given, Mapping) and not marks):
+        given = ()
+    if not isinstance(given, list | tuple):
+        message = f"? parameters need a list of values, not a {type(given).__name__}"
+        raise BindError(message, place, "Pass params=[value], even for one.")
+    if len(given) != len(marks):
+        place = marks[len(given)].span if len(given) < len(marks) else place
+        hint = "To pass one vector, put it in a list: [vector]." if len(marks) == 1 and given else None
+        raise BindError(f"the query has {len(marks)} ?, but params has {len(given)} values", place, hint)
+    return dict(enumerate(given))
+
+
+def _constant_of(value: Any) -> Constant:
+    if value is None:
+        return Constant(ColumnType(NULL), None)
+    array, dtype = as_array(value)
+    if hasattr(value, "dtype"):
+        adapts: Any = "never"
+    elif not array.size:
+        array, dtype, adapts = array.astype(bool), NULL, "never"
+    else:
+        adapts = "always" if dtype.is_integer else "to_tensors" if dtype.is_number else "never"
+    # A copy, because a view goes on using the value after the caller has changed theirs.
+    held = array.astype(object if dtype == TEXT else dtype.numpy, order="C") if array.ndim else np.asarray(array).item()
+    return Constant(ColumnType(dtype, array.shape), held, adapts)
