@@ -1,0 +1,1 @@
+"""Speed, shown as ratios to a peer in one interleaved run, with the answers checked."""
