@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
 from tql.engine.execution.pool import parallel_map
+from tql.engine.execution.progress import reported
 from tql.engine.execution.settings import settings
 from tql.engine.operators.scan import morsels_of
 from tql.engine.plan.expressions import ColumnRef, Expr
@@ -51,4 +52,5 @@ class Pipeline:
         inputs = frozenset().union(*(stage.inputs for stage in everything))
         fused = all(stage.is_fused for stage in everything)
         size = settings.fused_morsel_bytes if fused else settings.vectorized_morsel_bytes
-        return parallel_map(process, morsels_of(self.table, inputs, self.skip_by, size))
+        morsels = morsels_of(self.table, inputs, self.skip_by, size)
+        return reported(parallel_map(process, morsels), morsels)

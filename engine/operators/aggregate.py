@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tql.engine.execution.pipeline import Pipeline
 from tql.engine.functions.aggregates import ROW_COUNT
-from tql.engine.fused.loops import AggregateLoop
+from tql.engine.fused.loops import AggregateLoop, ProjectLoop
 from tql.engine.operators.filter import FilterOperator
 from tql.engine.operators.grouping import Groups, direct_groups, exact_groups, hashed_groups
 from tql.engine.plan import nodes
@@ -55,19 +56,29 @@ class _MorselAggregator:
             bool(conditions) and all(key.is_plain for key in keys) and self._filtering_loop.choose(rows)
         )
         self._filter = FilterOperator(conditions, rows) if conditions else None
+        self._key_loop = ProjectLoop(keys)
+        self._key_loop.choose(rows)
         self.is_fused = self._loop.choose(rows) or self._filters_in_loop
 
     def __call__(self, batch: Batch) -> Partial:
         if self._filters_in_loop:
             evaluator = Evaluator(batch)
-            groups = direct_groups([evaluator.evaluate(key) for key in self._keys])
+            groups = direct_groups(self._key_columns(evaluator))
             if groups and (states := self._filtering_loop.run(evaluator, groups.numbers, groups.count)):
                 return _partial(groups, states)
         evaluator = Evaluator(self._filter(batch) if self._filter else batch)
-        keys = [evaluator.evaluate(key) for key in self._keys]
+        keys = self._key_columns(evaluator)
         groups = direct_groups(keys) or hashed_groups(keys)
         states = self._loop.run(evaluator, groups.numbers, groups.count) if self.is_fused else None
-        return _partial(groups, states or [self._update(evaluator, state, groups) for state in self._states])
+        if states is None:
+            if groups.numbers is not None:  # NumPy would widen narrow numbers again for each state
+                groups = replace(groups, numbers=groups.numbers.astype(np.intp))
+            states = [self._update(evaluator, state, groups) for state in self._states]
+        return _partial(groups, states)
+
+    def _key_columns(self, evaluator: Evaluator) -> list[Column]:
+        self._key_loop.run(evaluator)
+        return [evaluator.evaluate(key) for key in self._keys]
 
     def _update(self, evaluator: Evaluator, state: Accumulate, groups: Groups) -> Column:
         values = evaluator.evaluate(state.args[0])

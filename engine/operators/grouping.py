@@ -64,9 +64,9 @@ def hashed_groups(keys: Sequence[Column]) -> Groups:
     numbers, firsts = None, np.empty(0, np.int64)
     for key in keys:
         for array in sort_arrays(key, ordered=False):
-            inner, firsts = number_values(array.astype(np.int64, copy=False))
+            inner, firsts = number_values(array)
             if numbers is not None:
-                inner, firsts = number_values(numbers * len(firsts) + inner)
+                inner, firsts = number_values(numbers.astype(np.int64) * len(firsts) + inner)
             numbers = inner
     return Groups(numbers, len(firsts), lambda groups: [key.take(firsts[groups]) for key in keys])
 
