@@ -18,18 +18,18 @@ def lengths_key(name: str) -> str:
 
 def collate_column(name: str, column: Column, layout: Layout) -> dict[str, Any]:
     """A stacked column is the very buffer that its samples were decoded into."""
-    if not len(column) and layout.form != "list":
-        empty = np.zeros((0, *(length or 0 for length in layout.shape)), column.values.dtype)
-        shapes = np.zeros((0, len(layout.shape)), np.int64)
-        return {name: empty} if layout.form == "stack" else {name: empty, lengths_key(name): _lengths(shapes, layout)}
-    if layout.form == "stack":
+    if layout.form == "stack" and len(column):
         return {name: stacked(column)}
     return collate_samples(name, samples_of(column), layout)
 
 
 def collate_samples(name: str, samples: Sequence[Any], layout: Layout) -> dict[str, Any]:
-    if layout.form == "list" or not samples:
+    if layout.form == "list":
         return {name: [sample.tolist() if _is_text_array(sample) else sample for sample in samples]}
+    if not samples:
+        empty = np.zeros((0, *(length or 0 for length in layout.shape)), layout.dtype)
+        shapes = np.zeros((0, len(layout.shape)), np.int64)
+        return {name: empty} if layout.form == "stack" else {name: empty, lengths_key(name): _lengths(shapes, layout)}
     arrays = [np.asarray(sample) for sample in samples]
     if layout.form == "stack":
         return {name: np.stack(arrays)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,6 +22,9 @@ class Layout:
     form: Literal["stack", "pad", "list"]
     shape: Shape = ()
     """What the samples have in common."""
+    dtype: np.dtype[Any] | None = None
+    """For a batch that has no sample to take it from."""
+    always_ragged: bool = False
 
 
 def layout_of(rows: Batch, expr: Expr, ragged: str) -> Layout:
@@ -36,13 +39,13 @@ def layout_of(rows: Batch, expr: Expr, ragged: str) -> Layout:
                 return Layout("list")
             low, high = np.minimum(low, shapes.min(axis=0)), np.maximum(high, shapes.max(axis=0))
         shape = tuple(int(least) if least == most else None for least, most in zip(low, high, strict=True))
-    if HTYPES[expr.type.htype].always_ragged:
+    return layout_for(shape, expr.dtype.numpy, HTYPES[expr.type.htype].always_ragged, ragged)
+
+
+def layout_for(shape: Shape, dtype: np.dtype[Any], always_ragged: bool, ragged: str) -> Layout:
+    if always_ragged and shape:
         shape = (None, *shape[1:])
-    return Layout(ragged_form(ragged) if None in shape else "stack", shape)
-
-
-def ragged_form(ragged: str) -> Literal["pad", "list"]:
-    return "pad" if ragged == "pad" else "list"
+    return Layout("stack" if None not in shape else "pad" if ragged == "pad" else "list", shape, dtype, always_ragged)
 
 
 def _shapes_unless_null(rows: Batch, expr: Expr) -> Array | None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tql.loader.collate import collate_samples
-from tql.loader.layout import Layout, ragged_form
+from tql.loader.layout import Layout, layout_for
 from tql.loader.options import Sample
 from tql.storage.errors import SampleError
 
@@ -47,13 +48,15 @@ def layouts_after(
     for name in results[0] if results else ():
         shapes, old = shapes_in(results, name), before.get(name)
         known = [shape for shape in shapes if shape is not None]
-        if old is not None and shapes == shapes_before[name]:
-            layouts[name] = old
-        elif len(known) < len(shapes) or len({len(shape) for shape in known}) > 1:
+        if len(known) < len(shapes) or len({len(shape) for shape in known}) > 1:
             layouts[name] = Layout("list")
+            continue
+        dtype = np.asarray(results[0][name]).dtype
+        if old is not None and shapes == shapes_before[name]:
+            layouts[name] = replace(old, dtype=dtype)
         else:
             common = tuple(axis[0] if len(set(axis)) == 1 else None for axis in zip(*known, strict=True))
-            layouts[name] = Layout(ragged_form(ragged) if None in common else "stack", common)
+            layouts[name] = layout_for(common, dtype, old is not None and old.always_ragged, ragged)
     return layouts
 
 
