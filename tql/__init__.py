@@ -10,6 +10,7 @@ from tql.handles.dataset import Dataset
 from tql.handles.opening import create, open, query
 from tql.handles.tensor import Tensor
 from tql.handles.view import View
+from tql.importers.ingest import ingest
 from tql.storage.codecs.files import read
 from tql.storage.errors import (
     ArgumentError,
@@ -45,6 +46,7 @@ __all__ = [
     "UnsupportedError",
     "View",
     "create",
+    "ingest",
     "open",
     "query",
     "read",

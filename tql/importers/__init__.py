@@ -1,1 +1,1 @@
-"""Importers."""
+"""Bringing outside data in. A new format is one file and one entry of `ingest.FORMATS`."""

@@ -1,0 +1,34 @@
+# Each target sets up what it needs in .venv. Only Python 3.11 or later is required.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
+
+# Taken as typed and passed through the environment, so that any character may appear in the folder's name.
+override FOLDER := $(value FOLDER)
+export FOLDER
+
+.PHONY: demo test lint
+
+demo: .venv/demo-installed
+	$(BIN)/python -m tql demo $${FOLDER:+-- "$$FOLDER"}
+
+test: .venv/dev-installed
+	$(BIN)/python -m pytest -n 2
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check . .ci
+	$(BIN)/ruff format --check . .ci
+	$(BIN)/python .ci/check_imports.py
+	$(BIN)/python .ci/check_types.py
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("TQL needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/demo-installed: pyproject.toml requirements-dev.txt | $(BIN)/pip
+	$(INSTALL) --constraint requirements-dev.txt --editable '.[demo]'
+	@touch $@
+
+.venv/dev-installed: pyproject.toml requirements-dev.txt | $(BIN)/pip
+	$(INSTALL) --requirement requirements-dev.txt --editable '.[all]'
+	@touch $@ .venv/demo-installed

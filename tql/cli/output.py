@@ -1,0 +1,89 @@
+"""A query's result as CSV or JSON in UTF-8, written a piece at a time."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tql.engine.execution.reading import pieces_of, read_values
+from tql.engine.tables.relation import Relation
+from tql.importers.progress import progress_bar
+from tql.storage.columns.column import Column
+from tql.storage.columns.python import samples_of
+from tql.storage.columns.types import Array
+
+_PIECE_ROWS = 8192
+_NEEDS_QUOTES = re.compile(r'[",\r\n]|\A\Z')  # quotes tell empty text from NULL
+_as_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+
+def write_csv(relation: Relation, output: BinaryIO, progress: bool | None) -> None:
+    header = (",".join(map(_csv_text, relation.columns)) + "\n").encode()
+    for cells in _rows(relation, _csv_cells, progress):
+        # The header waits for the first row, so that a query which fails there prints nothing.
+        output.write(header + (",".join(cells) + "\n").encode())
+        header = b""
+    output.write(header)
+
+
+def write_json(relation: Relation, output: BinaryIO, progress: bool | None) -> None:
+    """An array with one object on each line."""
+    keys, separator = [f"{_as_json(name)}: " for name in relation.columns], "[\n"
+    for cells in _rows(relation, _json_cells, progress):
+        output.write(f"{separator}{{{', '.join(map(str.__add__, keys, cells))}}}".encode())
+        separator = ",\n"
+    output.write(b"\n]\n" if len(relation) else b"[]\n")
+
+
+def _rows(
+    relation: Relation, cells_of: Callable[[Column], Iterable[str]], progress: bool | None
+) -> Iterator[tuple[str, ...]]:
+    with progress_bar("Writing", len(relation), "rows", progress) as advance:
+        for piece in pieces_of(relation, _PIECE_ROWS):
+            yield from zip(*(cells_of(read_values(piece.rows, expr)) for expr in piece.columns.values()), strict=True)
+            advance(len(piece))
+
+
+def _json_cells(column: Column) -> Iterable[str]:
+    if column.rank:
+        return ("null" if sample is None else _json_tensor(sample) for sample in samples_of(column))
+    values = _without_nan(_shortest(column.values))
+    return _scalar_cells(column, values, "null", _as_json)
+
+
+def _csv_cells(column: Column) -> Iterable[str]:
+    if column.rank:
+        return ("" if sample is None else _csv_text(_json_tensor(sample)) for sample in samples_of(column))
+    return _scalar_cells(column, _shortest(column.values), "", _csv_text)
+
+
+def _scalar_cells(column: Column, values: Array, null: str, text: Callable[[str], str]) -> list[str]:
+    spellings: dict[type, Callable[[Any], str]] = {str: text, bool: _as_json, type(None): lambda _: null}
+    items = zip(values.tolist(), column.validity().tolist(), strict=True)
+    return [spellings.get(type(value), repr)(value) if is_valid else null for value, is_valid in items]
+
+
+def _json_tensor(sample: Array) -> str:
+    return _as_json(_without_nan(_shortest(sample)).tolist())
+
+
+def _shortest(values: Array) -> Array:
+    """Narrow floats by their shortest digits: float32's 0.1 would otherwise print as 0.10000000149011612."""
+    return values.astype(str).astype(np.float64) if values.dtype.kind == "f" and values.itemsize < 8 else values
+
+
+def _without_nan(values: Array) -> Array:
+    """JSON has no NaN or infinity, so they become null."""
+    if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
+        return values
+    replaced = values.astype(object)
+    replaced[~finite] = None
+    return replaced
+
+
+def _csv_text(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

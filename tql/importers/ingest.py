@@ -1,0 +1,93 @@
+"""`tql.ingest`: choose the format, check its options, and commit all of the source or none of it."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tql.handles import opening
+from tql.handles.dataset import Dataset
+from tql.importers.arrow import ARROW
+from tql.importers.destination import building
+from tql.importers.format import Format, Job
+from tql.importers.image_folder import IMAGE_FOLDER
+from tql.storage.errors import ArgumentError, StorageError, UnsupportedError, suggest
+
+FORMATS = {each.name: each for each in (IMAGE_FOLDER, ARROW)}
+"""In the order in which they are tried."""
+
+_MOST_SKIPPED_NAMED = 5
+
+
+def ingest(
+    source: Any,
+    url: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+    **options: Any,
+) -> Dataset:
+    """A committed dataset from a folder of images, an Arrow table or stream, or a DataFrame.
+
+    A folder takes the options `channels` and `verify`; a table takes `columns` and `tensors`.
+    If the import fails, `url` stays as it was. What is left out is named in a warning.
+    """
+    if not isinstance(overwrite, bool):
+        raise ArgumentError(f"overwrite is True or False, not {overwrite!r}")
+    if not isinstance(progress, bool | None):
+        raise ArgumentError(f"progress is True, False or None, not {progress!r}")
+    if isinstance(source, str | os.PathLike):
+        source = _existing_path(source)
+    chosen = _choose_format(source, format)
+    for option in options:
+        if option not in chosen.options:
+            hint = suggest(option, [*chosen.options, "format", "overwrite", "progress"], "options")
+            raise ArgumentError(f'the format {chosen.name} has no option "{option}"', hint=hint)
+    with building(url, overwrite) as dataset:
+        job = Job(source, dataset, {**chosen.options, **options}, progress)
+        chosen.load(job)
+        dataset.commit(f"Ingest {chosen.takes}")
+    if job.skipped:
+        warnings.warn(_describe_skipped(job.skipped), stacklevel=2)
+    return opening.open(dataset.url)
+
+
+def _existing_path(source: str | os.PathLike[str]) -> str:
+    path = os.path.expanduser(os.fsdecode(source).removeprefix("file://"))
+    if "://" in path:
+        scheme = path.partition("://")[0]
+        raise UnsupportedError(f"{scheme}:// sources are not supported", hint="Copy the data to a local folder.")
+    try:
+        os.stat(path)
+    except (OSError, ValueError) as error:
+        raise StorageError(f'cannot read "{path}": {getattr(error, "strerror", error)}') from None
+    return path
+
+
+def _choose_format(source: Any, name: str | None) -> Format:
+    if name is not None and not (isinstance(name, str) and name in FORMATS):
+        raise ArgumentError(f'no format named "{name}"', hint=suggest(str(name), FORMATS, "formats"))
+    candidates = list(FORMATS.values()) if name is None else [FORMATS[name]]
+    for candidate in candidates:
+        if candidate.recognises(source):
+            return candidate
+    if isinstance(source, str):
+        described = f"the {'folder' if os.path.isdir(source) else 'file'} {source}"
+    else:
+        described = f"a {type(source).__name__}"
+    if name is not None:
+        raise ArgumentError(f"the format {name} takes {FORMATS[name].takes}, not {described}")
+    hint = f"A source is {', or '.join(each.takes for each in candidates)}."
+    raise UnsupportedError(f"cannot ingest {described}", hint=hint)
+
+
+def _describe_skipped(skipped: Mapping[str, Sequence[str]]) -> str:
+    lines = []
+    for reason, names in skipped.items():
+        rest = len(names) - _MOST_SKIPPED_NAMED
+        listed = ", ".join(map(repr, names[:_MOST_SKIPPED_NAMED])) + (f" and {rest:,} more" if rest > 0 else "")
+        lines.append(f"skipped {len(names):,} ({reason}): {listed}")
+    return "\n".join(lines)
