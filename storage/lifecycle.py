@@ -85,13 +85,18 @@ def _is_dataset(store: Store) -> bool:
         return bool(json.loads(store.get(_MARKER))["body"]["format"] == "tql")
     except MissingObjectError:
         return False
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         return store.first_key("refs", _OWN_KEY.fullmatch) is not None
 
 
 def _no_dataset(store: Store) -> StorageError:
     if os.path.isfile(store.url):
         return StorageError(f"no dataset at {store.url}: it is a file, and a dataset is a folder")
+    if store.first_key("refs", _OWN_KEY.fullmatch) is not None:
+        return CorruptionError(
+            f"{store.url}/{_MARKER} is missing or is not TQL's, but the rest of a dataset is there",
+            hint="Restore that file from a copy.",
+        )
     if store.first_key("") is None:
         return StorageError(
             f"no dataset at {store.url}: nothing is there", hint="Check the path, or make a dataset with tql.create."

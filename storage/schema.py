@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -84,6 +84,10 @@ def check_tensor_name(name: object, existing: Mapping[str, object]) -> None:
         raise ArgumentError(f'the group "{_RESERVED[:-1]}" is reserved for hidden tensors')
     if name in existing:
         raise ArgumentError(f'a tensor named "{name}" already exists')
-    for other in existing:
-        if other.startswith(f"{name}/") or name.startswith(f"{other}/"):
-            raise ArgumentError(f'"{name}" clashes with "{other}": one name cannot be both a tensor and a group')
+    if (other := clashing_name(name, existing)) is not None:
+        raise ArgumentError(f'"{name}" clashes with "{other}": one name cannot be both a tensor and a group')
+
+
+def clashing_name(name: str, existing: Iterable[str]) -> str | None:
+    """An existing tensor that is this name's group, or lies in a group of this name."""
+    return next((other for other in existing if other.startswith(f"{name}/") or name.startswith(f"{other}/")), None)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -18,6 +16,7 @@ from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.errors import CorruptionError
 from tql.storage.index.entries import ChunkEntry, Entry, PageEntry, entry_from_json, entry_to_json
 from tql.storage.index.statistics import blocks_of
+from tql.storage.locking import Locked
 from tql.storage.providers.provider import MissingObjectError, Parts, Provider
 from tql.storage.schema import new_id
 
@@ -35,14 +34,13 @@ class IoStats:
     bytes_read: int
 
 
-class Store:
+class Store(Locked):
     def __init__(self, provider: Provider) -> None:
+        super().__init__()
         self.provider, self.url = provider, provider.url
-        self._lock = threading.Lock()
         self._requests = self._bytes_read = self._header_bytes = 0
         self._chunks: OrderedDict[str, Chunk] = OrderedDict()
         self._pages: dict[str, tuple[Entry, ...]] = {}
-        _STORES.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.provider,)
@@ -129,15 +127,3 @@ class _WeakCounter:
     def __call__(self, size: int) -> None:
         if store := self._store():
             store._count(size)
-
-
-_STORES: weakref.WeakSet[Store] = weakref.WeakSet()
-
-
-def _renew_locks() -> None:
-    # A thread that held a lock at the fork does not exist in the child to release it.
-    for store in _STORES:
-        store._lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_renew_locks)

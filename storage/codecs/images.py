@@ -77,20 +77,34 @@ def decode_into(data: bytes | memoryview, orientation: int, pixels: Array) -> No
     if orientation == 1 and _decode_plain_jpeg(data, pixels, channels):
         return
     try:
-        with Image.open(io.BytesIO(data), formats=FORMATS) as opened:
-            image: Image.Image = opened
-            if image.mode.startswith("I;16"):  # Pillow's own conversion clips these at 255
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            elif "transparency" in image.info:
-                image = image.convert("RGBA")
-            if orientation != 1:
-                image = image.transpose(_TURNS[orientation])
-            decoded = np.asarray(image.convert(_MODES[channels]))
+        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+            decoded = _converted(image, channels, orientation)
     except Exception as error:  # Pillow's decoders raise many types
         raise SampleError(f"the image cannot be decoded: {error}") from error
     if decoded.shape[:2] != pixels.shape[:2]:
         raise SampleError(f"the image decodes to the shape {decoded.shape}, but its header said {pixels.shape}")
     pixels[...] = decoded.reshape(pixels.shape)
+
+
+def pixels_of(image: Image.Image, channels: int | None) -> Array:
+    """A Pillow image with the channels that its file would decode to. None keeps its own channels and depth."""
+    is_deep = image.mode in ("I", "F")
+    try:
+        if is_deep or (channels is None and (image.mode in _MODES.values() or image.mode.startswith("I;16"))):
+            return np.asarray(image)
+        return np.atleast_3d(_converted(image, channels or 3))
+    except Exception as error:  # Pillow decodes only now, and its decoders raise many types
+        raise SampleError(f"the image cannot be decoded: {error}") from error
+
+
+def _converted(image: Image.Image, channels: int, orientation: int = 1) -> Array:
+    if image.mode.startswith("I;16"):  # Pillow's own conversion clips these at 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif "transparency" in image.info:
+        image = image.convert("RGBA")
+    if orientation != 1:
+        image = image.transpose(_TURNS[orientation])
+    return np.asarray(image if image.mode == _MODES[channels] else image.convert(_MODES[channels]))
 
 
 def _decode_plain_jpeg(data: bytes | memoryview, pixels: Array, channels: int) -> bool:

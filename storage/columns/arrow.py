@@ -8,11 +8,14 @@ import pyarrow as pa
 from tql.storage.columns.column import (
     Column,
     DenseColumn,
+    Rows,
     as_dictionary,
+    concat,
     from_flat,
     null_column,
     offsets_of,
     sizes_of,
+    with_null_rows,
 )
 from tql.storage.columns.types import NULL, TEXT, WIDE_INTEGER, Array, ColumnType, DataType, type_of_numpy
 from tql.storage.errors import SampleError, UnsupportedError
@@ -48,19 +51,44 @@ def from_arrow(array: pa.Array | pa.ChunkedArray, first_row: int = 0, like: tupl
     """
     column_type = type_of_arrow(array.type)
     if isinstance(array, pa.ChunkedArray):
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+        try:
+            array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+        except pa.ArrowException:  # together they overflow 32-bit offsets, or a dictionary's index type
+            starts = offsets_of(np.array([len(chunk) for chunk in array.chunks]))
+            return concat([from_arrow(chunk, first_row + starts[at], like) for at, chunk in enumerate(array.chunks)])
+    array = _decoded(array)
     if array.null_count == len(array) or pa.types.is_null(array.type):
         return null_column(column_type, len(array))
     if not array.null_count:
-        return _from_valid_rows(array, column_type, first_row + np.arange(len(array)), like)
+        return _from_valid_rows(array, column_type, range(first_row, first_row + len(array)), like)
     present = array.is_valid().to_numpy(zero_copy_only=False)
-    if array.type == pa.string_view():
-        array = array.cast(pa.large_string())  # Arrow cannot filter views
     rows = first_row + np.flatnonzero(present)
-    return _from_valid_rows(array.filter(present), column_type, rows, like).spread(present)
+    return with_null_rows(_from_valid_rows(_filterable(array).filter(present), column_type, rows, like), present)
 
 
-def _from_valid_rows(array: pa.Array, column_type: ColumnType, row_numbers: Array, like: tuple[int, ...]) -> Column:
+def _decoded(array: pa.Array) -> pa.Array:
+    """Only a dictionary of strings is kept. A NULL among its strings would escape `null_count`."""
+    if not pa.types.is_dictionary(array.type):
+        return array
+    if type_of_arrow(array.type) == ColumnType(TEXT) and not array.dictionary.null_count:
+        return array
+    return _filterable(array.dictionary).take(array.indices)
+
+
+def _filterable(array: pa.Array) -> pa.Array:
+    """Arrow cannot pick rows that hold string views."""
+    plain = _without_string_views(array.type)
+    return array if plain == array.type else array.cast(plain)
+
+
+def _without_string_views(arrow_type: pa.DataType) -> pa.DataType:
+    if isinstance(arrow_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        inner = _without_string_views(arrow_type.value_type)
+        return arrow_type if inner == arrow_type.value_type else pa.large_list(inner)
+    return pa.large_string() if arrow_type == pa.string_view() else arrow_type
+
+
+def _from_valid_rows(array: pa.Array, column_type: ColumnType, row_numbers: Rows, like: tuple[int, ...]) -> Column:
     if not column_type.rank:
         return _elements(array, column_type.dtype)
     shapes = np.zeros((len(array), column_type.rank), np.int64)
@@ -77,7 +105,7 @@ def _from_valid_rows(array: pa.Array, column_type: ColumnType, row_numbers: Arra
             fallback = like[axis] if len(like) == column_type.rank else 0
             shapes[:, axis] = _axis_lengths(array, counts, row_numbers, fallback) if known is None else known
             axis += 1
-        array, counts = array.flatten(), sizes_of(shapes[:, :axis])
+        array, counts = _decoded(array.flatten()), sizes_of(shapes[:, :axis])
         if array.null_count:
             first = np.argmax(array.is_null().to_numpy(zero_copy_only=False))
             row = np.repeat(row_numbers, counts)[first]
@@ -86,7 +114,7 @@ def _from_valid_rows(array: pa.Array, column_type: ColumnType, row_numbers: Arra
     return from_flat(elements.values, shapes, elements.dictionary)
 
 
-def _axis_lengths(lists: pa.Array, counts: Array, row_numbers: Array, fallback: int) -> Array:
+def _axis_lengths(lists: pa.Array, counts: Array, row_numbers: Rows, fallback: int) -> Array:
     lengths = lists.value_lengths().to_numpy()
     filled = counts > 0
     firsts = lengths[offsets_of(counts)[:-1][filled]]
@@ -94,8 +122,8 @@ def _axis_lengths(lists: pa.Array, counts: Array, row_numbers: Array, fallback: 
     if uneven.any():
         row = np.repeat(row_numbers, counts)[np.argmax(uneven)]
         raise SampleError(f"row {row} is not a rectangular array: its inner lists differ in length")
-    if len(firsts):
-        fallback = firsts[0] if (firsts == firsts[0]).all() else 0
+    if len(firsts) and (firsts == firsts[0]).all():
+        fallback = firsts[0]
     result = np.full(len(counts), fallback, np.int64)
     result[filled] = firsts
     return result
@@ -103,9 +131,7 @@ def _axis_lengths(lists: pa.Array, counts: Array, row_numbers: Array, fallback: 
 
 def _elements(array: pa.Array, dtype: DataType) -> DenseColumn:
     if pa.types.is_dictionary(array.type):
-        if dtype.kind == "text" and not array.dictionary.null_count:
-            return DenseColumn(array.indices.to_numpy().astype(np.int32), None, as_dictionary(array.dictionary))
-        return from_arrow(array.dictionary_decode())  # type: ignore[return-value]
+        return DenseColumn(array.indices.to_numpy().astype(np.int32), None, as_dictionary(array.dictionary))
     if dtype.kind == "text":
         return DenseColumn(np.arange(len(array), dtype=np.int32), None, as_dictionary(array))
     if dtype.kind == "null":

@@ -21,6 +21,7 @@ Rows = range | Array
 """Row positions: a range with step 1, which can be read without a copy, or an array."""
 
 _EMPTY_DICTIONARY = pa.array([""], pa.large_string())
+_MOST_NULL_PADDING = 4096  # elements that a NULL row may take up so that its column stays dense
 _LONG_ROW = 512  # elements, above which copying row by row beats building an index per element
 
 
@@ -218,6 +219,24 @@ def null_column(column_type: ColumnType, rows: int) -> DenseColumn:
     values = np.broadcast_to(np.zeros((), column_type.dtype.numpy), (rows, *shape))
     dictionary = _EMPTY_DICTIONARY if column_type.dtype.kind == "text" else None
     return DenseColumn(values, np.zeros(rows, bool), dictionary)
+
+
+def unpadded_null_column(column_type: ColumnType, rows: int) -> Column:
+    """As `null_column`, but ragged where rows of the type's full shape would waste much memory."""
+    if math.prod(length or 0 for length in column_type.shape) <= _MOST_NULL_PADDING:
+        return null_column(column_type, rows)
+    return null_column(ColumnType(column_type.dtype, (None,) * column_type.rank), rows).as_ragged()
+
+
+def with_null_rows(column: Column, present: Array) -> Column:
+    """As `spread`, but a NULL row never takes the room of a large sample or repeats a long string."""
+    if not isinstance(column, DenseColumn):
+        return column.spread(present)
+    if math.prod(column.values.shape[1:]) > _MOST_NULL_PADDING:
+        return column.as_ragged().spread(present)
+    if column.dictionary is not None:  # NULL rows get the code 0
+        column = column.with_values(column.values + 1, pa.concat_arrays([_EMPTY_DICTIONARY, column.dictionary]))
+    return column.spread(present)
 
 
 def both_valid(masks: Sequence[Array | None]) -> Array | None:

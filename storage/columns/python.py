@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tql.storage.columns.column import Column, DenseColumn, as_dictionary, from_flat
+from tql.storage.columns.column import Column, DenseColumn, as_dictionary, from_flat, with_null_rows
 from tql.storage.columns.types import TEXT, WIDE_INTEGER, Array, DataType, type_of_numpy
 from tql.storage.errors import SampleError
+
+_EXACT_INTEGERS = np.float64(2**53)
 
 
 def as_array(value: Any) -> tuple[Array, DataType]:
@@ -19,20 +21,43 @@ def as_array(value: Any) -> tuple[Array, DataType]:
         return _checked_text(np.array(value, object)), TEXT
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise SampleError("an element is masked, but only a whole sample can be NULL")
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()  # a torch tensor may track gradients or live on a GPU
     try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, OverflowError):
-        raise SampleError(f"this {type(value).__name__} is not a rectangular array") from None
+        # NumPy would give every string the room of the longest.
+        array = np.asarray(without_torch(value), object if _starts_with_text(value) else None)
+    except ValueError:
+        raise _not_rectangular(value) from None
+    except (TypeError, OverflowError, RuntimeError) as error:
+        raise SampleError(f"this {type(value).__name__} cannot be made an array: {error}") from None
+    return _from_array(value, array)
+
+
+def _from_array(value: Any, array: Array) -> tuple[Array, DataType]:
     if array.dtype.kind in "UT":
         # Built again from the input: NumPy turns numbers among strings into strings.
         return _checked_text(np.array(value, object)), TEXT
     if array.dtype.kind == "O":
         return _from_objects(array)
-    if array.dtype.kind == "f" and isinstance(value, list | tuple) and (np.abs(array) >= 2.0**53).any():
+    if array.dtype.kind == "f" and isinstance(value, list | tuple) and (np.abs(array) >= _EXACT_INTEGERS).any():
         return _from_large_numbers(np.array(value, object), array)
     return array, type_of_numpy(array.dtype)
+
+
+def without_torch(value: Any) -> Any:
+    """A torch tensor as an array, though it may track gradients or live on a GPU. Anything else as it is."""
+    if not hasattr(value, "detach"):
+        return value
+    value = value.detach().cpu()
+    return np.asarray(value.float() if str(value.dtype) == "torch.bfloat16" else value)
+
+
+def _starts_with_text(value: Any) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return isinstance(value, str)
+
+
+def _not_rectangular(value: Any) -> SampleError:
+    return SampleError(f"this {type(value).__name__} is not a rectangular array")
 
 
 def _from_objects(array: Array) -> tuple[Array, DataType]:
@@ -44,15 +69,21 @@ def _from_objects(array: Array) -> tuple[Array, DataType]:
             raise SampleError("an element is None, but only a whole sample can be NULL")
         if isinstance(item, int) and not -(2**63) <= item < 2**64:
             raise SampleError(f"the integer {item} does not fit in 64 bits")
-        if not isinstance(item, int | float | str | list | tuple | np.generic | np.ndarray):
+        if not isinstance(item, int | float | str | list | tuple | np.number | np.bool_ | np.ndarray):
             raise SampleError(f"a {type(item).__name__} is not a number, a string or an array of them")
-    return as_array(array.tolist())
+    try:
+        plain = np.asarray(array.tolist())
+    except ValueError:
+        raise _not_rectangular(items) from None
+    if plain.dtype == object and plain.shape == array.shape:
+        raise SampleError("the values have no type in common")
+    return _from_array(array.tolist(), plain)
 
 
 def _from_large_numbers(given: Array, floats: Array) -> tuple[Array, DataType]:
     """NumPy rounds a list's integers to floats when it holds a float, or one above int64."""
     items = given.reshape(-1).tolist()
-    if all(isinstance(item, int) and item >= 0 for item in items):
+    if all(isinstance(item, int | np.integer) and item >= 0 for item in items):
         floats = given.astype(np.uint64)
     for item, kept in zip(items, floats.reshape(-1).tolist(), strict=True):
         if isinstance(item, int | np.integer) and int(item) != kept:
@@ -95,7 +126,7 @@ def column_of_samples(samples: Sequence[Array | None], dtype: DataType, rank: in
     column = from_flat(elements.values, shapes, elements.dictionary)
     if len(present) == len(samples):
         return column
-    return column.spread(np.array([sample is not None for sample in samples]))
+    return with_null_rows(column, np.array([sample is not None for sample in samples]))
 
 
 def for_user(column: Column, dtype: DataType) -> Column:

@@ -52,21 +52,34 @@ def newest_sequence(store: Store) -> int | None:
 def catch_up(store: Store, known: Refs) -> Refs:
     """The newest entry, found by probing forward from one that is known."""
     try:
-        replaced = read_refs(store, known.sequence).dataset != known.dataset
+        # Read again, because a repair may have deleted the entry and a later commit taken its number.
+        newest = read_refs(store, known.sequence)
     except MissingObjectError:
-        replaced = True
-    if replaced:
-        raise StorageError(f"the dataset at {store.url} was removed or replaced after this handle opened it")
+        newest = None
+    if newest is None or newest.dataset != known.dataset:
+        raise StorageError(
+            f"the dataset at {store.url} was removed, replaced or rolled back after this handle opened it",
+            hint="Open it again.",
+        )
     while True:
         try:
-            known = read_refs(store, known.sequence + 1)
+            newest = read_refs(store, newest.sequence + 1)
         except MissingObjectError:
-            return known
+            return newest
 
 
 def publish(store: Store, refs: Refs) -> bool:
     """Append the entry to the log. False means that another writer took its place."""
-    return store.provider.put_if_absent(key_of(refs.sequence), [records.seal(vars(refs))])
+    # A provider that lost its reply and tried again finds this very entry there.
+    return store.provider.put_if_absent(key_of(refs.sequence), [records.seal(vars(refs))]) or is_published(store, refs)
+
+
+def is_published(store: Store, refs: Refs) -> bool:
+    """Whether the log has this entry. It names a commit with a random id, so no other writer's equals it."""
+    try:
+        return read_refs(store, refs.sequence) == refs
+    except MissingObjectError:
+        return False
 
 
 def _refs_from_json(body: dict[str, Any]) -> Refs:

@@ -14,6 +14,8 @@ from tql.storage.errors import ArgumentError, SampleError
 from tql.storage.htypes.htype import Htype
 from tql.storage.schema import TensorSpec
 
+_MOST_REMEMBERED_TENSORS = 256
+
 
 class ClassLabel(Htype):
     name = "class_label"
@@ -22,7 +24,8 @@ class ClassLabel(Htype):
     shapes = ((), (None,))
 
     def __init__(self) -> None:
-        self._last_ids: tuple[tuple[str, ...], dict[str, int]] = ((), {})
+        self._ids_by_tensor: dict[str, tuple[tuple[str, ...], dict[str, int]]] = {}
+        """Kept between calls: there may be 20,000 classes."""
 
     def configure(self, spec: TensorSpec) -> TensorSpec:
         seen = set()
@@ -61,12 +64,14 @@ class ClassLabel(Htype):
                 f'the tensor holds ids without names, so "{names[0]}" has no id',
                 hint="Give class_names when creating the tensor.",
             )
-        known_names, ids = self._last_ids
-        if known_names is not spec.class_names:  # kept between calls: there may be 20,000 classes
+        known_names, ids = self._ids_by_tensor.get(spec.id, ((), {}))
+        if known_names is not spec.class_names:
             ids = {name: index for index, name in enumerate(spec.class_names)}
-            self._last_ids = (spec.class_names, ids)
         new = tuple(dict.fromkeys(str(name) for name in names if name not in ids))
         if new:
             ids = ids | {name: index for index, name in enumerate(new, len(ids))}
             spec = replace(spec, class_names=spec.class_names + new)
+        if len(self._ids_by_tensor) > _MOST_REMEMBERED_TENSORS:
+            self._ids_by_tensor.clear()
+        self._ids_by_tensor[spec.id] = spec.class_names, ids
         return spec, np.array([ids[name] for name in names], np.int64)

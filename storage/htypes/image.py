@@ -35,9 +35,9 @@ class Image(Htype):
 
     def adapt(self, spec: TensorSpec, value: Any) -> tuple[TensorSpec, Any]:
         if isinstance(value, Pillow.Image):
-            # As an array, a palette or CMYK image would be taken for gray or RGBA.
-            plain = value.mode in ("L", "LA", "RGB", "RGBA", "I", "F") or value.mode.startswith("I;16")
-            return spec, np.asarray(value if plain else value.convert("RGB"))
+            # Like files, so that a gray photo among colour ones fits.
+            is_like_files = spec.dtype == UINT8 and spec.rank != 2
+            return spec, images.pixels_of(value, spec.options["channels"] if is_like_files else None)
         if isinstance(value, str):
             raise SampleError(f"{value!r} is text, not an image", hint="To store a file, pass tql.read(path).")
         if not isinstance(value, FileSample):

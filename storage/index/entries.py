@@ -58,6 +58,13 @@ class HeldEntry:
     rows: int
     column: Column | EncodedColumn
 
+    def __post_init__(self) -> None:
+        if isinstance(self.column, Column):
+            self.column.values.flags.writeable = False  # readers share this array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HeldEntry, (self.rows, self.column)  # an unpickled array is writable again
+
 
 Entry = ChunkEntry | NullEntry | RunEntry | PageEntry | HeldEntry
 

@@ -18,6 +18,10 @@ _UNFINISHED = ".tql-unfinished-"
 class LocalProvider(Provider):
     def __init__(self, url: str) -> None:
         self.url = os.path.abspath(os.path.expanduser(url.removeprefix("file://")))
+        self._durable_folders: set[str] = set()
+
+    def __reduce__(self) -> tuple[type[LocalProvider], tuple[str]]:
+        return LocalProvider, (self.url,)
 
     def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
         with self._reading(key) as path, open(path, "rb") as file:
@@ -27,7 +31,7 @@ class LocalProvider(Provider):
     def map(self, key: str) -> memoryview:
         # Python's mmap would keep a descriptor open for as long as each map lives.
         with self._reading(key) as path, pa.memory_map(os.fsencode(path)) as file:
-            return memoryview(file.read_buffer()).cast("B").toreadonly()
+            return memoryview(file.read_buffer() or b"").cast("B").toreadonly()
 
     def put(self, key: str, parts: Parts) -> None:
         with self._writing(key, parts) as (finished, path):
@@ -85,7 +89,7 @@ class LocalProvider(Provider):
         folder = os.path.dirname(path)
         temporary = os.path.join(folder, _UNFINISHED + secrets.token_hex(8))
         try:
-            _make_folder(folder)
+            self._make_folder(folder)
             with open(temporary, "xb") as file:
                 file.writelines(parts)
                 file.flush()
@@ -98,17 +102,20 @@ class LocalProvider(Provider):
             with contextlib.suppress(OSError):
                 os.unlink(temporary)
 
-
-def _make_folder(folder: str) -> None:
-    if not os.path.isdir(folder):
+    def _make_folder(self, folder: str) -> None:
+        # A folder that exists may not be durable: whoever made it may have died before syncing its parent.
+        is_inside = len(folder) > len(self.url)
+        if os.path.isdir(folder) and (folder in self._durable_folders or not is_inside):
+            return
         parent = os.path.dirname(folder)
-        _make_folder(parent)
+        self._make_folder(parent)
         try:
             os.mkdir(folder)
         except FileExistsError:
             if not os.path.isdir(folder):
                 raise NotADirectoryError(f"{folder} is a file, not a folder") from None
         _sync_folder(parent)
+        self._durable_folders.add(folder)
 
 
 def _sync_folder(folder: str) -> None:

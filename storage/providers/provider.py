@@ -15,6 +15,9 @@ class MissingObjectError(StorageError):
     """Nothing is stored under the key. Callers turn this into what it means for them."""
 
 
+MissingObjectError.__module__ = __name__  # `tql` does not export it, and pickle must find it
+
+
 class Provider(ABC):
     """Objects under keys such as "a/b/c". A write is atomic, and durable once it returns."""
 
@@ -34,7 +37,7 @@ class Provider(ABC):
 
     @abstractmethod
     def put_if_absent(self, key: str, parts: Parts) -> bool:
-        """Create the object and return True, or return False and leave the existing one."""
+        """Create the object and return True, or return False and leave the existing one. Either is then durable."""
 
     @abstractmethod
     def list(self, folder: str = "") -> Iterator[str]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tql.storage.chunks.chunk import Chunk
 from tql.storage.codecs.images import decode_column
-from tql.storage.columns.column import Column, DenseColumn, Rows, concat, null_column, row_array
+from tql.storage.columns.column import Column, DenseColumn, Rows, concat, null_column, row_array, unpadded_null_column
 from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.columns.types import Array, ColumnType, narrowest_integer
 from tql.storage.commits.commit import TensorVersion
@@ -125,7 +125,7 @@ class TensorReader:
             case _:
                 if self.spec.encoded:
                     return EncodedColumn.of([None] * len(rows), self.type.rank)
-                return null_column(self.type, len(rows))
+                return unpadded_null_column(self.type, len(rows))
         if isinstance(column, Column) and not column.values.size:
             # Empty samples may have been written before the tensor had a dtype.
             blank = null_column(self.type, 0)

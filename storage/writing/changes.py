@@ -13,7 +13,7 @@ from tql.storage.errors import ConflictError
 from tql.storage.index import tree
 from tql.storage.index.entries import NullEntry, RunEntry
 from tql.storage.index.statistics import Summary
-from tql.storage.schema import ROW_ID, TensorSpec
+from tql.storage.schema import ROW_ID, TensorSpec, clashing_name
 from tql.storage.store import Store
 from tql.storage.writing.staged_tensor import StagedTensor
 
@@ -22,14 +22,14 @@ from tql.storage.writing.staged_tensor import StagedTensor
 class Changes:
     base: Commit
     tensors: Mapping[str, StagedTensor]
-    writer: int
-    """With a counter, the id of each row added: random, so that writers need not coordinate."""
     rows: int = 0
+    writer: int = 0
+    """With a counter, the id of each row added: random, so that writers need not coordinate."""
 
     @staticmethod
     def none(base: Commit) -> Changes:
         tensors = {name: StagedTensor(tensor.spec) for name, tensor in base.tensors.items()}
-        return Changes(base, tensors, secrets.randbits(63))
+        return Changes(base, tensors)
 
     @property
     def is_empty(self) -> bool:
@@ -54,8 +54,10 @@ class Changes:
                 shapes = tensors.get(spec.shapes_name) or StagedTensor(spec.shapes_spec()).with_nulls(store, self.rows)
                 shapes = shapes.with_nulls(store, rows) if column is None else shapes.with_shapes_of(store, column)
                 tensors[spec.shapes_name] = shapes
-        tensors[ROW_ID] = tensors[ROW_ID].with_run(RunEntry(rows, (self.writer, self.rows), (0, 1)))
-        return replace(self, tensors=tensors, rows=self.rows + rows)
+        # Drawn with the first row, or every process forked from one handle would have the same.
+        writer = self.writer if self.rows else secrets.randbits(63)
+        tensors[ROW_ID] = tensors[ROW_ID].with_run(RunEntry(rows, (writer, self.rows), (0, 1)))
+        return replace(self, tensors=tensors, rows=self.rows + rows, writer=writer)
 
     def flushed(self, store: Store) -> Changes:
         return replace(self, tensors={name: staged.flushed(store) for name, staged in self.tensors.items()})
@@ -80,7 +82,11 @@ class Changes:
             ours = self.tensors.get(name) or StagedTensor(theirs.spec).with_nulls(store, self.rows)
             before = self.base.tensors[name].spec if name in self.base.tensors else None
             tensors[name] = replace(ours, spec=_combined_spec(before, ours.spec, theirs.spec))
-        return replace(self, base=newer, tensors=tensors | {n: t for n, t in self.tensors.items() if n not in tensors})
+        added = {name: staged for name, staged in self.tensors.items() if name not in tensors}
+        for name in added:
+            if (other := clashing_name(name, tensors)) is not None:
+                raise _conflict(f'the tensor "{other}", which cannot exist beside "{name}"')
+        return replace(self, base=newer, tensors=tensors | added)
 
     def _base_of(self, spec: TensorSpec) -> TensorVersion:
         if spec.name in self.base.tensors:
@@ -90,14 +96,14 @@ class Changes:
 
 def _combined_spec(before: TensorSpec | None, ours: TensorSpec, theirs: TensorSpec) -> TensorSpec:
     if ours == before:
-        combined = theirs
-    elif theirs == before:
-        combined = ours
-    elif replace(ours, first_shape=theirs.first_shape) == theirs:
-        combined = theirs if theirs.first_shape is not None else ours
-    else:
-        raise ConflictError(
-            f'another writer has committed a different definition of the tensor "{ours.name}"',
-            hint="Nothing was committed. Call reset(), and write the rows again.",
-        )
-    return combined
+        return theirs
+    if theirs == before:
+        return ours
+    if replace(ours, first_shape=theirs.first_shape) == theirs:
+        return theirs if theirs.first_shape is not None else ours
+    raise _conflict(f'a different definition of the tensor "{ours.name}"')
+
+
+def _conflict(what: str) -> ConflictError:
+    hint = "Nothing was committed. Call reset(), and write the rows again."
+    return ConflictError(f"another writer has committed {what}", hint=hint)

@@ -5,7 +5,7 @@ Each function returns the spec as the samples leave it: they may settle a dtype 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tql.storage.codecs import images
 from tql.storage.columns.arrow import from_arrow, type_of_arrow
-from tql.storage.columns.column import Column, DenseColumn, sizes_of
+from tql.storage.columns.column import Column, DenseColumn, sizes_of, with_null_rows
 from tql.storage.columns.encoded import EncodedColumn, EncodedSample
 from tql.storage.columns.python import as_array, column_of_array, column_of_samples, for_user, samples_of
 from tql.storage.columns.types import NULL, Array, DataType, format_shape
@@ -35,9 +35,11 @@ def conform_sample(spec: TensorSpec, value: Any) -> tuple[TensorSpec, Sample]:
     if isinstance(adapted, EncodedSample):
         return _admit_shape(spec, adapted.shape), adapted
     array, dtype = as_array(adapted)
-    if not array.size and not hasattr(value, "dtype"):  # a list, which says nothing of its elements
-        like = _shape_hint(spec)
-        array, dtype = array.reshape(array.shape + like[array.ndim :]), NULL
+    if not array.size:
+        is_list = not hasattr(value, "dtype")  # which says nothing of its elements, or of its inner axes
+        if is_list or array.shape == (0,):
+            array = array.reshape(array.shape + _shape_hint(spec)[array.ndim :])
+        dtype = NULL if is_list else dtype
     spec, array = _fit(_admit_shape(spec, array.shape), array, dtype)
     htype.check_values(spec, array)
     return spec, images.encode(array, spec.sample_compression or "png") if spec.encoded else array
@@ -49,15 +51,37 @@ def conform_column(spec: TensorSpec, values: Any, first_row: int) -> tuple[Tenso
         column, dtype = _as_column(spec, values, first_row)
     except Error as error:
         raise error.within(f'tensor "{spec.name}"') from None
-    if column is not None:
-        if not column.validity().any():
-            return spec, None
-        if not spec.encoded:
-            try:
-                return _conform_at_once(spec, column, dtype)
-            except SampleError:
-                pass  # the slow way finds the row
-        values = samples_of(for_user(column, dtype))
+    if column is None:
+        return _conform_one_by_one(spec, values, first_row)
+    if not column.validity().any():
+        return spec, None
+    if spec.encoded:
+        return _conform_one_by_one(spec, samples_of(for_user(column, dtype)), first_row)
+    try:
+        return _conform_at_once(spec, column, dtype)
+    except SampleError as error:
+        refusal = error
+    spec, row = _first_refused_row(spec, column, dtype)
+    _conform_one_by_one(spec, samples_of(for_user(column.take(range(row, row + 1)), dtype)), first_row + row)
+    raise refusal.within(f'tensor "{spec.name}", row {first_row + row}')
+
+
+def _first_refused_row(spec: TensorSpec, column: Column, dtype: DataType) -> tuple[TensorSpec, int]:
+    """Found by halving, as there may be millions. The spec is as the rows before it leave it."""
+    start, stop = 0, len(column)
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        half = column.take(range(start, middle))
+        try:
+            spec, start = _conform_at_once(spec, half, dtype)[0] if half.validity().any() else spec, middle
+        except SampleError:
+            stop = middle
+    return spec, start
+
+
+def _conform_one_by_one(
+    spec: TensorSpec, values: Iterable[Any], first_row: int
+) -> tuple[TensorSpec, Column | EncodedColumn | None]:
     samples = []
     for row, value in enumerate(values, first_row):
         try:
@@ -78,16 +102,28 @@ def column_of(spec: TensorSpec, samples: Sequence[Any]) -> Column | EncodedColum
 def _as_column(spec: TensorSpec, values: Any, first_row: int) -> tuple[Column | None, DataType]:
     """The values as a column, where that takes no Python work for each row."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        return from_arrow(values, first_row, _shape_hint(spec)), type_of_arrow(values.type).dtype
-    is_array = type(values) is np.ndarray and values.dtype != object
-    kinds = set() if is_array else set(map(type, values))
-    if is_array or kinds in ({bool}, {str}, {int}, {float}, {int, float}):
+        column, dtype = from_arrow(values, first_row, _shape_hint(spec)), type_of_arrow(values.type).dtype
+        return _with_inner_axes(column, _shape_hint(spec)), dtype
+    if isinstance(values, np.ndarray) and values.dtype != object and not np.ma.is_masked(values):
         array, dtype = as_array(values)
-        return column_of_array(array, dtype), dtype
-    if kinds - {type(None)} == {int, float} and spec.dtype == NULL:
-        array, dtype = as_array([value for value in values if value is not None])
-        return DenseColumn(array).spread(np.array([value is not None for value in values])), dtype
-    return None, NULL
+        return _with_inner_axes(column_of_array(array, dtype), _shape_hint(spec)), dtype
+    kinds = set(map(type, values))
+    if kinds - {type(None)} not in ({bool}, {str}, {int}, {float}, {int, float}):
+        return None, NULL
+    has_nulls = type(None) in kinds
+    try:
+        array, dtype = as_array([value for value in values if value is not None] if has_nulls else list(values))
+    except SampleError:
+        return None, NULL  # the slow way finds the row
+    column = column_of_array(array, dtype)
+    return with_null_rows(column, np.array([value is not None for value in values])) if has_nulls else column, dtype
+
+
+def _with_inner_axes(column: Column, like: tuple[int, ...]) -> Column:
+    """Rows that are all `[]` have one axis, whatever their tensor has."""
+    if column.rank != 1 or len(like) < 2 or column.values.size:
+        return column
+    return DenseColumn(column.values.reshape(len(column), 0, *like[1:]), column.valid, column.dictionary)
 
 
 def _conform_at_once(spec: TensorSpec, column: Column, dtype: DataType) -> tuple[TensorSpec, Column]:
@@ -102,7 +138,7 @@ def _conform_at_once(spec: TensorSpec, column: Column, dtype: DataType) -> tuple
     spec, values = _fit(spec, column.values, dtype)
     htype.check_values(spec, values)
     column = column.with_values(values, column.dictionary)
-    return spec, column if present is None else column.spread(present)
+    return spec, column if present is None else with_null_rows(column, present)
 
 
 def _shape_hint(spec: TensorSpec) -> tuple[int, ...]:
@@ -130,13 +166,11 @@ def _fit(spec: TensorSpec, values: Array, dtype: DataType) -> tuple[TensorSpec, 
     if spec.dtype == NULL and dtype != NULL:
         spec = replace(spec, dtype=dtype)
     target = spec.dtype
-    if dtype is target and dtype.kind == "text":
+    if dtype.kind == target.kind == "text":
         return spec, values.copy()
-    if dtype is target or not values.size:
+    if dtype.name == target.name or not values.size:
         return spec, values.astype(target.numpy, order="C")
     if "text" in (dtype.kind, target.kind):
-        if dtype.kind == target.kind:
-            return spec, values.copy()
         raise SampleError(f"the tensor holds {target}, but the sample is {dtype}")
     with np.errstate(all="ignore"):
         fitted = values.astype(target.numpy, order="C")
@@ -145,6 +179,10 @@ def _fit(spec: TensorSpec, values: Array, dtype: DataType) -> tuple[TensorSpec, 
         else:
             # Both ways: a cast back hides a change of sign, and a comparison hides rounding.
             changed = (fitted != values) | (fitted.astype(values.dtype) != values)
+            if "float" in (dtype.kind, target.kind) and "bool" not in (dtype.kind, target.kind):
+                # Some processors saturate a cast, which would make 2**63 and 2**63 - 1 look equal both ways.
+                floats, integers = (values, fitted) if dtype.kind == "float" else (fitted, values)
+                changed |= floats >= np.float64(np.iinfo(integers.dtype).max + 1)
     if changed.any():
         raise SampleError(
             f"{target} cannot hold the value {values[changed].flat[0]}",

@@ -107,9 +107,7 @@ def _concat_typed(pieces: Sequence[Column], spec: TensorSpec) -> Column:
         piece if piece.values.size else piece.with_values(piece.values.astype(blank.values.dtype), blank.dictionary)
         for piece in pieces
     ]
-    column = concat(typed)
-    column.values.flags.writeable = False  # readers share this array
-    return column
+    return concat(typed)
 
 
 def _size(column: Column | EncodedColumn) -> int:

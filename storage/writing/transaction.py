@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from tql.storage.columns.encoded import EncodedSample
-from tql.storage.commits.commit import Commit, read_commit, write_commit
-from tql.storage.commits.history import Head, ancestry
-from tql.storage.commits.refs import catch_up, publish
+from tql.storage.columns.types import Array
+from tql.storage.commits.commit import write_commit
+from tql.storage.commits.history import Head, newest_on_branch
+from tql.storage.commits.refs import is_published, publish
 from tql.storage.errors import Error, SampleError, UnknownNameError, suggest
 from tql.storage.reading.snapshot import Snapshot
 from tql.storage.schema import TensorSpec, check_tensor_name
@@ -20,6 +24,7 @@ from tql.storage.writing.conforming import Sample, column_of, conform_column, co
 # Single rows are turned into columns this many at a time.
 _MOST_LOOSE_ROWS = 4096
 _MOST_LOOSE_BYTES = 2 << 20
+_SLAB_BYTES = 64 << 20
 
 
 @dataclass
@@ -43,7 +48,7 @@ class Transaction:
     def __init__(self, store: Store, head: Head) -> None:
         self.store = store
         self._state = _State.of(head, Changes.none(head.commit))
-        self._attempt: tuple[Commit, Changes] | None = None
+        self._attempt: Head | None = None
         """A commit whose publication was started, and may or may not have succeeded."""
 
     @property
@@ -112,28 +117,32 @@ class Transaction:
         if not rows:
             return
         self._gather_loose_rows()
-        specs, conformed = dict(self.specs), {}
-        for name, values in columns.items():
-            specs[name], conformed[name] = conform_column(specs[name], values, self.rows)
-        self._state = _State.of(self.head, self._state.changes.with_rows(self.store, specs, conformed, rows))
+        specs, changes = dict(self.specs), self._state.changes
+        for count, slab in _slabs(columns, rows):
+            conformed = {}
+            for name, values in slab.items():
+                specs[name], conformed[name] = conform_column(specs[name], values, changes.base.rows + changes.rows)
+            changes = changes.with_rows(self.store, specs, conformed, count)
+        self._state = _State.of(self.head, changes)
 
     def commit(self, message: str) -> str:
         """Publish the changes. Appends by other writers in the meantime come before them."""
         self._settle_attempt()
         self._gather_loose_rows()
-        self._state = _State.of(self.head, self._state.changes.flushed(self.store))
-        changes, refs, branch = self._state.changes, self.head.refs, self.head.branch
-        assert refs is not None and branch is not None
+        head, changes = self.head, self._state.changes.flushed(self.store)
+        self._state = _State.of(head, changes)
         while not changes.is_empty:
-            refs = catch_up(self.store, refs)
-            if refs.branches[branch] != changes.base.id:
-                changes = changes.rebased(self.store, read_commit(self.store, refs.branches[branch]))
+            head = newest_on_branch(self.store, head)
+            refs, branch = head.refs, head.branch
+            assert refs is not None and branch is not None
+            if head.commit.id != changes.base.id:
+                changes = changes.rebased(self.store, head.commit)
             tensors = changes.indexed(self.store)
             commit = write_commit(self.store, (changes.base.id,), message, changes.base.rows + changes.rows, tensors)
             following = replace(refs, sequence=refs.sequence + 1, branches={**refs.branches, branch: commit.id})
-            self._attempt = commit, changes
+            self._attempt = Head(commit, following, branch)
             if publish(self.store, following):
-                self._move_to(Head(commit, following, branch))
+                self._move_to(self._attempt)
                 break
             self._attempt = None
         return self.head.commit.id
@@ -145,11 +154,7 @@ class Transaction:
     def reset(self) -> None:
         """Drop the changes, and move to the branch's newest commit."""
         self.discard()
-        head = self.head
-        if head.refs is not None and head.branch is not None:
-            refs = catch_up(self.store, head.refs)
-            if refs is not head.refs:
-                self._move_to(Head(read_commit(self.store, refs.branches[head.branch]), refs, head.branch))
+        self._move_to(newest_on_branch(self.store, self.head))
 
     def _move_to(self, head: Head) -> None:
         self._state = _State.of(head, Changes.none(head.commit))
@@ -157,17 +162,12 @@ class Transaction:
 
     def _settle_attempt(self) -> None:
         """Find out whether an interrupted commit took effect, so that its rows are never added twice."""
-        if self._attempt is None:
+        if (attempt := self._attempt) is None:
             return
-        (attempted, changes), head = self._attempt, self.head
-        assert head.refs is not None and head.branch is not None
-        refs = catch_up(self.store, head.refs)
-        newest = read_commit(self.store, refs.branches[head.branch])
-        for commit in ancestry(self.store, newest):
-            if commit.id == attempted.id:
-                self._move_to(Head(newest, refs, head.branch))
-            if commit.id in (attempted.id, changes.base.id):
-                break
+        assert attempt.refs is not None
+        if is_published(self.store, attempt.refs):
+            publish(self.store, attempt.refs)  # the entry is there, but the failure may have left it unsynced
+            self._move_to(attempt)
         self._attempt = None
 
     def _gather_loose_rows(self) -> None:
@@ -181,6 +181,21 @@ class Transaction:
             if name not in self.specs:
                 hint = suggest(str(name), self.specs, "tensors") or "Call create_tensor first."
                 raise UnknownNameError(f'no tensor named "{name}"', hint=hint)
+
+
+def _slabs(columns: Mapping[str, Any], rows: int) -> Iterator[tuple[int, Mapping[str, Any]]]:
+    """Runs of rows, with their number, so that a large or memory-mapped input is never copied whole."""
+    # A list stays whole: its dtype is read off all its values.
+    if any(isinstance(values, list) for values in columns.values()):
+        yield rows, columns
+        return
+    step = max(1, rows * _SLAB_BYTES // max(1, sum(map(_bytes_in, columns.values()))))
+    for start in range(0, rows, step):
+        yield min(step, rows - start), {name: values[start : start + step] for name, values in columns.items()}
+
+
+def _bytes_in(values: Array | pa.Array | pa.ChunkedArray) -> int:
+    return values.nbytes if isinstance(values, np.ndarray) else values.get_total_buffer_size()
 
 
 def _size_of(value: Any, sample: Sample) -> int:

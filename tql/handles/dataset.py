@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import warnings
 import weakref
 from collections.abc import Iterable, Mapping
@@ -20,6 +19,7 @@ from tql.handles.view import Queryable
 from tql.storage.commits.history import Head, ancestry
 from tql.storage.errors import ArgumentError, StorageError, UnsupportedError
 from tql.storage.htypes import define_tensor
+from tql.storage.locking import Locked
 from tql.storage.reading.snapshot import Snapshot
 from tql.storage.schema import DEFAULT_CHUNK_SIZE
 from tql.storage.store import IoStats, Store
@@ -34,15 +34,15 @@ class LogEntry:
     rows: int
 
 
-class Dataset(Queryable):
+class Dataset(Queryable, Locked):
     """Made by `tql.create`, `tql.open` or `tql.ingest`. Others see its changes once they are committed."""
 
     __module__ = "tql"
 
     def __init__(self, store: Store, head: Head, read_only: bool = False) -> None:
+        Locked.__init__(self)
         self._store, self._read_only = store, read_only
         self._transaction = Transaction(store, head)
-        self._lock = threading.RLock()
         self._current: tuple[Snapshot, Relation] | None = None
         weakref.finalize(self, _warn_if_unsaved, self._transaction, os.getpid())
 
@@ -145,11 +145,11 @@ class Dataset(Queryable):
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        if self._transaction.has_changes:
-            if error_type is None:
-                self.commit()
-            else:
+        with self._lock:
+            if error_type is not None:
                 self._transaction.discard()
+            elif self._transaction.has_changes:
+                self.commit()
 
     @property
     def commit_id(self) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tql.storage.columns.python import without_torch
 from tql.storage.errors import ArgumentError
 
 
@@ -49,10 +50,11 @@ def as_columns(data: Any) -> Mapping[str, Sized]:
     """What `extend` takes, as a list, an array or an Arrow array for each tensor."""
     if isinstance(data, Mapping):
         return {name: _as_sequence(name, values) for name, values in data.items()}
+    if _is_pandas(data):
+        return _columns_of_frame(data)
     if is_outside_table(data):
         table = as_arrow_table(data, "the data")
-        if len(set(table.column_names)) < table.num_columns:
-            raise ArgumentError(f"the table repeats a column name: {table.column_names}")
+        _check_unique(table.column_names)
         return dict(zip(table.column_names, table.columns, strict=True))
     rows = list(data) if isinstance(data, Iterable) else [data]
     for row in rows:
@@ -66,11 +68,38 @@ def as_columns(data: Any) -> Mapping[str, Sized]:
     return {name: [row.get(name) for row in rows] for name in names}
 
 
+def _check_unique(names: list[str]) -> None:
+    if len(set(names)) < len(names):
+        raise ArgumentError(f"the table repeats a column name: {names}")
+
+
+def _columns_of_frame(frame: Any) -> dict[str, Sized]:
+    if any(name is not None for name in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    columns = [leaf for name, series in frame.items() for leaf in _columns_of_series(str(name), series)]
+    _check_unique([name for name, _ in columns])
+    return dict(columns)
+
+
+def _columns_of_series(name: str, series: Any) -> list[tuple[str, Any]]:
+    try:
+        table = as_arrow_table(series.to_frame(name).reset_index(drop=True), f'the column "{name}"')
+    except ArgumentError:
+        if series.dtype != object:
+            raise
+        # Arrow takes no cell that is a file, an image, or an array of several axes.
+        return [(name, [None if missing else cell for cell, missing in zip(series, series.isna(), strict=True)])]
+    return list(zip(table.column_names, table.columns, strict=True))
+
+
 def _as_sequence(name: str, values: Any) -> Sized:
-    if hasattr(values, "detach"):
-        values = values.detach().cpu().numpy()
+    try:
+        values = without_torch(values)
+    except (TypeError, RuntimeError) as error:
+        raise ArgumentError(f'the column "{name}" cannot be made an array: {error}') from None
     if "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].Series):
-        return as_arrow_table(values.to_frame("values").reset_index(drop=True), f'the column "{name}"').column(0)
+        columns = dict(_columns_of_series(name, values))
+        values = columns[name] if name in columns else list(values)
     if isinstance(values, pa.Array | pa.ChunkedArray | list) or (isinstance(values, np.ndarray) and values.ndim):
         return values
     if isinstance(values, str | bytes | Mapping | set | np.ndarray) or not isinstance(values, Iterable):

@@ -63,15 +63,21 @@ class Tensor:
         return f"Tensor({self.name!r}, {self._expr.type}, htype={self.htype}, {len(self)} rows)"
 
     def __getitem__(self, key: Any) -> Any:
-        rows, *within = key if isinstance(key, tuple) and key else (key,)
-        column = read_values(*self._resolve(rows))
+        rows, within = (key[0], key[1:]) if isinstance(key, tuple) and key else (key, ())
+        batch, expr = self._resolve(rows)
+        if within and not expr.rank:
+            raise OutOfRangeError(f'tensor "{self.name}": its samples are scalars, which have no axis to index')
+        column = read_values(batch, expr)
+        array = None if is_single(rows) else stacked(column)
         try:
-            if is_single(rows) or (array := stacked(column)) is None:
-                samples = [_part(sample, tuple(within)) for sample in samples_of(column)]
-                return samples[0] if is_single(rows) else _stacked_if_equal(samples) if within else samples
-            return _stacked_if_equal([_part(sample, tuple(within)) for sample in array]) if within else array
-        except (IndexError, TypeError) as error:
+            if array is not None and all(map(_is_basic_index, within)):
+                return array[:, *within].copy() if within else array
+            samples = samples_of(column)
+            if within:
+                samples = [None if sample is None else sample[within] for sample in samples]
+        except (IndexError, TypeError, ValueError) as error:
             raise OutOfRangeError(f'tensor "{self.name}": {error}') from None
+        return samples[0] if is_single(rows) else _stacked_if_equal(samples, column.values.dtype) if within else samples
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise UnsupportedError("changing a stored sample is not supported", hint="Rows can only be appended.")
@@ -102,10 +108,11 @@ class Tensor:
         return read_bytes(*self._resolve(index))
 
 
-def _part(sample: Any, key: tuple[Any, ...]) -> Any:
-    return sample if sample is None or not key else sample[key]
+def _is_basic_index(index: Any) -> bool:
+    """Whether it means the same with an axis of rows before it. An index array may move that axis."""
+    return index is None or index is Ellipsis or isinstance(index, slice) or is_single(index)
 
 
-def _stacked_if_equal(samples: list[Any]) -> Any:
+def _stacked_if_equal(samples: list[Any], dtype: np.dtype[Any]) -> Any:
     equal = all(sample is not None for sample in samples) and len({np.shape(sample) for sample in samples}) == 1
-    return np.stack(samples) if equal else samples
+    return np.array(samples, dtype) if equal else samples
