@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tql.storage.columns.column import Column, DenseColumn, as_dictionary, from_flat, with_null_rows
-from tql.storage.columns.types import TEXT, WIDE_INTEGER, Array, DataType, type_of_numpy
+from tql.storage.columns.types import NULL, TEXT, WIDE_INTEGER, Array, DataType, type_of_numpy
 from tql.storage.errors import SampleError
 
 _EXACT_INTEGERS = np.float64(2**53)
@@ -62,7 +62,9 @@ def _not_rectangular(value: Any) -> SampleError:
 
 def _from_objects(array: Array) -> tuple[Array, DataType]:
     items = array.reshape(-1).tolist()
-    if items and all(isinstance(item, str) for item in items):
+    if not items:
+        return np.empty(array.shape, bool), NULL
+    if all(isinstance(item, str) for item in items):
         return _checked_text(array.copy()), TEXT
     for item in items:
         if item is None:

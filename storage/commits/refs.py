@@ -51,21 +51,17 @@ def newest_sequence(store: Store) -> int | None:
 
 def catch_up(store: Store, known: Refs) -> Refs:
     """The newest entry, found by probing forward from one that is known."""
-    try:
-        # Read again, because a repair may have deleted the entry and a later commit taken its number.
-        newest = read_refs(store, known.sequence)
-    except MissingObjectError:
-        newest = None
+    # Read again, because a repair may have deleted the entry and a later commit taken its number.
+    newest = _entry_at(store, known.sequence)
     if newest is None or newest.dataset != known.dataset:
         raise StorageError(
             f"the dataset at {store.url} was removed, replaced or rolled back after this handle opened it",
             hint="Open it again.",
         )
-    while True:
-        try:
-            newest = read_refs(store, newest.sequence + 1)
-        except MissingObjectError:
-            return newest
+    # One further too: a commit that filled the gap of a lost entry would succeed, and never be seen.
+    while following := _entry_at(store, newest.sequence + 1) or _entry_at(store, newest.sequence + 2):
+        newest = following
+    return newest
 
 
 def publish(store: Store, refs: Refs) -> bool:
@@ -76,10 +72,14 @@ def publish(store: Store, refs: Refs) -> bool:
 
 def is_published(store: Store, refs: Refs) -> bool:
     """Whether the log has this entry. It names a commit with a random id, so no other writer's equals it."""
+    return _entry_at(store, refs.sequence) == refs
+
+
+def _entry_at(store: Store, sequence: int) -> Refs | None:
     try:
-        return read_refs(store, refs.sequence) == refs
+        return read_refs(store, sequence)
     except MissingObjectError:
-        return False
+        return None
 
 
 def _refs_from_json(body: dict[str, Any]) -> Refs:

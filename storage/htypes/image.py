@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -38,8 +39,8 @@ class Image(Htype):
             # Like files, so that a gray photo among colour ones fits.
             is_like_files = spec.dtype == UINT8 and spec.rank != 2
             return spec, images.pixels_of(value, spec.options["channels"] if is_like_files else None)
-        if isinstance(value, str):
-            raise SampleError(f"{value!r} is text, not an image", hint="To store a file, pass tql.read(path).")
+        if isinstance(value, str | os.PathLike):
+            raise SampleError(f"{value!r} is a name, not an image", hint="To store a file, pass tql.read(path).")
         if not isinstance(value, FileSample):
             return spec, value
         if spec.rank is None and spec.dtype == UINT8:
