@@ -1,0 +1,131 @@
+"""Decoded pixels are Pillow's, upright, and have the shape that was stored."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+import tql
+from tests.storage.checking import assert_same, stored
+
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def photo(height=21, width=34, channels=3):
+    return Image.fromarray(np.random.default_rng(0).integers(256, size=(height, width, channels), dtype=np.uint8))
+
+
+def by_pillow(path, channels=3):
+    with Image.open(path) as opened:
+        image = ImageOps.exif_transpose(opened)
+    if image.mode.startswith("I;16"):
+        image = Image.fromarray((np.asarray(image) // 256).astype(np.uint8))
+    return np.atleast_3d(image.convert("RGBA").convert(MODES[channels]))
+
+
+def assert_stored_as_pillow_reads(url, paths, channels=3):
+    assert paths
+    tensor = stored(url, [tql.read(path) for path in paths], htype="image", channels=channels)["x"]
+    expected = [by_pillow(path, channels) for path in paths]
+    assert tensor.shapes().tolist() == [list(pixels.shape) for pixels in expected]
+    assert_same(tensor.numpy(aslist=True), expected)
+    assert [tensor.tobytes(row) for row in range(len(paths))] == [path.read_bytes() for path in paths]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "channels"),
+    [("coco/val2017/*", 3), ("exif/*.jpg", 3), ("cmyk/*.jpg", 3), *(("pngsuite/*.png", n) for n in MODES)],
+)
+def test_other_peoples_files(memory_url, samples, pattern, channels):
+    assert_stored_as_pillow_reads(memory_url, sorted(samples.glob(pattern)), channels)
+
+
+@pytest.mark.parametrize("channels", MODES)
+def test_every_mode_and_format_whatever_the_name(memory_url, tmp_path, channels):
+    deep = Image.fromarray(np.linspace(0, 65535, 12).astype(np.uint16).reshape(3, 4))
+    files = [
+        *((photo().convert(mode), "png", {}) for mode in ("1", "L", "P", "RGB")),
+        *((photo(channels=4).convert(mode), "png", {}) for mode in ("LA", "RGBA")),
+        (photo().convert("P"), "png", {"transparency": 3}),
+        *((deep, kind, {}) for kind in ("png", "tiff")),
+        *((photo().convert(mode), "jpeg", {}) for mode in ("L", "CMYK")),
+        *((photo(), "jpeg", {"subsampling": step, "progressive": bool(step % 2)}) for step in range(3)),
+        (photo(1, 1), "jpeg", {}),
+        (photo(), "jpeg", {"keep_rgb": True}),
+        *((photo(), kind, {}) for kind in ("webp", "bmp", "gif", "tiff")),
+    ]
+    paths = [tmp_path / f"{number}.jpg" for number in range(len(files))]
+    for path, (image, kind, options) in zip(paths, files, strict=True):
+        image.save(path, kind, **options)
+    assert_stored_as_pillow_reads(memory_url, paths, channels)
+
+
+@pytest.mark.parametrize("kind", ["jpeg", "png", "webp", "tiff"])
+def test_every_orientation_comes_upright(memory_url, tmp_path, kind):
+    paths = [tmp_path / f"{code}.{kind}" for code in range(1, 9)]
+    for code, path in enumerate(paths, 1):
+        exif = Image.Exif()
+        exif[0x0112] = code
+        photo().save(path, exif=exif)
+    assert_stored_as_pillow_reads(memory_url, paths)
+    assert tql.open(memory_url)["x"].shapes()[:, 0].tolist() == [21] * 4 + [34] * 4
+
+
+@pytest.mark.filterwarnings("ignore:.*EXIF")
+def test_broken_exif_leaves_the_pixels_as_they_are(memory_url, tmp_path):
+    photo().save(tmp_path / "broken.jpg", exif=b"Exif\0\0II*\0\xff\xff\xff\x7fnonsense")
+    photo().save(tmp_path / "plain.jpg")
+    tensor = stored(memory_url, [tql.read(tmp_path / "broken.jpg")], htype="image")["x"]
+    assert_same(tensor[:], [by_pillow(tmp_path / "plain.jpg")])
+
+
+@pytest.mark.parametrize("kind", ["jpeg", "png"])
+def test_a_truncated_image_fails_when_read_and_names_its_row(memory_url, tmp_path, kind):
+    whole, cut = tmp_path / f"whole.{kind}", tmp_path / "cut"
+    photo(90, 90).save(whole)
+    cut.write_bytes(whole.read_bytes()[: whole.stat().st_size // 2])
+    tensor = stored(memory_url, [tql.read(whole), None, tql.read(cut)], htype="image")["x"]
+    assert_same(tensor[:2], [by_pillow(whole), None])
+    for rows in (2, slice(1, 3), [2, 0]):
+        with pytest.raises(tql.SampleError, match='tensor "x": row 2: the image cannot be decoded'):
+            tensor[rows]
+    with Image.open(cut) as image, pytest.raises(tql.SampleError, match="cannot be decoded"):
+        stored(memory_url, [image], htype="image")
+
+
+@pytest.mark.parametrize("data", [b"", b"<html>Not found</html>", b"\xff\xd8\xff\xe0\0"])
+def test_a_file_that_is_no_image_is_refused_by_name(memory_url, tmp_path, data):
+    (tmp_path / "bad.jpg").write_bytes(data)
+    with pytest.raises(tql.SampleError, match=r'tensor "x", row 0: .*bad\.jpg'):
+        stored(memory_url, [tql.read(tmp_path / "bad.jpg")], htype="image")
+
+
+def test_a_missing_file_and_a_bare_path_say_what_to_do(memory_url, tmp_path):
+    with pytest.raises(tql.StorageError, match=r"cannot read .*none\.jpg"):
+        tql.read(tmp_path / "none.jpg")
+    for path in ("rex.jpg", tmp_path / "rex.jpg"):
+        for convert in (list, np.array):
+            with pytest.raises(tql.SampleError, match=r"tql\.read"):
+                stored(memory_url, convert([path]), htype="image")
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (5, 7, 1), (5, 7, 2), (5, 7, 3), (5, 7, 4)])
+@pytest.mark.parametrize("compression", [None, "png"])
+def test_arrays_are_kept_exactly(memory_url, shape, compression):
+    pixels = np.random.default_rng(1).integers(256, size=(3, *shape), dtype=np.uint8)
+    assert_same(stored(memory_url, pixels, htype="image", sample_compression=compression)["x"][:], pixels)
+
+
+def test_an_array_becomes_a_jpeg_that_is_close_to_it(memory_url):
+    pixels = np.broadcast_to(np.arange(0, 240, 6, dtype=np.uint8)[:, None, None], (40, 30, 3))
+    tensor = stored(memory_url, [pixels], htype="image", sample_compression="jpeg")["x"]
+    assert tensor.tobytes(0).startswith(b"\xff\xd8") and np.abs(tensor[0].astype(int) - pixels).max() < 4
+
+
+def test_files_arrays_and_pillow_images_mix_in_any_order(memory_url, tmp_path):
+    photo().save(tmp_path / "photo.png")
+    others = [photo().convert(mode) for mode in ("L", "P", "CMYK", "RGBA")]
+    given = [tql.read(tmp_path / "photo.png"), np.asarray(photo()), *others]
+    expected = [np.asarray(image.convert("RGB")) for image in (photo(), photo(), *others)]
+    for first in range(3):
+        tensor = stored(memory_url, given[first:] + given[:first], htype="image")["x"]
+        assert_same(tensor[:], expected[first:] + expected[:first])

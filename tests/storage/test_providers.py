@@ -1,0 +1,89 @@
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import tql
+from tql.storage.providers import provider_for
+from tql.storage.providers.provider import MissingObjectError
+
+
+@pytest.fixture(params=["local", "file_url", "memory"])
+def provider(request, tmp_path, memory_url):
+    urls = {"local": tmp_path / "a b" / "é", "file_url": f"file://{tmp_path}/new", "memory": memory_url}
+    return provider_for(urls[request.param])
+
+
+def test_an_object_is_its_parts_joined_and_a_put_replaces_it(provider):
+    provider.put("a/b/c", [b"old"])
+    provider.put("a/b/c", [b"ab", memoryview(b"cd"), b""])
+    assert provider.get("a/b/c") == bytes(provider.map("a/b/c")) == b"abcd"
+    assert provider.map("a/b/c").readonly
+
+
+@pytest.mark.parametrize(("start", "stop"), [(0, 0), (2, 5), (3, None), (8, 99), (50, 60), (5, 2)])
+def test_a_range_is_a_slice(provider, start, stop):
+    provider.put("key", [b"0123456789"])
+    assert provider.get("key", start, stop) == b"0123456789"[start:stop]
+
+
+def test_an_empty_object_exists(provider):
+    assert provider.put_if_absent("key", [])
+    assert not provider.put_if_absent("key", [])
+    assert provider.get("key") == bytes(provider.map("key")) == b""
+
+
+@pytest.mark.parametrize("key", ["other", "folder/other", "key/below"])
+@pytest.mark.parametrize("method", ["get", "map"])
+def test_a_missing_object_has_its_own_error(provider, method, key):
+    provider.put("key", [b"x"])
+    with pytest.raises(MissingObjectError, match=key) as caught:
+        getattr(provider, method)(key)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_one_of_many_conditional_puts_wins(provider):
+    together = threading.Barrier(8)
+
+    def contend(number):
+        together.wait()
+        return provider.put_if_absent("refs/1", [bytes([number])])
+
+    with ThreadPoolExecutor(8) as pool:
+        won = list(pool.map(contend, range(8)))
+    assert sum(won) == 1
+    assert provider.get("refs/1") == bytes([won.index(True)])
+    assert list(provider.list()) == ["refs/1"]
+
+
+def test_a_listing_is_sorted_and_keeps_to_its_folder(provider):
+    assert list(provider.list()) == []
+    keys = ["b", "a/z", "a-b/c", "a/b/c", "a0", "ab/c"]
+    for key in keys:
+        provider.put(key, [b"x"])
+    assert list(provider.list()) == sorted(keys)
+    assert list(provider.list("a")) == ["a/b/c", "a/z"]
+    assert list(provider.list("b")) == list(provider.list("none")) == []
+
+
+def test_a_deleted_key_is_free_again_and_its_map_stays_readable(provider):
+    provider.put("a/b/c", [b"data"])
+    mapped = provider.map("a/b/c")
+    provider.delete("a/b/c")
+    provider.delete("a/b/c")
+    assert list(provider.list()) == []
+    assert provider.put_if_absent("a/b/c", [b"next"])
+    assert bytes(mapped) == b"data"
+
+
+def test_a_pickled_provider_carries_the_place_and_not_the_data(provider):
+    provider.put("key", [bytes(10_000)])
+    assert len(pickle.dumps(provider)) < 1000
+    assert pickle.loads(pickle.dumps(provider)).get("key") == bytes(10_000)
+
+
+@pytest.mark.parametrize("url", ["", None, 3, b"path", "a\0b", "unknown://place"])
+def test_a_location_that_is_none_is_refused(url):
+    with pytest.raises(tql.Error, match="location"):
+        provider_for(url)
