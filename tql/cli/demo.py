@@ -12,7 +12,7 @@ from PIL import Image
 
 import tql
 from tql.handles.display import count_of
-from tql.importers.progress import progress_bar
+from tql.importers.progress import progress_bar, query_progress_bar
 from tql.storage.errors import ArgumentError, UnsupportedError
 
 _SIDE = 32
@@ -44,7 +44,10 @@ def run_demo(folder: str | None) -> None:
 
         _heading("2. Query")
         for text in _TOUR:
-            print(f"{text}\n\n{dataset.query(text)!r}\n")
+            print(text, end="\n\n", flush=True)
+            with query_progress_bar(None):
+                view = dataset.query(text)
+            print(view, end="\n\n")
 
         _heading("3. Split by query")
         training, held_out = _split(dataset if folder is None else _thumbnails(dataset, Path(scratch, "small")))

@@ -12,6 +12,7 @@ from tql.cli.demo import run_demo
 from tql.cli.output import write_csv, write_json
 from tql.cli.reporting import reported
 from tql.handles.display import format_rows
+from tql.importers.progress import query_progress_bar
 
 
 class _Commands(click.Group):
@@ -63,9 +64,10 @@ def query(text: str, format: str, max_rows: int, progress: bool | None) -> None:
     \b
       tql query "SELECT labels, COUNT(*) FROM 'data/pets' GROUP BY labels"
     """
-    view = tql.query(text)
+    with query_progress_bar(progress):
+        view = tql.query(text)
     if format == "table":
-        is_plan = text.lstrip()[:7].upper() == "EXPLAIN"  # a table would cut its lines short
+        is_plan = text.lstrip().upper().startswith("EXPLAIN")  # a table would cut its lines short
         print("\n".join(view[view.columns[0]]) if is_plan else format_rows(view._relation(), max_rows))
     else:
         # Rows that scroll past on the terminal are their own sign of progress, and a bar would garble them.

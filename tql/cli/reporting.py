@@ -18,6 +18,7 @@ _SHELL_WORDING = {
     "Open it with tql.open, or replace it with overwrite=True": "Choose another path, or replace it with --overwrite",
     "tql.ingest(folder, url)": "tql ingest FOLDER URL",
     "with tql.create": "with tql ingest",
+    "Read it into an Arrow table, and pass that to tql.query in tables=": "FROM takes the folder of a dataset",
 }
 
 

@@ -32,7 +32,8 @@ def _load(job: Job) -> None:
         raise ArgumentError("the source gave no batches, so its columns are unknown", hint="Was it read already?")
     names = _create_tensors(job, first.schema)
     expected, tables = sorted(first.column_names), itertools.chain([first], tables)
-    is_counted = isinstance(job.source, Sized) and not isinstance(job.source, list | tuple)
+    # Only a table in memory is asked for its length. A database's result would run its query again.
+    is_counted = is_outside_table(job.source) and isinstance(job.source, Sized)
     with progress_bar("Ingesting", len(job.source) if is_counted else None, "rows", job.progress) as advance:
         for table in tables:
             if sorted(table.column_names) != expected:

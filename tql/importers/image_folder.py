@@ -85,7 +85,7 @@ def _read_files(root: str, decoded_channels: int | None, rows: Sequence[_Row]) -
 
 def _find_images(job: Job) -> list[_Parts]:
     found = []
-    with progress_bar("Listing", None, "images", None if job.progress else job.progress) as advance:
+    with progress_bar("Listing", None, "images", job.progress) as advance:
         for parts in _walk(job, (), ()):
             found.append(parts)
             advance(1)

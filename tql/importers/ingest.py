@@ -77,10 +77,10 @@ def _choose_format(source: Any, name: str | None) -> Format:
     if isinstance(source, str):
         described = f"the {'folder' if os.path.isdir(source) else 'file'} {source}"
     else:
-        described = f"a {type(source).__name__}"
+        described = f"a value of type {type(source).__name__}"
     if name is not None:
         raise ArgumentError(f"the format {name} takes {FORMATS[name].takes}, not {described}")
-    hint = f"A source is {', or '.join(each.takes for each in candidates)}."
+    hint = f"tql.ingest takes {', or '.join(each.takes for each in candidates)}."
     raise UnsupportedError(f"cannot ingest {described}", hint=hint)
 
 
