@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.array_utils import byte_bounds
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from tql.storage.chunks.layout import array_at, unpack_header
@@ -104,6 +105,19 @@ class Chunk:
         column = self._column.take(rows)
         self._count_bytes(column.values.nbytes)
         return column
+
+    def read_part(self, row: int, key: tuple[Any, ...]) -> Column:
+        """One row under a basic index, as a column. Only the blocks that the part spans are touched."""
+        whole = self._column.take(range(row, row + 1))
+        if not whole.validity()[0]:
+            return whole
+        part = whole.row(0)[None][:, *key]
+        if part.size:
+            start, stop = np.subtract(byte_bounds(part), byte_bounds(self._column.values)[0])
+            first = np.searchsorted(self._block_offsets, start, "right") - 1
+            self._check_blocks(range(first, np.searchsorted(self._block_offsets, stop, "left")))
+        self._count_bytes(part.nbytes)
+        return DenseColumn(part, None, whole.dictionary)
 
     def _read_files(self, rows: Rows) -> EncodedColumn:
         indexes = rows if isinstance(rows, range) else rows.tolist()

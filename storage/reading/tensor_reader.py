@@ -86,6 +86,22 @@ class TensorReader:
         column = EncodedColumn.concat([piece for piece in pieces if isinstance(piece, EncodedColumn)])
         return column if order is None else column.take(order)
 
+    def read_part(self, row: int, key: tuple[Any, ...]) -> Column | None:
+        """One row under a basic index. None where that would save nothing: a file, or a row in no chunk."""
+        entries, starts, _ = self._load_index()
+        position = bisect_right(starts, row) - 1
+        if self.spec.encoded or not isinstance(entry := entries[position], ChunkEntry):
+            return None
+        try:
+            chunk = self._store.open_chunk(self.spec.id, entry, self._check_chunk)
+            return self._typed(chunk.read_part(row - starts[position], key))
+        except CorruptionError as error:
+            raise error.within(self._place_of(position)) from error.__cause__
+
+    def _place_of(self, position: int) -> str:
+        starts = self.boundaries()
+        return f'tensor "{self.spec.name}", rows {starts[position]} to {starts[position + 1] - 1}'
+
     def _read_pieces(self, rows: Rows) -> tuple[list[Column | EncodedColumn], Array | None]:
         """The rows entry by entry, and the order that restores the one asked for, if it differs."""
         _, starts, start_array = self._load_index()
@@ -110,14 +126,12 @@ class TensorReader:
         return [self._read_entry(int(owners[a]), local[a:b]) for a, b in pairwise(cuts)], order
 
     def _read_entry(self, position: int, rows: Rows) -> Column | EncodedColumn:
-        entries, starts, _ = self._load_index()
-        match entry := entries[position]:
+        match entry := self._load_index()[0][position]:
             case ChunkEntry():
                 try:
                     column = self._store.open_chunk(self.spec.id, entry, self._check_chunk).read(rows)
                 except CorruptionError as error:
-                    place = f'tensor "{self.spec.name}", rows {starts[position]} to {starts[position + 1] - 1}'
-                    raise error.within(place) from error.__cause__
+                    raise error.within(self._place_of(position)) from error.__cause__
             case HeldEntry():
                 column = entry.column.take(rows)
             case RunEntry():
@@ -126,11 +140,14 @@ class TensorReader:
                 if self.spec.encoded:
                     return EncodedColumn.of([None] * len(rows), self.type.rank)
                 return unpadded_null_column(self.type, len(rows))
-        if isinstance(column, Column) and not column.values.size:
-            # Empty samples may have been written before the tensor had a dtype.
-            blank = null_column(self.type, 0)
-            return column.with_values(column.values.astype(blank.values.dtype), blank.dictionary)
-        return column
+        return self._typed(column) if isinstance(column, Column) else column
+
+    def _typed(self, column: Column) -> Column:
+        if column.values.size:
+            return column
+        # Empty samples may have been written before the tensor had a dtype.
+        blank = null_column(self.type, 0)
+        return column.with_values(column.values.astype(blank.values.dtype), blank.dictionary)
 
     def _read_run(self, entry: RunEntry, rows: Rows) -> Column:
         if self.type.shape != (len(entry.first),) or len(entry.step) != len(entry.first):

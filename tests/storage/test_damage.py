@@ -70,7 +70,7 @@ def test_only_rows_in_a_damaged_block_fail_however_they_are_chosen(tmp_path, rag
     chunk.write_bytes(data)
     tensor = tql.open(tmp_path)["x"]
     assert plain(tensor[[29, 0]]) == plain([samples[29], samples[0]])
-    for rows in (13, slice(None), slice(13, 14), [0, 13], [29, 13, 13], 13):
+    for rows in ((13, -1), np.s_[13, ::-1], 13, slice(None), slice(13, 14), [0, 13], [29, 13, 13], 13):
         with pytest.raises(tql.CorruptionError, match=f'tensor "x", rows 0 to 29: .*{chunk.name}'):
             tensor[rows]
 

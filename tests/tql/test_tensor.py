@@ -95,3 +95,12 @@ def test_a_tensor_follows_its_dataset_and_cannot_be_assigned_to(memory_url):
         tensor[0] = 1
     with pytest.raises(KeyError, match='no tensor named "y"'):
         ds["y"]
+
+
+@pytest.mark.parametrize("beside", [None, np.ones((3, 2), np.int64)], ids=["dense", "ragged"])
+def test_a_part_of_one_sample_reads_only_that_part(memory_url, beside):
+    sample = np.arange(1_000_000).reshape(1000, 1000)
+    ds = stored(memory_url, [beside, sample[:900], None], max_chunk_size=1 << 25)
+    before = ds.io_stats().bytes_read
+    assert_same([ds["x"][1, 10:20], ds[[1]]["x"][0, 7, -1], ds["x"][2, 5]], [sample[10:20], sample[7, -1], None])
+    assert ds.io_stats().bytes_read - before < 50_000

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tql.engine.execution.reading import pieces_of, read_bytes, read_shapes, read_values
-from tql.engine.plan.expressions import Expr
+from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.tables.batch import Batch
 from tql.handles.positions import is_single, positions_of
-from tql.storage.columns.python import samples_of, stacked
+from tql.storage.columns.column import Column
+from tql.storage.columns.python import for_user, samples_of, stacked
 from tql.storage.columns.types import NULL, TEXT, Array, Shape
-from tql.storage.errors import ArgumentError, OutOfRangeError, UnsupportedError
+from tql.storage.errors import ArgumentError, Error, OutOfRangeError, UnsupportedError
+from tql.storage.reading.tensor_reader import TensorReader
 
 if TYPE_CHECKING:
     from tql.handles.view import Queryable
@@ -67,17 +70,12 @@ class Tensor:
         batch, expr = self._resolve(rows)
         if within and not expr.rank:
             raise OutOfRangeError(f'tensor "{self.name}": its samples are scalars, which have no axis to index')
-        column = read_values(batch, expr)
-        array = None if is_single(rows) else stacked(column)
         try:
-            if array is not None and all(map(_is_basic_index, within)):
-                return array[:, *within].copy() if within else array
-            samples = samples_of(column)
-            if within:
-                samples = [None if sample is None else sample[within] for sample in samples]
+            return _read_indexed(batch, expr, within, is_single(rows))
+        except Error:
+            raise
         except (IndexError, TypeError, ValueError) as error:
             raise OutOfRangeError(f'tensor "{self.name}": {error}') from None
-        return samples[0] if is_single(rows) else _stacked_if_equal(samples, column.values.dtype) if within else samples
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise UnsupportedError("changing a stored sample is not supported", hint="Rows can only be appended.")
@@ -108,9 +106,30 @@ class Tensor:
         return read_bytes(*self._resolve(index))
 
 
+def _read_indexed(rows: Batch, expr: Expr, within: tuple[Any, ...], single: bool) -> Any:
+    is_basic = all(map(_is_basic_index, within))
+    if single and within and is_basic and (part := _read_stored_part(rows, expr, within)) is not None:
+        return samples_of(for_user(part, expr.dtype))[0]
+    column = read_values(rows, expr)
+    if not single and is_basic and (array := stacked(column)) is not None:
+        return array[:, *within].copy() if within else array
+    samples = samples_of(column)
+    if within:
+        samples = [None if sample is None else sample[within] for sample in samples]
+    return samples[0] if single else _stacked_if_equal(samples, column.values.dtype) if within else samples
+
+
+def _read_stored_part(row: Batch, expr: Expr, within: tuple[Any, ...]) -> Column | None:
+    if isinstance(expr, ColumnRef) and (source := row.source_of(expr.id)) is not None:
+        reader = source.fields[expr.id]
+        if isinstance(reader, TensorReader):
+            return reader.read_part(int(source.rows[0]), within)
+    return None
+
+
 def _is_basic_index(index: Any) -> bool:
     """Whether it means the same with an axis of rows before it. An index array may move that axis."""
-    return index is None or index is Ellipsis or isinstance(index, slice) or is_single(index)
+    return isinstance(index, int | np.integer | slice | EllipsisType | None) and not isinstance(index, bool)
 
 
 def _stacked_if_equal(samples: list[Any], dtype: np.dtype[Any]) -> Any:
