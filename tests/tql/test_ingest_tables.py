@@ -24,6 +24,7 @@ SOURCES = {
     "list of batches": lambda: TABLE.to_batches(max_chunksize=2),
     "generator of tables": lambda: (TABLE.slice(row, 1) for row in range(3)),
     "pandas": lambda: TABLE.to_pandas(types_mapper=pd.ArrowDtype),
+    "list of frames": lambda: [pl.from_arrow(TABLE.slice(0, 2)), pl.from_arrow(TABLE.slice(2))],
     "polars": lambda: pl.from_arrow(TABLE),
     "duckdb": lambda: duckdb.connect().from_arrow(TABLE),
     "view": lambda: tql.query("SELECT * FROM t", tables={"t": TABLE}),

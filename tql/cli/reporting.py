@@ -17,6 +17,8 @@ from tql.storage.errors import Error
 _SHELL_WORDING = {
     "Open it with tql.open, or replace it with overwrite=True": "Choose another path, or replace it with --overwrite",
     "tql.ingest(folder, url)": "tql ingest FOLDER URL",
+    "tql.ingest takes": "tql ingest takes",
+    ", or an Arrow table, stream or DataFrame": ". Python's tql.ingest also takes Arrow tables and DataFrames",
     "with tql.create": "with tql ingest",
     "Read it into an Arrow table, and pass that to tql.query in tables=": "FROM takes the folder of a dataset",
 }

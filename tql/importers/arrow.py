@@ -21,7 +21,7 @@ _ROLE = "the source"
 
 def _recognises(source: Any) -> bool:
     if isinstance(source, list | tuple):
-        return bool(source) and isinstance(source[0], pa.RecordBatch | pa.Table)
+        return not source or is_outside_table(source[0])
     return is_outside_table(source) or hasattr(source, "__arrow_c_stream__") or isinstance(source, Iterator)
 
 
