@@ -30,6 +30,7 @@ from tql.storage.errors import BindError
 ROW_COUNT = Accumulate(ColumnType(INT64), folds.SUM, args=(constant(1),))
 REDUCES_TENSORS = frozenset({"SUM", "AVG", "MEAN", "MIN", "MAX", "PROD", "PRODUCT", "STDDEV", "STDDEV_SAMP"})
 """The names that mean an aggregate for a scalar and a reduction for a tensor."""
+AGGREGATES = REDUCES_TENSORS | {"COUNT", "ELEMENTWISE_AVG"}
 
 
 def _accumulate(accumulator: Accumulator, x: Expr, dtype: DataType) -> Expr:
@@ -42,11 +43,6 @@ def _accumulate(accumulator: Accumulator, x: Expr, dtype: DataType) -> Expr:
 
 def _unless_fewer(least: int, x: Expr, result: Expr) -> Expr:
     return null_unless(compare(">=", count(x), constant(least)), result)
-
-
-def _check_no_axis(x: Expr, axis: Expr | None) -> None:
-    if axis is not None:
-        raise mismatch("a tensor, since an axis is given", x)
 
 
 def _as_number(x: Expr) -> Expr:
@@ -78,9 +74,8 @@ def _exact_sum(x: Expr) -> Expr:
 def total(x: Expr, axis: Expr | None = None) -> Expr:
     """Of a scalar, the sum over the group: exact for integers, and the number of trues for booleans.
     Of a tensor, ARRAY_SUM."""
-    if x.rank:
+    if x.rank or axis:
         return reductions.row_sum(x, axis)
-    _check_no_axis(x, axis)
     if x.dtype.kind == "float":
         return _unless_fewer(1, x, _accumulate(folds.SUM, cast(x, FLOAT64), FLOAT64))
     return _exact_sum(x if x.dtype == BOOL else _as_number(x))
@@ -89,9 +84,9 @@ def total(x: Expr, axis: Expr | None = None) -> Expr:
 @function("AVG", "MEAN", example="AVG(score)")
 def mean(x: Expr, axis: Expr | None = None) -> Expr:
     """Of a scalar, the mean over the group; of a boolean, the share that is true. Of a tensor, ARRAY_AVG."""
-    if x.rank:
+    if x.rank or axis:
         return reductions.row_mean(x, axis)
-    return arithmetic("/", cast(total(x, axis), FLOAT64), count(x))
+    return arithmetic("/", cast(total(x), FLOAT64), count(x))
 
 
 def _extreme(fold: Fold, x: Expr) -> Expr:
@@ -105,27 +100,24 @@ def _extreme(fold: Fold, x: Expr) -> Expr:
 @function("MIN", example="MIN(score)")
 def least(x: Expr, axis: Expr | None = None) -> Expr:
     """Of a scalar, the least value in the group. Of a tensor, ARRAY_MIN."""
-    if x.rank:
+    if x.rank or axis:
         return reductions.row_min(x, axis)
-    _check_no_axis(x, axis)
     return _extreme(folds.MIN, x)
 
 
 @function("MAX", example="MAX(score)")
 def greatest(x: Expr, axis: Expr | None = None) -> Expr:
     """Of a scalar, the greatest value in the group. Of a tensor, ARRAY_MAX."""
-    if x.rank:
+    if x.rank or axis:
         return reductions.row_max(x, axis)
-    _check_no_axis(x, axis)
     return _extreme(folds.MAX, x)
 
 
 @function("PROD", "PRODUCT", example="PROD(score)")
 def product(x: Expr, axis: Expr | None = None) -> Expr:
     """The product as a float64: of a scalar over the group, and of a tensor within the row."""
-    if x.rank:
+    if x.rank or axis:
         return reductions.row_product(x, axis)
-    _check_no_axis(x, axis)
     return _unless_fewer(1, x, _accumulate(folds.PRODUCT, cast(_as_number(x), FLOAT64), FLOAT64))
 
 
@@ -133,9 +125,8 @@ def product(x: Expr, axis: Expr | None = None) -> Expr:
 def deviation(x: Expr, axis: Expr | None = None) -> Expr:
     """The sample standard deviation (NumPy's `ddof=1`): of a scalar over the group, and of a tensor
     within the row. NULL for fewer than two values."""
-    if x.rank:
+    if x.rank or axis:
         return reductions.row_deviation(x, axis)
-    _check_no_axis(x, axis)
     state = _accumulate(_Moments(), cast(_as_number(x), FLOAT64), FLOAT64)
     squares = subscript(replace(state, type=ColumnType(FLOAT64, (3,))), [constant(2)])
     return _unless_fewer(2, x, square_root(arithmetic("/", squares, arithmetic("-", count(x), constant(1)))))

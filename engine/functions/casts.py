@@ -18,7 +18,7 @@ from tql.storage.columns.python import for_user
 from tql.storage.columns.types import BOOL, FLOAT32, FLOAT64, INT64, INT128, NULL, TEXT, ColumnType, DataType
 from tql.storage.errors import ExecutionError
 
-_TRUTH = {"true": True, "t": True, "1": True, "yes": True, "false": False, "f": False, "0": False, "no": False}
+_TRUTH = dict.fromkeys(["true", "t", "1", "yes", "y"], True) | dict.fromkeys(["false", "f", "0", "no", "n"], False)
 
 
 def cast(expr: Expr, target: DataType) -> Expr:
@@ -53,6 +53,11 @@ def cast(expr: Expr, target: DataType) -> Expr:
     return elementwise("cast", _within, target, expr, *bounds, fault=fault)
 
 
+def without_meaning(expr: Expr) -> Expr:
+    """Class labels as plain numbers, which no longer compare by name."""
+    return elementwise("cast", _same, expr.dtype, expr) if expr.type.htype == "class_label" else expr
+
+
 def without_lossless_casts(expr: Expr) -> Expr:
     while isinstance(expr, Map) and expr.body is _same and _is_lossless(expr.args[0].dtype, expr.dtype):
         expr = expr.args[0]
@@ -83,7 +88,7 @@ def _cast_constant(expr: Constant, target: DataType) -> Constant | None:
     result = ColumnType(target, expr.type.shape)
     if expr.value is None:
         return replace(expr, type=result, adapts="never")
-    if not (expr.dtype.is_number and target.is_number and holds(target, expr.value)):
+    if not (expr.dtype.kind != "text" and target.is_number and holds(target, expr.value)):
         return None
     value = np.asarray(expr.value).astype(target.numpy)
     return Constant(result, value if expr.rank else value.item(), span=expr.span)
@@ -120,8 +125,10 @@ def _retype_nothing(column: Column, target: DataType) -> Column:
 def _to_text(column: Column, source: DataType) -> Column:
     values = for_user(column, source).values
     # Python spells floats as DuckDB does, and Arrow does not.
-    distinct, codes = np.unique(values.reshape(-1), return_inverse=True)
-    texts = [str(value).lower() if source.kind != "float" else repr(float(str(value))) for value in distinct]
+    flat, is_float = values.reshape(-1), source.kind == "float"
+    bits = flat.view(f"u{flat.itemsize}") if is_float else flat  # keeps -0.0 apart from 0.0
+    _, firsts, codes = np.unique(bits, return_index=True, return_inverse=True)
+    texts = [repr(float(str(value))) if is_float else str(value).lower() for value in flat[firsts]]
     return column.with_values(codes.astype(np.int32).reshape(values.shape), as_dictionary(pa.array(texts, pa.string())))
 
 

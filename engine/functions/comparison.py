@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tql.engine.functions.building import elementwise
-from tql.engine.functions.casts import cast
+from tql.engine.functions.building import constant, elementwise
+from tql.engine.functions.casts import cast, holds
 from tql.engine.functions.labels import comparable
+from tql.engine.functions.primitives import select
 from tql.engine.functions.promotion import unified
 from tql.engine.functions.text import compare_text
-from tql.engine.plan.expressions import Constant, Expr
-from tql.storage.columns.types import BOOL, INT128, TEXT, UINT8
+from tql.engine.functions.wide_integers import wide_order
+from tql.engine.plan.expressions import Columnwise, Constant, Expr
+from tql.storage.columns.types import BOOL, INT64, INT128, TEXT, UINT8, UINT64, ColumnType
 
 
 def _equal(a: Any, b: Any) -> Any:
@@ -64,14 +66,22 @@ _BODIES = {
     ">": (_greater, None),
     ">=": (_at_least, None),
 }
-_MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+COMPARISONS = frozenset(_BODIES)
+MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 def compare(operator: str, left: Expr, right: Expr) -> Expr:
     if isinstance(left, Constant) and not isinstance(right, Constant):
-        operator, left, right = _MIRRORED[operator], right, left
-    left, right = unified(comparable(left, right))
-    assert left.dtype != INT128
+        operator, left, right = MIRRORED[operator], right, left
+    left, right = comparable(left, right)
+    # Where no 64-bit type holds both sides, the sign of their difference is compared with zero.
+    if INT128 in (left.dtype, right.dtype) and all(side.dtype.is_integer and not side.rank for side in (left, right)):
+        left, right = Columnwise(ColumnType(INT64), "order", wide_order, args=(left, right)), constant(0)
+    elif left.dtype == UINT64 and _may_be_negative(right):
+        left, right = _unsigned_order(left, right), constant(0)
+    elif right.dtype == UINT64 and _may_be_negative(left):
+        operator, left, right = MIRRORED[operator], _unsigned_order(right, left), constant(0)
+    left, right = unified([left, right])
     if left.dtype == TEXT:
         return compare_text(operator, left, right)
     if left.dtype.kind in ("bool", "null"):
@@ -80,8 +90,26 @@ def compare(operator: str, left: Expr, right: Expr) -> Expr:
     if left.dtype.kind != "float" or _is_never_nan(right):
         return elementwise(operator, plain, BOOL, left, right)
     if with_nans is None:
-        operator, left, right = _MIRRORED[operator], right, left
+        operator, left, right = MIRRORED[operator], right, left
     return elementwise(operator, _BODIES[operator][1] or plain, BOOL, left, right)
+
+
+def _may_be_negative(x: Expr) -> bool:
+    return x.dtype.kind == "int" and not (isinstance(x, Constant) and x.adapts == "always" and holds(UINT64, x.value))
+
+
+def _unsigned_order(unsigned: Expr, signed: Expr) -> Expr:
+    wrapped = elementwise("wrap", _as_bits, INT64, unsigned)
+    return elementwise("order", _order_of_wrapped, INT64, wrapped, cast(signed, INT64))
+
+
+def _as_bits(x: Any) -> Any:
+    return x
+
+
+def _order_of_wrapped(a: Any, b: Any) -> Any:
+    """A negative `a` stands for a uint64 above every int64."""
+    return select(a < 0, 1, 1 * (a > b) - 1 * (a < b))
 
 
 def _is_never_nan(expr: Expr) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from tql.engine.functions.building import mismatch
+from tql.engine.functions.building import is_untyped_null, mismatch, null_of
 from tql.engine.functions.casts import cast
 from tql.engine.functions.registry import function
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
@@ -21,6 +21,8 @@ from tql.storage.errors import BindError, ExecutionError, suggest
 def class_name(label: Expr) -> Expr:
     """The name of each class id."""
     names = label.type.class_names
+    if is_untyped_null(label):
+        return null_of(ColumnType(TEXT))
     if not names:
         raise mismatch("class labels that have names", label)
     return Columnwise(ColumnType(TEXT, label.type.shape), "class_name", _names_of, (names,), args=(label,))

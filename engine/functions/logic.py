@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -51,12 +50,18 @@ def connect(operator: Literal["and", "or"], operands: Sequence[Expr]) -> Expr:
         return args[0]
     if not any(arg.rank for arg in args):
         return Logical(ColumnType(BOOL), operator, args=args)
-    body = _both if operator == "and" else _either
-    return functools.reduce(lambda a, b: elementwise(operator, body, BOOL, a, b), args)
+    halves = connect(operator, args[: len(args) // 2]), connect(operator, args[len(args) // 2 :])  # a shallow tree
+    return elementwise(operator, _both if operator == "and" else _either, BOOL, *halves)
 
 
 def negation(x: Expr) -> Expr:
     return elementwise("not", _opposite, BOOL, truth(x))
+
+
+def is_truth(x: Expr, value: bool) -> Expr:
+    """`x IS TRUE` or `x IS FALSE`, which is never NULL."""
+    x = condition(x)
+    return connect("and", [negation(is_null(x)), x if value else negation(x)])
 
 
 def is_null(x: Expr) -> Expr:

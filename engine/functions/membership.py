@@ -19,7 +19,7 @@ from tql.engine.functions.registry import function
 from tql.engine.functions.text import has_substring
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
 from tql.storage.columns.column import Column
-from tql.storage.columns.types import BOOL, TEXT, ColumnType
+from tql.storage.columns.types import BOOL, INT64, INT128, TEXT, ColumnType, DataType
 
 # Up to here, a list becomes comparisons, which fuse and skip blocks.
 _LONGEST_CHAIN = 16
@@ -46,13 +46,16 @@ def contains_any(container: Expr, values: Expr) -> Expr:
     """Whether a tensor has an element that is among the values, which are the same for every row."""
     if not isinstance(values, Constant) or not values.rank:
         raise mismatch("a list of values that is the same for every row", values)
+    if is_untyped_null(container):
+        return null_of(ColumnType(BOOL))
     found = is_in(container, [values])
     return row_any(found) if found.rank else found
 
 
 def is_in(x: Expr, candidates: Sequence[Expr]) -> Expr:
     """`x IN (...)`, element by element. A constant tensor among the candidates stands for all its elements."""
-    constants, others = [], []
+    constants: list[Constant] = []
+    others: list[Expr] = []
     for candidate in candidates:
         if isinstance(candidate, Constant) and candidate.value is not None:
             constants += _elements_of(comparable(x, candidate)[1])
@@ -61,18 +64,41 @@ def is_in(x: Expr, candidates: Sequence[Expr]) -> Expr:
         else:
             others.append(candidate)
     if 0 < len(constants) <= _LONGEST_CHAIN or (others and not constants):
-        return connect("or", [compare("=", x, candidate) for candidate in constants + others])
-    dtype = common_type([x, *constants])
-    members = tuple(converted.value for each in constants if isinstance(converted := cast(each, dtype), Constant))
-    lookup = Columnwise(ColumnType(BOOL, x.type.shape), "in", _lookup, (members,), args=(cast(x, dtype),))
-    return connect("or", [lookup, *(compare("=", x, candidate) for candidate in others)])
+        return connect("or", [compare("=", x, candidate) for candidate in [*constants, *others]])
+    by_type: dict[tuple[DataType, str], list[Constant]] = {}
+    for each in constants:
+        by_type.setdefault((each.dtype, each.adapts), []).append(each)
+    lookups = [_among(x, alike) for alike in by_type.values()] or [_looked_up(x, ())]
+    return connect("or", [*lookups, *(compare("=", x, candidate) for candidate in others)])
 
 
-def _elements_of(candidate: Expr) -> list[Expr]:
-    if not isinstance(candidate, Constant) or not candidate.rank:
+def _elements_of(candidate: Expr) -> list[Constant]:
+    assert isinstance(candidate, Constant)
+    if not candidate.rank:
         return [candidate]
     element = ColumnType(candidate.dtype)
-    return [Constant(element, value, candidate.adapts) for value in candidate.value.reshape(-1).tolist()]
+    return [
+        Constant(element, value, candidate.adapts, span=candidate.span) for value in candidate.value.flatten().tolist()
+    ]
+
+
+def _among(x: Expr, constants: Sequence[Constant]) -> Expr:
+    """A lookup in constants of one type, which are converted as `=` would convert each."""
+    first, members = constants[0], tuple(each.value for each in constants)
+    values = np.array(members, object if first.dtype == TEXT else first.dtype.numpy)
+    # The rule for scalars is wanted, so the widest member stands for all.
+    widest = first if first.dtype == TEXT else constants[int(np.argmax(np.nan_to_num(np.abs(values * 1.0), posinf=0)))]
+    dtype = common_type([x, widest])
+    if dtype.kind == "float":
+        members = tuple(values.astype(dtype.numpy).tolist())
+    elif x.dtype.is_integer:
+        dtype = x.dtype  # the lookup leaves out the members that it cannot hold
+    return _looked_up(cast(x, dtype), members)
+
+
+def _looked_up(x: Expr, members: tuple[Any, ...]) -> Expr:
+    x = cast(x, INT64) if x.dtype == INT128 else x
+    return Columnwise(ColumnType(BOOL, x.type.shape), "in", _lookup, (members,), args=(x,))
 
 
 def _lookup(column: Column, members: tuple[Any, ...]) -> Column:

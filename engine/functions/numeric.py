@@ -17,6 +17,8 @@ from tql.engine.plan.expressions import Expr
 from tql.storage.columns.types import BOOL, FLOAT64, INT64
 from tql.storage.errors import BindError, UnsupportedError
 
+_SPLITTER = 2.0**27 + 1
+
 
 def _of_floats(body: Callable[..., Any], x: Expr, keeps_float32: bool = False) -> Expr:
     """Scalars are computed in float64, as in DuckDB, and tensors in their own float type."""
@@ -112,10 +114,18 @@ def ceiling(x: Expr) -> Expr:
 
 
 def _round(x: Any, multiplier: Any, divisor: Any) -> Any:
-    scaled = x * multiplier / divisor
+    size = np.abs(x)
+    scaled = size * multiplier / divisor
+    # 1.15 is stored as 1.1499..., yet scales to exactly 11.5. The scaling's own rounding error tells
+    # such a number from a true half: it is found by splitting both factors into 26-bit parts.
+    a, b = select(divisor > 1, scaled, size), multiplier * divisor
+    a_high, b_high = a * _SPLITTER - (a * _SPLITTER - a), b * _SPLITTER - (b * _SPLITTER - b)
+    error = a_high * b_high - a * b + a_high * (b - b_high) + (a - a_high) * b_high + (a - a_high) * (b - b_high)
+    falls_short = select(divisor > 1, size - a * b < error, error < 0)
     whole = np.trunc(scaled)
-    rounded = (whole + np.copysign(np.abs(scaled - whole) >= 0.5, scaled)) / multiplier * divisor
-    return select(np.isfinite(rounded), rounded, x)
+    goes_up = (scaled - whole > 0.5) | ((scaled - whole == 0.5) & ~falls_short)
+    rounded = np.copysign((whole + goes_up) / multiplier * divisor, x)
+    return select(np.isfinite(rounded) & (scaled < 2.0**53), rounded, x)
 
 
 @function("ROUND", example="ROUND(score, 2)")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tql.engine.functions.building import constant, is_untyped_null, null_of, null_unless, require_tensor
 from tql.engine.functions.indexing import subscript
+from tql.engine.functions.labels import as_label_like
 from tql.engine.functions.logic import is_null, negation
 from tql.engine.functions.promotion import unified
 from tql.engine.functions.registry import function
@@ -59,9 +61,13 @@ def array_of(items: Sequence[Expr]) -> Expr:
     shapes = {item.type.shape for item in items}
     if len({len(shape) for shape in shapes}) > 1 or len({shape for shape in shapes if None not in shape}) > 1:
         raise BindError("the items of an array must have one shape")
-    args = tuple(unified(items))
+    labels = next((item.type for item in items if item.type.class_names), None)
+    args = tuple(unified([as_label_like(item, labels) if labels else item for item in items]))
     inner = tuple(axis[0] if len(set(axis)) == 1 else None for axis in zip(*shapes, strict=True))
-    return Columnwise(ColumnType(args[0].dtype, (len(args), *inner)), "array", _stack, args=args)
+    result = ColumnType(args[0].dtype, (len(args), *inner))
+    if labels and all(item.type.class_names or item.dtype == TEXT for item in items):
+        result = replace(result, htype=labels.htype, class_names=labels.class_names)
+    return Columnwise(result, "array", _stack, args=args)
 
 
 def _stack(*items: Any) -> Column:

@@ -15,6 +15,7 @@ from tql.engine.plan.expressions import Columnwise, Constant, Expr
 from tql.engine.vectorized.broadcasting import aligned
 from tql.storage.columns.column import Column, as_dictionary
 from tql.storage.columns.types import BOOL, INT64, NULL, TEXT, DataType
+from tql.storage.errors import ExecutionError
 
 _COMPARISONS = {"=": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 _LIKE_WILDCARDS = {"%": ".*", "_": "."}
@@ -79,7 +80,10 @@ def _match(operation: str, texts: pa.Array, pattern: str) -> pa.Array:
         return pc.match_substring(texts, pattern)
     # Arrow's own LIKE takes a backslash for an escape; in SQL it is a plain character.
     expression = re.sub(r"[\x00-/:-@\[-`{-~]", lambda m: _LIKE_WILDCARDS.get(m[0], f"\\x{ord(m[0]):02x}"), pattern)
-    return pc.match_substring_regex(texts, f"(?s)\\A{expression}\\z", ignore_case=operation == "ilike")
+    try:
+        return pc.match_substring_regex(texts, f"(?s)\\A{expression}\\z", ignore_case=operation == "ilike")
+    except pa.ArrowInvalid:
+        raise ExecutionError(f"a pattern of {len(pattern)} characters is too long to match") from None
 
 
 def compare_text(operator: str, left: Expr, right: Expr) -> Expr:

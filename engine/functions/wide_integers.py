@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tql.storage.columns.column import Column, DenseColumn
-from tql.storage.columns.types import WIDE_INTEGER
+from tql.storage.columns.types import WIDE_INTEGER, Array
 from tql.storage.errors import ExecutionError
 
 MOST_TERMS = 2**31 - 1
@@ -46,6 +46,19 @@ def join_halves(lows: Column, highs: Column, counts: Column) -> Column:
         wide["low"], wide["high"] = values.view(np.uint64), (high + (low >> 32)) >> 32
         values = wide
     return DenseColumn(values, None if terms.all() else terms > 0)
+
+
+def wide_order(left: Column, right: Column) -> Column:
+    """-1, 0 or 1 as the left integer is less than, equal to or greater than the right one."""
+    (left_high, left_low), (right_high, right_low) = _limbs(left.values), _limbs(right.values)
+    is_greater = np.where(left_high == right_high, left_low > right_low, left_high > right_high)
+    return DenseColumn(np.where(is_greater, 1, -1) * ((left_high != right_high) | (left_low != right_low)))
+
+
+def _limbs(values: Array) -> tuple[Array, Array]:
+    if values.dtype == WIDE_INTEGER:
+        return values["high"], values["low"]
+    return -1 * (values < 0), values.astype(np.uint64)
 
 
 def wide_to_int64(column: Column) -> Column:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tql.engine.functions.casts import without_lossless_casts
+from tql.engine.functions.comparison import MIRRORED
 from tql.engine.plan.expressions import ColumnRef, Columnwise, Constant, Expr, IsNull, Logical, Map
 from tql.engine.tables.batch import Batch
 from tql.storage.index.statistics import Block
@@ -15,7 +16,6 @@ from tql.storage.index.statistics import Block
 Ranges = list[tuple[int, int]]
 BlockTest = tuple[ColumnRef, Callable[[Block], bool]]
 
-_MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _NEGATED = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
@@ -63,10 +63,10 @@ def _block_test(condition: Expr, negated: bool) -> BlockTest | None:
             return column, (lambda b: b.nulls != b.rows) if negated else (lambda b: b.nulls != 0)
         case ColumnRef():
             return condition, _comparison_test("=", not negated)
-        case Map(args=(left, right)) | Columnwise(args=(left, right)) if condition.name in _MIRRORED:
+        case Map(args=(left, right)) | Columnwise(args=(left, right)) if condition.name in MIRRORED:
             comparison = _NEGATED[condition.name] if negated else condition.name
             if isinstance(left, Constant):
-                left, right, comparison = right, left, _MIRRORED[comparison]
+                left, right, comparison = right, left, MIRRORED[comparison]
             left = without_lossless_casts(left)
             if isinstance(left, ColumnRef) and isinstance(right, Constant) and right.value is not None:
                 is_nan = isinstance(right.value, float) and math.isnan(right.value)

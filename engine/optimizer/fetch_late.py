@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tql.engine.plan.expressions import columns_of, reads_wide
+from tql.engine.plan.expressions import Expr, columns_of, reads_wide
 from tql.engine.plan.nodes import Aggregate, Fetch, Filter, Plan, Project, expressions_of, rewrite_plan
 
 
@@ -14,10 +14,13 @@ def fetch_late(plan: Plan) -> Plan:
 
 def _narrow_conditions_first(node: Plan) -> Plan:
     if isinstance(node, Filter):
-        narrow = tuple(condition for condition in node.conditions if not reads_wide([condition]))
-        wide = tuple(condition for condition in node.conditions if reads_wide([condition]))
-        if narrow and wide:
-            return Filter(Filter(node.child, narrow), wide)
+        early: list[Expr] = []
+        late: list[Expr] = []
+        for condition in node.conditions:
+            is_late = reads_wide([condition]) or (late and condition.rejects_values)
+            (late if is_late else early).append(condition)
+        if early and late:
+            return Filter(Filter(node.child, tuple(early)), tuple(late))
     return node
 
 

@@ -16,15 +16,19 @@ def split_conditions(plan: Plan) -> Plan:
 def _split(node: Plan) -> Plan:
     if not isinstance(node, Filter):
         return node
-    conditions = tuple(part for condition in node.conditions for part in _parts(condition))
+    seen: set[Expr] = set()
+    conditions = tuple(part for condition in node.conditions for part in _parts(condition, seen))
     return replace(node, conditions=conditions) if conditions else node.child
 
 
-def _parts(condition: Expr) -> Iterator[Expr]:
+def _parts(condition: Expr, seen: set[Expr]) -> Iterator[Expr]:
+    if condition in seen:
+        return
+    seen.add(condition)
     match condition:
         case Logical(operator="and"):
             for arg in condition.args:
-                yield from _parts(arg if arg.span else arg.at(condition.span))
+                yield from _parts(arg if arg.span else arg.at(condition.span), seen)
         case Constant(value=True):
             pass
         case _:

@@ -25,17 +25,24 @@ def _without_reading(expr: Expr) -> Expr:
     return expr
 
 
-def shapes_of(tensor: Expr) -> Expr:
+def shapes_of(tensor: Expr, known: dict[Expr, Expr] | None = None) -> Expr:
     """An expression for the tensor's shape that reads as little as it can. It is NULL where the tensor is."""
+    known = {} if known is None else known
+    if tensor not in known:
+        known[tensor] = _shapes_of(tensor, known)
+    return known[tensor]
+
+
+def _shapes_of(tensor: Expr, known: dict[Expr, Expr]) -> Expr:
     plain = shape_of(tensor)
     match tensor:
         case ColumnRef(shapes=ColumnRef() as hidden):
             return hidden
         case Subscript(args=(base, *bounds)) if tensor.rank:
-            args = (shapes_of(base), *bounds)
+            args = (shapes_of(base, known), *bounds)
             return Columnwise(plain.type, "shape", subscript_shapes, (tensor.steps,), makes_nulls=True, args=args)
         case Map() if tensor.rank:
-            args = tuple(shapes_of(arg) for arg in tensor.args if arg.rank or arg.nullable)
+            args = tuple(dict.fromkeys(shapes_of(arg, known) for arg in tensor.args if arg.rank or arg.nullable))
             return args[0] if len(args) == 1 else Columnwise(plain.type, "shape", _broadcast, args=args)
     return plain
 

@@ -39,7 +39,11 @@ class Expr:
         return self._key[0]
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Expr) and self._key == other._key)
+        if not isinstance(other, Expr) or (self._key is not other._key and self._key != other._key):
+            return False
+        # Remembered, or two equal trees with shared parts would be compared once for every path through them.
+        vars(other)["_key"] = self._key
+        return True
 
     def __getstate__(self) -> dict[str, Any]:
         # Without the cached hash, which is another number in another process.
@@ -67,6 +71,11 @@ class Expr:
         return 1 + max((arg.depth for arg in self.args), default=0)
 
     @cached_property
+    def written_out_size(self) -> int:
+        """The number of nodes, with a shared part counted at each use. Aliases can make it exponential."""
+        return 1 + sum(arg.written_out_size for arg in self.args)
+
+    @cached_property
     def has_aggregate(self) -> bool:
         return isinstance(self, Accumulate) or any(arg.has_aggregate for arg in self.args)
 
@@ -79,6 +88,13 @@ class Expr:
         """Cheap and unable to fail, so that it may be computed for rows that do not need it."""
         fallible = isinstance(self, Columnwise) or (isinstance(self, Map) and self.fault is not None)
         return not fallible and not self.rank and all(arg.is_plain for arg in self.args)
+
+    @cached_property
+    def rejects_values(self) -> bool:
+        """Fails on some values, as a division or a cast does, so an earlier condition may be its guard."""
+        converts = isinstance(self, Columnwise) and self.name == "cast"
+        fails = converts or (isinstance(self, Map) and self.fault is not None)
+        return fails or any(arg.rejects_values for arg in self.args)
 
     @cached_property
     def nullable(self) -> bool:

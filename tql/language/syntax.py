@@ -59,6 +59,22 @@ class IsNull(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class IsTruth(Node):
+    operand: Node
+    value: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Quantified(Node):
+    """`x = ANY(tensor)` or `x > ALL(tensor)`: x against each element."""
+
+    operator: str
+    left: Node
+    quantifier: Name
+    tensor: Node
+
+
+@dataclass(frozen=True, eq=False)
 class Between(Node):
     operand: Node
     low: Node
@@ -69,6 +85,8 @@ class Between(Node):
 class In(Node):
     operand: Node
     candidates: tuple[Node, ...]
+    is_bare: bool = False
+    """Written without parentheses, as in `'dog' IN labels`."""
 
 
 @dataclass(frozen=True, eq=False)

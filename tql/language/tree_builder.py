@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from lark import Token, Tree
 
 from tql.language import syntax
 from tql.language.syntax import Node
+from tql.language.unsupported import array_type_refusal, refusal, span_of
 from tql.storage.errors import ParseError, Span
 
 _SPELLINGS = {"==": "=", "<>": "!=", "^": "**"}
@@ -37,6 +39,8 @@ class TreeBuilder:
         return syntax.Statement(span, select, explain is not None, tuple(self._parameters))
 
     def select(self, span: Span, distinct: Token | None, items: Any, *clauses: Any) -> Node:
+        if distinct is not None and distinct.type == "DISTINCT_ON":
+            raise refusal("DISTINCT ON", span_of(self._query, distinct))
         source, where, group_by, having, order_by, limit, offset = clauses
         return syntax.Select(
             span, distinct is not None, items, source, where, group_by or (), having, order_by or (), limit, offset
@@ -72,10 +76,22 @@ class TreeBuilder:
         return syntax.Unary(span, operator.lower(), operand)
 
     def binary(self, span: Span, left: Node, operator: Token, right: Node) -> Node:
-        return syntax.Binary(span, _SPELLINGS.get(operator, str(operator)), left, right)
+        symbol = _SPELLINGS.get(operator, str(operator))
+        # In parentheses, as in `flag = (ANY(mask))`, the call is an ordinary value.
+        if operator.type == "COMPARISON" and isinstance(right, syntax.Call) and right.span.end == span.end:
+            is_quantifier = right.function.path.upper() in ("ANY", "ALL")
+            if is_quantifier and len(right.arguments) == 1 and not right.is_distinct:
+                return syntax.Quantified(span, symbol, left, right.function, right.arguments[0])
+        return syntax.Binary(span, symbol, left, right)
 
     def is_null(self, span: Span, operand: Node, negated: Token | None) -> Node:
         return _negated_if(negated, syntax.IsNull(span, operand))
+
+    def is_null_word(self, span: Span, operand: Node, word: Token) -> Node:
+        return self.is_null(span, operand, word if word.type == "NOTNULL" else None)
+
+    def is_truth(self, span: Span, operand: Node, negated: Token | None, truth: Token) -> Node:
+        return _negated_if(negated, syntax.IsTruth(span, operand, truth.type == "TRUE"))
 
     def between(self, span: Span, operand: Node, negated: Token | None, low: Node, high: Node) -> Node:
         return _negated_if(negated, syntax.Between(span, operand, low, high))
@@ -83,12 +99,16 @@ class TreeBuilder:
     def in_list(self, span: Span, operand: Node, negated: Token | None, *candidates: Node) -> Node:
         return _negated_if(negated, syntax.In(span, operand, candidates))
 
-    in_tensor = in_list
+    def in_tensor(self, span: Span, operand: Node, negated: Token | None, container: Node) -> Node:
+        return _negated_if(negated, syntax.In(span, operand, (container,), is_bare=True))
 
     def like(self, span: Span, text: Node, negated: Token | None, operator: Token, pattern: Node) -> Node:
         return _negated_if(negated, syntax.Binary(span, operator.lower(), text, pattern))
 
     def subscript(self, span: Span, operand: Node, *indexes: Node) -> Node:
+        # In SQL `x::FLOAT[3]` names an array type, so it must not be read as the fourth element.
+        if isinstance(operand, syntax.Cast) and operand.span.start == span.start and operand.span.text[-1] != ")":
+            raise array_type_refusal(replace(span, start=operand.type_name.span.start))
         return syntax.Subscript(span, operand, indexes)
 
     def slice(self, span: Span, start: Node | None, stop: Node | None, step: Node | None = None) -> Node:
@@ -99,6 +119,9 @@ class TreeBuilder:
 
     def cast(self, span: Span, operand: Node, type_name: syntax.Name) -> Node:
         return syntax.Cast(span, operand, type_name)
+
+    def double_precision(self, span: Span, _token: Token) -> Node:
+        return syntax.Name(span, ("DOUBLE",))
 
     def call(self, span: Span, name: Token, distinct: Token | None, arguments: Any) -> Node:
         function = syntax.Name(replace(span, end=span.start + len(name)), (str(name),))
@@ -126,16 +149,15 @@ class TreeBuilder:
 
     def number(self, span: Span, token: Token) -> Node:
         if not token.replace("_", "").isdigit():
+            if math.isinf(float(token)):
+                raise ParseError("this number is too large", span, "Infinity is written 'inf'::DOUBLE.")
             return syntax.Literal(span, float(token))
         if len(token) > 100:
             raise ParseError("this integer is too large", span)
         return syntax.Literal(span, int(token))
 
-    def true(self, span: Span) -> Node:
-        return syntax.Literal(span, True)
-
-    def false(self, span: Span) -> Node:
-        return syntax.Literal(span, False)
+    def truth(self, span: Span, token: Token) -> Node:
+        return syntax.Literal(span, token.type == "TRUE")
 
     def null(self, span: Span) -> Node:
         return syntax.Literal(span, None)

@@ -52,6 +52,9 @@ class Grouping:
 
     def _ungrouped(self, column: ColumnRef, place: Span | None) -> Error:
         name = column.name if place is None or place.text == "*" else place.text
+        if place is not None and place.text == "*":
+            hint = "Name the keys and the aggregates to select."
+            return UnsupportedError(f'collecting "{name}" into a sequence for each group is not supported', place, hint)
         if column.rank:
             return UnsupportedError(
                 f'collecting the tensor "{name}" into a sequence for each group is not supported',

@@ -11,7 +11,8 @@ from tql.engine.tables.fields import PositionField
 from tql.engine.tables.relation import Relation, computed_column
 from tql.language import syntax
 from tql.storage.columns.types import INT64, ColumnType
-from tql.storage.errors import BindError, Span, UnsupportedError, suggest
+from tql.storage.errors import BindError, Error, Span, UnsupportedError, suggest
+from tql.storage.reading.tensor_reader import TensorReader
 
 
 def match_name(name: str, known: Iterable[str], span: Span | None) -> str | None:
@@ -64,7 +65,18 @@ class Scope:
                 return found, relation.column(found)
         return None
 
-    def unknown(self, name: syntax.Name, aliases: Iterable[str]) -> BindError:
+    def has_unknown_rank(self, expr: Expr) -> bool:
+        """A tensor without a sample passes for a scalar, though its first sample may have any rank."""
+        return not expr.rank and any(not column.rank and self._has_no_sample(column) for column in expr.columns)
+
+    def _has_no_sample(self, column: ColumnRef) -> bool:
+        source = self.relation.rows.source_of(column.id)
+        field = source.fields[column.id] if source else None
+        return isinstance(field, TensorReader) and field.summary.shape is None
+
+    def unknown(self, name: syntax.Name, aliases: Iterable[str]) -> Error:
+        if name.path.upper() == "ALL" and not name.is_quoted:
+            return UnsupportedError("ALL is not supported here", name.span, "It works only as ALL(mask).")
         hint = suggest(name.path, [*self.relation.columns, *aliases], "tensors")
         if name.is_quoted and not (hint or "").startswith("Did you mean"):
             hint = f"A string has single quotes: '{name.path}'."

@@ -22,16 +22,17 @@ def bind_select(select: syntax.Select, scope: Scope, parameters: Mapping[int | s
     aliases = {item.alias.path: item.expr for item in reversed(select.items) if item.alias and item.expr}
     binder = ExpressionBinder(scope, parameters, aliases)
     outputs = _outputs(select.items, binder)
-    where = select.where and condition(_without_aggregates(binder.bind(select.where), "WHERE"))
-    keys = [_without_aggregates(_by_position(key, outputs) or binder.bind(key), "GROUP BY") for key in select.group_by]
-    having = select.having and condition(binder.bind(select.having))
-    order = [_sort_expression(key.expr, outputs, binder) for key in select.order_by]
+    where = select.where and condition(_for_each_row(select.where, binder, "WHERE"))
+    keys = [_group_key(key, outputs, binder) for key in select.group_by]
+    with binder.grouped_by(keys if keys or select.having or binder.saw_aggregate else None):
+        having = select.having and condition(binder.bind(select.having))
+        order = [_sort_expression(key.expr, outputs, binder) for key in select.order_by]
     count, offset = _row_count(select.limit, binder, "LIMIT"), _row_count(select.offset, binder, "OFFSET")
 
     plan: nodes.Plan = scope.scan()
     if where:
         plan = nodes.Filter(plan, (where,))
-    if keys or having or any(expr.has_aggregate for expr in (*outputs.values(), *order)):
+    if keys or having or binder.saw_aggregate:
         grouping = Grouping(scope, keys, binder.tensor_reductions)
         outputs = {name: grouping.lift(expr) for name, expr in outputs.items()}
         having, order = having and grouping.lift(having), [grouping.lift(expr) for expr in order]
@@ -71,11 +72,21 @@ def _outputs(items: Sequence[syntax.SelectItem], binder: ExpressionBinder) -> Ou
     return outputs
 
 
-def _without_aggregates(expr: Expr, clause: str) -> Expr:
-    if expr.has_aggregate:
+def _for_each_row(node: syntax.Node, binder: ExpressionBinder, clause: str) -> Expr:
+    before, binder.saw_aggregate = binder.saw_aggregate, False
+    expr = binder.bind(node)
+    if binder.saw_aggregate:
         hint = "To filter groups, use HAVING." if clause == "WHERE" else None
-        raise BindError(f"{clause} cannot contain an aggregate", expr.span, hint)
+        raise BindError(f"{clause} cannot contain an aggregate", node.span, hint)
+    binder.saw_aggregate = before
     return expr
+
+
+def _group_key(node: syntax.Node, outputs: Outputs, binder: ExpressionBinder) -> Expr:
+    key = _by_position(node, outputs) or _for_each_row(node, binder, "GROUP BY")
+    if key.has_aggregate:
+        raise BindError("GROUP BY cannot contain an aggregate", node.span)
+    return key
 
 
 def _by_position(node: syntax.Node, outputs: Outputs) -> Expr | None:
@@ -116,7 +127,7 @@ def _sorted(
 
 
 def _row_count(node: syntax.Node | None, binder: ExpressionBinder, clause: str) -> int | None:
-    if node is None or (isinstance(expr := binder.bind(node), Constant) and expr.value is None):
+    if node is None or (isinstance(expr := _for_each_row(node, binder, clause), Constant) and expr.value is None):
         return None
     if (count := integer_constant(expr, clause)) < 0:
         raise BindError(f"{clause} cannot be negative", node.span)
