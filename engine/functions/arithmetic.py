@@ -8,7 +8,7 @@ import numpy as np
 
 from tql.engine.functions.building import constant, elementwise, require_numbers
 from tql.engine.functions.casts import cast
-from tql.engine.functions.primitives import checked_add, checked_mul, checked_sub, select
+from tql.engine.functions.primitives import checked_add, checked_mul, checked_sub, select, truncated_remainder
 from tql.engine.functions.promotion import common_type, float_type
 from tql.engine.plan.expressions import Expr
 from tql.storage.columns.types import FLOAT64, INT64, UINT64
@@ -50,12 +50,12 @@ def _quotient(a: Any, b: Any) -> tuple[Any, Any]:
     # The processor traps on a divisor of 0, and of -1 under the least integer.
     divisor = select((b == 0) | (b == -1), 1, b)
     negated, overflowed = checked_sub(0, a)
-    quotient = (a - np.fmod(a, divisor)) // divisor
+    quotient = (a - truncated_remainder(a, divisor)) // divisor
     return select(b == -1, negated, quotient), (b == 0) | ((b == -1) & overflowed)
 
 
 def _remainder(a: Any, b: Any) -> tuple[Any, Any]:
-    return np.fmod(a, select((b == 0) | (b == -1), 1, b)), b == 0
+    return truncated_remainder(a, select((b == 0) | (b == -1), 1, b)), b == 0
 
 
 def _unsigned_quotient(a: Any, b: Any) -> tuple[Any, Any]:

@@ -16,6 +16,11 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     return np.where(condition, if_true, if_false)
 
 
+def truncated_remainder(a: Any, b: Any) -> Any:
+    """With the sign of `a`, on int64. Numba's `np.fmod` takes integers to be unsigned."""
+    return np.fmod(a, b)
+
+
 def checked_add(a: Any, b: Any) -> tuple[Any, Any]:
     total = a + b
     return total, ((a ^ total) & (b ^ total)) < 0

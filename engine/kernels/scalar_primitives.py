@@ -32,6 +32,17 @@ def _scalar_select(condition, if_true, if_false):  # type: ignore[no-untyped-def
     return lambda condition, if_true, if_false: _select(condition, if_true, if_false)
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _signed_remainder(_context: Any, a: Any, b: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.srem(*arguments)
+
+    return types.int64(types.int64, types.int64), generate
+
+
+overload(primitives.truncated_remainder, jit_options=_STRICT)(lambda a, b: lambda a, b: _signed_remainder(a, b))
+
+
 def _overload_checked(primitive: Callable[..., Any], instruction: str) -> None:
     @intrinsic  # type: ignore[untyped-decorator]
     def with_overflow(_context: Any, a: Any, b: Any) -> Any:
