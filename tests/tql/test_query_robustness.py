@@ -1,11 +1,14 @@
 """Huge, deep, ill-typed and mangled queries give rows or a tql.Error, and never anything else."""
 
+import logging
 import random
 import re
 
 import pytest
+from lark import Lark
 
 import tql
+from tests.conftest import ROOT
 from tests.tql.query_tables import all_tables
 from tql.engine.execution.settings import configured
 from tql.engine.functions.registry import all_functions
@@ -173,3 +176,14 @@ def test_a_long_chain_of_views_is_refused(tables):
         for _ in range(1000):
             view = view.query("SELECT id + 1 AS id")
     assert ids(view)[0] == 149
+
+
+def test_the_grammar_has_no_conflicts(caplog):
+    # Lark raises for a reduce/reduce conflict, but settles a shift/reduce one with only a log line.
+    grammar = (ROOT / "tql" / "language" / "grammar.lark").read_text()
+    with caplog.at_level(logging.DEBUG, logger="lark"):
+        Lark('start: e\ne: e "+" e | "x"', parser="lalr", debug=True)
+        assert "conflict" in caplog.text
+        caplog.clear()
+        Lark(grammar, parser="lalr", lexer="basic", debug=True)
+    assert "conflict" not in caplog.text
