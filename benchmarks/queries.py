@@ -77,6 +77,7 @@ def make_cases(rng: np.random.Generator) -> list[Case]:
             "sales",
             "SELECT customer, SUM(price) AS spent FROM t GROUP BY customer ORDER BY spent DESC LIMIT 10",
         ),
+        Case("Top 10 of a column", "sales", "SELECT shop, price FROM t ORDER BY price DESC LIMIT 10"),
         Case(
             "Ragged box filter",
             "detections",
