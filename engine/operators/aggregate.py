@@ -17,7 +17,7 @@ from tql.engine.plan.expressions import Accumulate, Expr, columns_of
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.engine.vectorized.ordering import sort_arrays, sorted_rows
-from tql.storage.columns.column import Column, concat
+from tql.storage.columns.column import Column, concat, null_column
 from tql.storage.columns.types import Array
 
 Partial = tuple[list[Column], list[Column]]
@@ -82,6 +82,8 @@ class _MorselAggregator:
 
     def _update(self, evaluator: Evaluator, state: Accumulate, groups: Groups) -> Column:
         values = evaluator.evaluate(state.args[0])
+        if values.rank and not values.validity().any():  # no row is there to give the state its shape
+            values = null_column(state.type, len(values))
         if values.dictionary is None:
             values = values.astype(state.dtype.numpy)
         return _skipping_nulls(state.accumulator.update, values, groups)

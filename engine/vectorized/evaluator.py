@@ -11,7 +11,16 @@ from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.broadcasting import apply_map
 from tql.engine.vectorized.reductions import reduce_rows
 from tql.engine.vectorized.subscripts import subscript
-from tql.storage.columns.column import Column, DenseColumn, both_valid, concat, null_column, sizes_of
+from tql.storage.columns.column import (
+    Column,
+    DenseColumn,
+    both_valid,
+    concat,
+    null_column,
+    sizes_of,
+    unpadded_null_column,
+    with_null_rows,
+)
 from tql.storage.columns.python import column_of_array
 from tql.storage.columns.types import Array
 from tql.storage.errors import ExecutionError
@@ -114,7 +123,7 @@ class Evaluator:
 def constant_column(constant: ex.Constant, rows: int) -> Column:
     """The value repeated without a copy."""
     if constant.value is None:
-        return null_column(constant.type, rows)
+        return unpadded_null_column(constant.type, rows)
     dtype = constant.dtype
     one = column_of_array(np.asarray(constant.value, object if dtype.kind == "text" else dtype.numpy)[None], dtype)
     return DenseColumn(np.broadcast_to(one.values[0, ...], (rows, *one.values.shape[1:])), None, one.dictionary)
@@ -126,9 +135,11 @@ def _on_valid_rows(expr: ex.Expr, args: Sequence[Column], compute: Callable[...,
         return compute(*args)
     rows = np.flatnonzero(valid)
     if not len(rows):
-        return null_column(expr.type, len(valid))
+        return unpadded_null_column(expr.type, len(valid))
     kept = [
         constant_column(arg, len(rows)) if isinstance(arg, ex.Constant) else column.take(rows).with_valid(None)
         for arg, column in zip(expr.args, args, strict=True)
     ]
-    return compute(*kept).spread(valid)
+    result = compute(*kept)
+    # Text keeps its dictionary, which columns that are concatenated later can then share.
+    return with_null_rows(result, valid) if result.dictionary is None else result.spread(valid)
