@@ -187,3 +187,8 @@ def test_the_grammar_has_no_conflicts(caplog):
         caplog.clear()
         Lark(grammar, parser="lalr", lexer="basic", debug=True)
     assert "conflict" not in caplog.text
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_comment_ends_with_its_line(line_end):
+    assert tql.query(f"SELECT 1 -- a note{line_end}+ 2 AS x")["x"][0] == 3
