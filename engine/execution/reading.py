@@ -13,7 +13,7 @@ from tql.engine.optimizer.use_hidden_shapes import shapes_of
 from tql.engine.plan.expressions import ColumnRef, Expr, columns_of
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation
-from tql.storage.columns.arrow import to_arrow
+from tql.storage.columns.arrow import to_arrow, without_null_padding
 from tql.storage.columns.column import Column, from_flat
 from tql.storage.columns.python import for_user, samples_of
 from tql.storage.columns.types import Array
@@ -64,5 +64,8 @@ def read_rows(relation: Relation) -> list[dict[str, Any]]:
 
 
 def read_arrow(relation: Relation) -> pa.RecordBatch:
-    arrays = [to_arrow(read_column(relation.rows, expr), expr.type) for expr in relation.columns.values()]
+    arrays = [
+        to_arrow(read_column(relation.rows, expr), without_null_padding(expr.type) if expr.nullable else expr.type)
+        for expr in relation.columns.values()
+    ]
     return pa.RecordBatch.from_arrays(arrays, names=list(relation.columns))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from itertools import takewhile
+
 import numpy as np
 import pyarrow as pa
 
@@ -12,6 +15,7 @@ from tql.storage.columns.column import (
     as_dictionary,
     concat,
     from_flat,
+    is_too_large_to_pad,
     null_column,
     offsets_of,
     sizes_of,
@@ -137,6 +141,13 @@ def _elements(array: pa.Array, dtype: DataType) -> DenseColumn:
     if dtype.kind == "null":
         return DenseColumn(np.zeros(0, dtype.numpy))
     return DenseColumn(array.to_numpy(zero_copy_only=False))
+
+
+def without_null_padding(column_type: ColumnType) -> ColumnType:
+    """The type under which to convert a column that may have NULLs, each of which takes a fixed-size list's room."""
+    if not is_too_large_to_pad(tuple(takewhile(bool, column_type.shape))):
+        return column_type
+    return replace(column_type, shape=(None, *column_type.shape[1:]))
 
 
 def to_arrow(column: Column, column_type: ColumnType) -> pa.Array:

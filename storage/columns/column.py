@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from tql.storage.columns.types import WIDE_INTEGER, Array, ColumnType
+from tql.storage.columns.types import WIDE_INTEGER, Array, ColumnType, Shape
 
 Rows = range | Array
 """Row positions: a range with step 1, which can be read without a copy, or an array."""
@@ -221,9 +221,14 @@ def null_column(column_type: ColumnType, rows: int) -> DenseColumn:
     return DenseColumn(values, np.zeros(rows, bool), dictionary)
 
 
+def is_too_large_to_pad(shape: Shape) -> bool:
+    """Whether giving a NULL row the room of a sample of this shape would waste much memory."""
+    return math.prod(length or 0 for length in shape) > _MOST_NULL_PADDING
+
+
 def unpadded_null_column(column_type: ColumnType, rows: int) -> Column:
     """As `null_column`, but ragged where rows of the type's full shape would waste much memory."""
-    if math.prod(length or 0 for length in column_type.shape) <= _MOST_NULL_PADDING:
+    if not is_too_large_to_pad(column_type.shape):
         return null_column(column_type, rows)
     return null_column(ColumnType(column_type.dtype, (None,) * column_type.rank), rows).as_ragged()
 
@@ -232,7 +237,7 @@ def with_null_rows(column: Column, present: Array) -> Column:
     """As `spread`, but a NULL row never takes the room of a large sample or repeats a long string."""
     if not isinstance(column, DenseColumn):
         return column.spread(present)
-    if math.prod(column.values.shape[1:]) > _MOST_NULL_PADDING:
+    if is_too_large_to_pad(column.values.shape[1:]):
         return column.as_ragged().spread(present)
     if column.dictionary is not None:  # NULL rows get the code 0
         column = column.with_values(column.values + 1, pa.concat_arrays([_EMPTY_DICTIONARY, column.dictionary]))

@@ -68,3 +68,15 @@ def test_null_rows_of_a_batch_take_no_room(memory_url, value):
         tracemalloc.stop()
     assert present == [False] * 199 + [True]
     assert peak < 30 * image.nbytes
+
+
+def test_null_rows_take_no_room_in_arrow(tmp_path):
+    sample = np.arange(128 * 128 * 3).reshape(128, 128, 3).astype(np.uint8)
+    with tql.create(tmp_path / "sparse") as ds:
+        ds.create_tensor("id")
+        ds.extend({"id": np.arange(2000)})
+        ds.create_tensor("x")
+        ds.append({"x": sample})
+    column = ds.to_arrow()["x"]
+    assert column.nbytes < 2 * sample.nbytes
+    assert column.to_pylist() == [None] * 2000 + [sample.tolist()]
