@@ -11,7 +11,7 @@ from tql.engine.execution.executor import read_column
 from tql.engine.execution.reading import read_shapes
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch
-from tql.storage.columns.types import Array, Shape
+from tql.storage.columns.types import Array, Shape, common_shape
 from tql.storage.htypes import HTYPES
 
 _ROWS_AT_A_TIME = 1 << 20
@@ -38,7 +38,7 @@ def layout_of(rows: Batch, expr: Expr, ragged: str) -> Layout:
             if shapes is None:
                 return Layout("list")
             low, high = np.minimum(low, shapes.min(axis=0)), np.maximum(high, shapes.max(axis=0))
-        shape = tuple(int(least) if least == most else None for least, most in zip(low, high, strict=True))
+        shape = common_shape([tuple(low.tolist()), tuple(high.tolist())])
     return layout_for(shape, expr.dtype.numpy, HTYPES[expr.type.htype].always_ragged, ragged)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tql.engine.execution.pool import new_pool, ordered_map
+from tql.engine.execution.pool import ordered_map, temporary_pool
 from tql.engine.execution.reading import read_rows, read_values
 from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.tables.batch import Batch
@@ -51,11 +51,8 @@ class Loader:
     def _pass(self, epoch: int) -> Iterator[Any]:
         steps, workers = order.steps(len(self._relation), self._options, epoch), self._options.num_workers
         if workers:
-            pool = new_pool(workers, "tql-loader")
-            try:
+            with temporary_pool(workers, "tql-loader") as pool:
                 yield from ordered_map(pool, self._batch, steps, ahead=2 * workers)
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
         else:
             yield from map(self._batch, steps)
         if self._epoch == epoch and not self._epoch_is_unused:

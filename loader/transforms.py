@@ -11,6 +11,7 @@ import numpy as np
 from tql.loader.collate import collate_samples
 from tql.loader.layout import Layout, layout_for
 from tql.loader.options import Sample
+from tql.storage.columns.types import common_shape
 from tql.storage.errors import SampleError
 
 _USE_COLLATE_FN = "To batch such samples, pass a collate_fn."
@@ -55,8 +56,7 @@ def layouts_after(
         if old is not None and shapes == shapes_before[name]:
             layouts[name] = replace(old, dtype=dtype)
         else:
-            common = tuple(axis[0] if len(set(axis)) == 1 else None for axis in zip(*known, strict=True))
-            layouts[name] = layout_for(common, dtype, old is not None and old.always_ragged, ragged)
+            layouts[name] = layout_for(common_shape(known), dtype, old is not None and old.always_ragged, ragged)
     return layouts
 
 

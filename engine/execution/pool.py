@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import TypeVar
 
 from tql.engine.execution.settings import thread_count
@@ -20,9 +21,19 @@ _thread = threading.local()
 os.register_at_fork(after_in_child=_pools.clear)  # a child inherits the pools but not their threads
 
 
-def new_pool(threads: int, name: str) -> ThreadPoolExecutor:
+def _new_pool(threads: int, name: str) -> ThreadPoolExecutor:
     """A pool whose threads do their own share of any nested work, instead of waiting for others."""
     return ThreadPoolExecutor(threads, name, initializer=setattr, initargs=(_thread, "is_worker", True))
+
+
+@contextmanager
+def temporary_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
+    """A pool for one job. Leaving the block drops the work that has not started, and waits for none."""
+    pool = _new_pool(threads, name)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result, None, None]:
@@ -31,7 +42,7 @@ def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Gener
     if threads == 1:
         return (work(item) for item in items)
     if threads not in _pools:
-        _pools[threads] = new_pool(threads, "tql")
+        _pools[threads] = _new_pool(threads, "tql")
     return ordered_map(_pools[threads], work, items, ahead=2 * threads)
 
 

@@ -10,14 +10,13 @@ import pyarrow as pa
 
 from tql.engine.execution.executor import read_column
 from tql.engine.optimizer.use_hidden_shapes import shapes_of
-from tql.engine.plan.expressions import ColumnRef, Expr, columns_of
+from tql.engine.plan.expressions import Expr, columns_of
 from tql.engine.tables.batch import Batch
-from tql.engine.tables.relation import Relation
+from tql.engine.tables.relation import Relation, stored_tensor
 from tql.storage.columns.arrow import to_arrow, without_null_padding
 from tql.storage.columns.column import Column, from_flat
 from tql.storage.columns.python import for_user, samples_of
 from tql.storage.columns.types import Array
-from tql.storage.reading.tensor_reader import TensorReader
 
 _PIECE_BYTES = 32 << 20
 _PIECE_ROWS = 1 << 20
@@ -40,10 +39,10 @@ def read_shapes(rows: Batch, expr: Expr) -> Array:
 
 def read_bytes(row: Batch, expr: Expr) -> bytes | None:
     """One row's file as it was stored, or else its text in UTF-8 or its elements in C order."""
-    if isinstance(expr, ColumnRef) and (source := row.source_of(expr.id)) is not None:
-        reader = source.fields[expr.id]
-        if isinstance(reader, TensorReader) and reader.spec.encoded:
-            files = reader.read_files(source.rows)
+    if stored := stored_tensor(row, expr):
+        reader, positions = stored
+        if reader.spec.encoded:
+            files = reader.read_files(positions)
             return bytes(files.files[0]) if files.valid is None or files.valid[0] else None
     (sample,) = samples_of(read_values(row, expr))
     if sample is None:

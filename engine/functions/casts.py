@@ -13,7 +13,7 @@ from tql.engine.functions.building import constant, elementwise, null_of
 from tql.engine.functions.primitives import select
 from tql.engine.functions.wide_integers import wide_to_float, wide_to_int64
 from tql.engine.plan.expressions import Columnwise, Constant, Expr, Map
-from tql.storage.columns.column import Column, as_dictionary
+from tql.storage.columns.column import Column, as_dictionary, typed_if_empty
 from tql.storage.columns.python import for_user
 from tql.storage.columns.types import BOOL, FLOAT32, FLOAT64, INT64, INT128, NULL, TEXT, ColumnType, DataType
 from tql.storage.errors import ExecutionError
@@ -28,7 +28,7 @@ def cast(expr: Expr, target: DataType) -> Expr:
     if isinstance(expr, Constant) and (known := _cast_constant(expr, target)) is not None:
         return known
     if source == NULL:
-        return Columnwise(result, "cast", _retype_nothing, (target,), args=(expr,)) if expr.rank else null_of(result)
+        return Columnwise(result, "cast", typed_if_empty, (target,), args=(expr,)) if expr.rank else null_of(result)
     if target == TEXT:
         return Columnwise(result, "cast", _to_text, (source,), args=(expr,))
     if source == TEXT:
@@ -114,12 +114,6 @@ def _rounded_within(x: Any, low: Any, past_high: Any) -> tuple[Any, Any]:
 
 def _finite_within(x: Any, largest: Any) -> tuple[Any, Any]:
     return x, (np.abs(x) > largest) & np.isfinite(x)
-
-
-def _retype_nothing(column: Column, target: DataType) -> Column:
-    """A tensor without a dtype has only empty rows."""
-    dictionary = as_dictionary(pa.array([], pa.large_string())) if target == TEXT else None
-    return column.with_values(column.values.astype(target.numpy), dictionary)
 
 
 def _to_text(column: Column, source: DataType) -> Column:

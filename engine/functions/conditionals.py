@@ -12,7 +12,7 @@ from tql.engine.functions.logic import condition, is_null, negation
 from tql.engine.functions.promotion import unified
 from tql.engine.functions.registry import function
 from tql.engine.plan.expressions import Case, Constant, Expr
-from tql.storage.columns.types import ColumnType
+from tql.storage.columns.types import ColumnType, common_shape
 from tql.storage.errors import BindError
 
 
@@ -24,9 +24,7 @@ def case(conditions: Sequence[Expr], results: Sequence[Expr]) -> Expr:
     if len({each.rank for each in types}) > 1:
         raise BindError(f"the alternatives differ in their number of axes: {' and '.join(map(str, types))}")
     converted = unified(results)
-    shape = tuple(
-        axis[0] if len(set(axis)) == 1 else None for axis in zip(*(each.shape for each in types), strict=True)
-    )
+    shape = common_shape(each.shape for each in types)
     meanings = {(r.type.htype, r.type.class_names) for r in results if not isinstance(r, Constant)}
     result_type = ColumnType(converted[0].dtype, shape)
     if len(meanings) == 1:

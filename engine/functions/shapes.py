@@ -18,7 +18,7 @@ from tql.engine.functions.text import character_count
 from tql.engine.plan.accumulators import PRODUCT
 from tql.engine.plan.expressions import Columnwise, Constant, Expr, Reduce, ShapeOf
 from tql.storage.columns.column import Column, concat, from_flat
-from tql.storage.columns.types import INT64, NULL, TEXT, ColumnType
+from tql.storage.columns.types import INT64, NULL, TEXT, ColumnType, common_shape
 from tql.storage.errors import BindError, ExecutionError
 
 
@@ -63,8 +63,7 @@ def array_of(items: Sequence[Expr]) -> Expr:
         raise BindError("the items of an array must have one shape")
     labels = next((item.type for item in items if item.type.class_names), None)
     args = tuple(unified([as_label_like(item, labels) if labels else item for item in items]))
-    inner = tuple(axis[0] if len(set(axis)) == 1 else None for axis in zip(*shapes, strict=True))
-    result = ColumnType(args[0].dtype, (len(args), *inner))
+    result = ColumnType(args[0].dtype, (len(args), *common_shape(shapes)))
     if labels and all(item.type.class_names or item.dtype == TEXT for item in items):
         result = replace(result, htype=labels.htype, class_names=labels.class_names)
     return Columnwise(result, "array", _stack, args=args)

@@ -31,10 +31,6 @@ def join_to_int64(low: Any, high: Any) -> tuple[Any, Any]:
     return (carried << 32) | (low & 0xFFFFFFFF), (carried < -(2**31)) | (carried >= 2**31)
 
 
-def join_to_float(low: Any, high: Any) -> Any:
-    return (high + (low >> 32)) * 2.0**32 + (low & 0xFFFFFFFF)
-
-
 def join_halves(lows: Column, highs: Column, counts: Column) -> Column:
     """Sums from the sums of their halves. A sum of no values is NULL."""
     low, high, terms = (column.values.astype(np.int64) for column in (lows, highs, counts))

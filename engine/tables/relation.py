@@ -92,6 +92,15 @@ def relation_of_arrow(table: pa.Table) -> Relation:
     return Relation(Batch(len(table), (Source(fields, range(len(table)), is_table=True),)), columns, {}, unusable)
 
 
+def stored_tensor(rows: Batch, expr: Expr) -> tuple[TensorReader, Rows] | None:
+    """The reader and its row positions, if the expression is a stored tensor and nothing more."""
+    if isinstance(expr, ColumnRef) and (source := rows.source_of(expr.id)) is not None:
+        reader = source.fields[expr.id]
+        if isinstance(reader, TensorReader):
+            return reader, source.rows
+    return None
+
+
 def computed_column(column_id: int, name: str, column_type: ColumnType, nullable: bool = True) -> ColumnRef:
     row_bytes = math.prod(length or 1 for length in column_type.shape) * column_type.dtype.numpy.itemsize
     return ColumnRef(column_type, column_id, name, nullable, row_bytes)

@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from tql.storage.columns.types import WIDE_INTEGER, Array, ColumnType, Shape
+from tql.storage.columns.types import WIDE_INTEGER, Array, ColumnType, DataType, Shape
 
 Rows = range | Array
 """Row positions: a range with step 1, which can be read without a copy, or an array."""
@@ -219,6 +219,13 @@ def null_column(column_type: ColumnType, rows: int) -> DenseColumn:
     values = np.broadcast_to(np.zeros((), column_type.dtype.numpy), (rows, *shape))
     dictionary = _EMPTY_DICTIONARY if column_type.dtype.kind == "text" else None
     return DenseColumn(values, np.zeros(rows, bool), dictionary)
+
+
+def typed_if_empty(column: Column, dtype: DataType) -> Column:
+    """Empty samples may be older than their tensor's dtype, and take it here."""
+    if column.values.size:
+        return column
+    return column.with_values(column.values.astype(dtype.numpy), _EMPTY_DICTIONARY if dtype.kind == "text" else None)
 
 
 def is_too_large_to_pad(shape: Shape) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -71,6 +72,11 @@ def narrowest_integer(low: int, high: int) -> np.dtype[Any]:
         if limits.min <= low and high <= limits.max:
             return dtype.numpy
     return UINT64.numpy
+
+
+def common_shape(shapes: Iterable[Shape]) -> Shape:
+    """The lengths on which shapes of one rank agree."""
+    return tuple(axis[0] if len(set(axis)) == 1 else None for axis in zip(*shapes, strict=True))
 
 
 def format_shape(shape: Shape) -> str:

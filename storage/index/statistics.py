@@ -10,7 +10,7 @@ import numpy as np
 
 from tql.storage.columns.column import Column, DenseColumn, sizes_of
 from tql.storage.columns.encoded import EncodedColumn
-from tql.storage.columns.types import Array, Shape
+from tql.storage.columns.types import Array, Shape, common_shape
 
 # Bounded per chunk, so that the index grows with chunks and never with rows.
 _MOST_BLOCKS = 16
@@ -67,9 +67,7 @@ class Summary:
 
     @property
     def shape(self) -> Shape | None:
-        if self.shape_bounds is None:
-            return None
-        return tuple(low if low == high else None for low, high in zip(*self.shape_bounds, strict=True))
+        return None if self.shape_bounds is None else common_shape(self.shape_bounds)
 
     def __add__(self, other: Summary) -> Summary:
         shapes, integers = self.shape_bounds or other.shape_bounds, self.integer_bounds or other.integer_bounds

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
@@ -12,7 +11,16 @@ import numpy as np
 
 from tql.storage.chunks.chunk import Chunk
 from tql.storage.codecs.images import decode_column
-from tql.storage.columns.column import Column, DenseColumn, Rows, concat, null_column, row_array, unpadded_null_column
+from tql.storage.columns.column import (
+    Column,
+    DenseColumn,
+    Rows,
+    concat,
+    null_column,
+    row_array,
+    typed_if_empty,
+    unpadded_null_column,
+)
 from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.columns.types import Array, ColumnType, narrowest_integer
 from tql.storage.commits.commit import TensorVersion
@@ -38,11 +46,6 @@ class TensorReader:
     @property
     def elements_per_row(self) -> float:
         return self.summary.elements / max(1, sum(entry.rows for entry in self._tensor.index))
-
-    @property
-    def largest_row(self) -> int:
-        """No row has more elements than this."""
-        return math.prod(self.summary.shape_bounds[1]) if self.summary.shape_bounds else 1
 
     def _load_index(self) -> tuple[list[Entry], list[int], Array]:
         """The entries, and the row at which each starts followed by the row count: as a list and an array."""
@@ -94,7 +97,7 @@ class TensorReader:
             return None
         try:
             chunk = self._store.open_chunk(self.spec.id, entry, self._check_chunk)
-            return self._typed(chunk.read_part(row - starts[position], key))
+            return typed_if_empty(chunk.read_part(row - starts[position], key), self.type.dtype)
         except CorruptionError as error:
             raise error.within(self._place_of(position)) from error.__cause__
 
@@ -140,14 +143,7 @@ class TensorReader:
                 if self.spec.encoded:
                     return EncodedColumn.of([None] * len(rows), self.type.rank)
                 return unpadded_null_column(self.type, len(rows))
-        return self._typed(column) if isinstance(column, Column) else column
-
-    def _typed(self, column: Column) -> Column:
-        if column.values.size:
-            return column
-        # Empty samples may have been written before the tensor had a dtype.
-        blank = null_column(self.type, 0)
-        return column.with_values(column.values.astype(blank.values.dtype), blank.dictionary)
+        return typed_if_empty(column, self.type.dtype) if isinstance(column, Column) else column
 
     def _read_run(self, entry: RunEntry, rows: Rows) -> Column:
         if self.type.shape != (len(entry.first),) or len(entry.step) != len(entry.first):

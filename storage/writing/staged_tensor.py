@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tql.storage.columns.column import Column, DenseColumn, concat, null_column, offsets_of
+from tql.storage.columns.column import Column, DenseColumn, concat, null_column, offsets_of, typed_if_empty
 from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.columns.types import Array, ColumnType
 from tql.storage.commits.commit import TensorVersion
@@ -92,22 +91,12 @@ class StagedTensor:
     def _all_held(self) -> Column | EncodedColumn:
         if self.spec.encoded:
             return EncodedColumn.concat([piece for piece in self.held if isinstance(piece, EncodedColumn)])
-        return _concat_typed([piece for piece in self.held if isinstance(piece, Column)], self.spec)
+        return concat([typed_if_empty(piece, self.spec.dtype) for piece in self.held if isinstance(piece, Column)])
 
     def after(self, base: TensorVersion) -> TensorVersion:
         """The version that a reader sees when these rows follow `base`."""
         held = [HeldEntry(len(column), column)] if self.held and len(column := self._all_held()) else []
         return TensorVersion(self.spec, (*base.index, *self.written, *held), base.summary + self.summary)
-
-
-def _concat_typed(pieces: Sequence[Column], spec: TensorSpec) -> Column:
-    # Pieces without elements may be older than the tensor's dtype.
-    blank = null_column(ColumnType(spec.dtype), 0)
-    typed = [
-        piece if piece.values.size else piece.with_values(piece.values.astype(blank.values.dtype), blank.dictionary)
-        for piece in pieces
-    ]
-    return concat(typed)
 
 
 def _size(column: Column | EncodedColumn) -> int:

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tql.engine.execution.reading import pieces_of, read_bytes, read_shapes, read_values
-from tql.engine.plan.expressions import ColumnRef, Expr
+from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch
+from tql.engine.tables.relation import stored_tensor
 from tql.handles.positions import is_single, positions_of
 from tql.storage.columns.column import Column
 from tql.storage.columns.python import for_user, samples_of, stacked
 from tql.storage.columns.types import NULL, TEXT, Array, Shape
 from tql.storage.errors import ArgumentError, Error, OutOfRangeError, UnsupportedError
-from tql.storage.reading.tensor_reader import TensorReader
 
 if TYPE_CHECKING:
     from tql.handles.view import Queryable
@@ -120,11 +120,10 @@ def _read_indexed(rows: Batch, expr: Expr, within: tuple[Any, ...], single: bool
 
 
 def _read_stored_part(row: Batch, expr: Expr, within: tuple[Any, ...]) -> Column | None:
-    if isinstance(expr, ColumnRef) and (source := row.source_of(expr.id)) is not None:
-        reader = source.fields[expr.id]
-        if isinstance(reader, TensorReader):
-            return reader.read_part(int(source.rows[0]), within)
-    return None
+    if (stored := stored_tensor(row, expr)) is None:
+        return None
+    reader, positions = stored
+    return reader.read_part(int(positions[0]), within)
 
 
 def _is_basic_index(index: Any) -> bool:

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from tql.engine.execution.pool import new_pool, ordered_map
+from tql.engine.execution.pool import ordered_map, temporary_pool
 from tql.engine.execution.settings import thread_count
 from tql.importers.format import Format, Job
 from tql.importers.progress import progress_bar
@@ -52,21 +52,20 @@ def _load(job: Job) -> None:
 
     groups = [rows[start : start + _FILES_AT_ONCE] for start in range(0, len(rows), _FILES_AT_ONCE)]
     read_group = partial(_read_files, job.source, channels if verify else None)
-    pool = new_pool(thread_count(), "tql-ingest")
-    try:
-        with progress_bar("Ingesting", len(rows), "images", job.progress) as advance:
-            for group, files in zip(groups, ordered_map(pool, read_group, groups, thread_count() + 1), strict=True):
-                for row, file in zip(group, files, strict=True):
-                    values = {
-                        "images": file,
-                        "labels": class_ids[row.label] if row.label else None,
-                        "split": row.split,
-                        "paths": _as_text("/".join(row.parts)),
-                    }
-                    dataset.append({name: values[name] for name in names})
-                advance(len(group))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    with (
+        temporary_pool(thread_count(), "tql-ingest") as pool,
+        progress_bar("Ingesting", len(rows), "images", job.progress) as advance,
+    ):
+        for group, files in zip(groups, ordered_map(pool, read_group, groups, thread_count() + 1), strict=True):
+            for row, file in zip(group, files, strict=True):
+                values = {
+                    "images": file,
+                    "labels": class_ids[row.label] if row.label else None,
+                    "split": row.split,
+                    "paths": _as_text("/".join(row.parts)),
+                }
+                dataset.append({name: values[name] for name in names})
+            advance(len(group))
 
 
 def _read_files(root: str, decoded_channels: int | None, rows: Sequence[_Row]) -> list[FileSample]:

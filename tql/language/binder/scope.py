@@ -8,11 +8,10 @@ from collections.abc import Iterable
 from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.plan.nodes import Scan
 from tql.engine.tables.fields import PositionField
-from tql.engine.tables.relation import Relation, computed_column
+from tql.engine.tables.relation import Relation, computed_column, stored_tensor
 from tql.language import syntax
 from tql.storage.columns.types import INT64, ColumnType
 from tql.storage.errors import BindError, Error, Span, UnsupportedError, suggest
-from tql.storage.reading.tensor_reader import TensorReader
 
 
 def match_name(name: str, known: Iterable[str], span: Span | None) -> str | None:
@@ -70,9 +69,8 @@ class Scope:
         return not expr.rank and any(not column.rank and self._has_no_sample(column) for column in expr.columns)
 
     def _has_no_sample(self, column: ColumnRef) -> bool:
-        source = self.relation.rows.source_of(column.id)
-        field = source.fields[column.id] if source else None
-        return isinstance(field, TensorReader) and field.summary.shape is None
+        stored = stored_tensor(self.relation.rows, column)
+        return stored is not None and stored[0].summary.shape is None
 
     def unknown(self, name: syntax.Name, aliases: Iterable[str]) -> Error:
         if name.path.upper() == "ALL" and not name.is_quoted:
