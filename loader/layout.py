@@ -12,7 +12,7 @@ from tql.engine.execution.reading import read_shapes
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch
 from tql.storage.columns.types import Array, Shape, common_shape
-from tql.storage.htypes import HTYPES
+from tql.storage.htypes import htype_named
 
 _ROWS_AT_A_TIME = 1 << 20
 
@@ -39,7 +39,7 @@ def layout_of(rows: Batch, expr: Expr, ragged: str) -> Layout:
                 return Layout("list")
             low, high = np.minimum(low, shapes.min(axis=0)), np.maximum(high, shapes.max(axis=0))
         shape = common_shape([tuple(low.tolist()), tuple(high.tolist())])
-    return layout_for(shape, expr.dtype.numpy, HTYPES[expr.type.htype].always_ragged, ragged)
+    return layout_for(shape, expr.dtype.numpy, htype_named(expr.type.htype).always_ragged, ragged)
 
 
 def layout_for(shape: Shape, dtype: np.dtype[Any], always_ragged: bool, ragged: str) -> Layout:

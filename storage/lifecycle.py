@@ -11,14 +11,15 @@ from tql.storage.commits.commit import TensorVersion, write_commit
 from tql.storage.commits.history import Head
 from tql.storage.commits.refs import MAIN, Refs, publish
 from tql.storage.errors import CorruptionError, StorageError, UnsupportedError
+from tql.storage.ids import new_id
 from tql.storage.providers import provider_for
 from tql.storage.providers.provider import MissingObjectError
-from tql.storage.schema import ROW_ID, ROW_ID_SPEC, new_id
+from tql.storage.schema import ROW_ID, ROW_ID_SPEC
 from tql.storage.store import Store
 
 FORMAT_VERSION = 1
 _MARKER = "dataset.json"
-_OWN_KEY = re.compile(r"refs/\d{12}|commits/[0-9a-f]{20}|tensors/[\w-]+/(chunks|index)/[0-9a-f]{20}")
+_OWN_KEY = re.compile(r"refs/\d{12}|commits/[0-9a-f]{24}|tensors/[\w-]+/(chunks|index)/[0-9a-f]{24}")
 
 
 def create_store(url: str | os.PathLike[str], overwrite: bool) -> tuple[Store, Head]:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from tql.storage.columns.types import INT64, NULL, STORED_TYPES, UINT64, DataType
+from tql.storage.columns.types import INT64, NULL, UINT64, DataType, type_named
 from tql.storage.errors import ArgumentError
+from tql.storage.ids import checked_id
 
 DEFAULT_CHUNK_SIZE = 8 << 20
 _RESERVED = "_tql/"
 ROW_ID = f"{_RESERVED}row_id"
+DELETED = f"{_RESERVED}deleted"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class TensorSpec:
     first_shape: tuple[int, ...] | None = None
     """The shape of the first sample with an element. It lends `[]` the lengths of its inner axes."""
     sample_compression: str | None = None
+    chunk_compression: str | None = None
     encoded: bool = False
     """Whether samples are kept as the bytes of files."""
     class_names: tuple[str, ...] = ()
@@ -40,12 +42,21 @@ class TensorSpec:
         return self.name.startswith(_RESERVED)
 
     @property
+    def is_bookkeeping(self) -> bool:
+        """Whether it holds row ids, deletions or shapes, which no user can name."""
+        return self.name in (ROW_ID, DELETED) or self.name.startswith(f"{_RESERVED}shapes/")
+
+    @property
     def shapes_name(self) -> str:
         """The name of the hidden tensor that holds this one's shapes."""
         return f"{_RESERVED}shapes/{self.id}"
 
     def shapes_spec(self) -> TensorSpec:
-        return TensorSpec(f"{self.id}-shapes", self.shapes_name, dtype=INT64, rank=1, hidden=True)
+        return self.companion("shapes", dtype=INT64, rank=1)
+
+    def companion(self, role: str, **fields: Any) -> TensorSpec:
+        """A hidden tensor that belongs to this one. The role is letters and digits."""
+        return TensorSpec(f"{self.id}-{role}", f"{_RESERVED}{role}/{self.id}", hidden=True, **fields)
 
     def to_json(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)} | {"dtype": self.dtype.name}
@@ -54,7 +65,7 @@ class TensorSpec:
     def from_json(record: dict[str, Any]) -> TensorSpec:
         parsed: dict[str, Any] = {
             "id": checked_id(record["id"]),
-            "dtype": STORED_TYPES[record["dtype"]],
+            "dtype": type_named(record["dtype"]),
             "first_shape": None if record["first_shape"] is None else tuple(record["first_shape"]),
             "class_names": tuple(record["class_names"]),
         }
@@ -62,17 +73,6 @@ class TensorSpec:
 
 
 ROW_ID_SPEC = TensorSpec("row-id", ROW_ID, dtype=UINT64, rank=1, hidden=True)
-
-
-def new_id() -> str:
-    return secrets.token_hex(10)
-
-
-def checked_id(name: str) -> str:
-    """An id from a stored record, which must not be able to lead out of the dataset's folder."""
-    if not (name.isascii() and name.replace("-", "").isalnum()):
-        raise ValueError(f"{name!r} is not an id")
-    return name
 
 
 def check_tensor_name(name: object, existing: Mapping[str, object]) -> None:

@@ -11,14 +11,15 @@ from typing import Any, TypeVar
 from tql.storage import records
 from tql.storage.chunks.chunk import Chunk
 from tql.storage.chunks.packing import pack_chunk
+from tql.storage.codecs.links import LinkedFiles
 from tql.storage.columns.column import Column
 from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.errors import CorruptionError
+from tql.storage.ids import new_id
 from tql.storage.index.entries import ChunkEntry, Entry, PageEntry, entry_from_json, entry_to_json
 from tql.storage.index.statistics import blocks_of
 from tql.storage.locking import Locked
 from tql.storage.providers.provider import MissingObjectError, Parts, Provider
-from tql.storage.schema import new_id
 
 T = TypeVar("T")
 
@@ -38,6 +39,7 @@ class Store(Locked):
     def __init__(self, provider: Provider) -> None:
         super().__init__()
         self.provider, self.url = provider, provider.url
+        self.links = LinkedFiles(None)
         self._requests = self._bytes_read = self._header_bytes = 0
         self._chunks: OrderedDict[str, Chunk] = OrderedDict()
         self._pages: dict[str, tuple[Entry, ...]] = {}

@@ -13,6 +13,7 @@ from tql.engine.optimizer.use_hidden_shapes import shapes_of
 from tql.engine.plan.expressions import Expr, columns_of
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation, stored_tensor
+from tql.storage.codecs.decoding import file_of
 from tql.storage.columns.arrow import to_arrow, without_null_padding
 from tql.storage.columns.column import Column, from_flat
 from tql.storage.columns.python import for_user, samples_of
@@ -42,8 +43,8 @@ def read_bytes(row: Batch, expr: Expr) -> bytes | None:
     if stored := stored_tensor(row, expr):
         reader, positions = stored
         if reader.spec.encoded:
-            files = reader.read_files(positions)
-            return bytes(files.files[0]) if files.valid is None or files.valid[0] else None
+            stored_file = reader.read_files(positions).sample(0)
+            return None if stored_file is None else file_of(reader.codec, stored_file, expr.dtype.numpy)
     (sample,) = samples_of(read_values(row, expr))
     if sample is None:
         return None

@@ -63,7 +63,7 @@ def relation_of_snapshot(snapshot: Snapshot) -> Relation:
     columns: dict[str, Expr] = {}
     hidden: dict[str, Expr] = {}
     for name, reader in snapshot.readers.items():
-        if not reader.spec.is_internal:
+        if not reader.spec.is_bookkeeping:
             shapes_reader = snapshot.shapes_reader(name)
             shapes = None
             if shapes_reader is not None:

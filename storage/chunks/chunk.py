@@ -64,8 +64,8 @@ class Chunk:
         _require((distinct >= 0).all(), "a shape is negative")
         self.encoding: str = description["encoding"]
         if self.encoding == "files":
-            self._orientations = arrays["orientations"]
-            _require(self._orientations.shape == self._checksums.shape == (rows,), "files do not match the rows")
+            self._hints = arrays["hints"]
+            _require(self._hints.shape == self._checksums.shape == (rows,), "files do not match the rows")
         else:
             self._parse_buffers(rows, description["buffers"])
 
@@ -81,11 +81,12 @@ class Chunk:
             _require(self.shapes.astype(float).prod(axis=1).sum() == len(values), "shapes do not match the values")
             self._column = RaggedColumn(values, offsets_of(sizes_of(self.shapes)), self.shapes, self.valid)
         if self.encoding != "plain":
-            _require(self.encoding == "dictionary" and values.dtype.kind in "iu", "the encoding is unknown")
+            _require(self.encoding in ("dictionary", "binary") and values.dtype.kind in "iu", "the encoding is unknown")
             self._check_blocks(range(len(self._checksums)))
             offsets, text = arrays["string_offsets"].astype(np.int64), arrays["string_bytes"]
             self._count_bytes(len(self._payload) - values.nbytes)
-            dictionary = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
+            kind = pa.large_binary() if self.encoding == "binary" else pa.large_string()
+            dictionary = pa.Array.from_buffers(kind, len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, text))])
             dictionary.validate(full=True)
             _require(values.min(initial=0) >= 0 and values.max(initial=0) < len(dictionary), "a code has no string")
             self._column = self._column.with_values(self._column.values, dictionary)
@@ -125,7 +126,7 @@ class Chunk:
         files = [self._block(index) for index in indexes]
         self._count_bytes(sum(map(len, files)))
         valid = None if self.valid is None else pick(self.valid, rows)
-        return EncodedColumn(files, pick(self.shapes, rows), pick(self._orientations, rows), valid)
+        return EncodedColumn(files, pick(self.shapes, rows), pick(self._hints, rows), valid)
 
     def _check_rows(self, rows: Rows) -> None:
         starts, stops = (np.array([rows.start]), np.array([rows.stop])) if isinstance(rows, range) else (rows, rows + 1)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tql.storage.columns.types import STORED_TYPES, Array
+from tql.storage.columns.types import WIDE_INTEGER, Array
 
 BLOCK_SIZE = 64 << 10
 """The most payload bytes under one checksum, except that an encoded sample is one block."""
@@ -18,6 +18,9 @@ BLOCK_SIZE = 64 << 10
 _MAGIC = b"TQLC"
 _PREFIX = struct.Struct("<4sI")
 _ALIGNMENT = 64
+_NUMPY_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
+_DTYPES = {name: np.dtype(name) for name in _NUMPY_NAMES.split()} | {"int128": WIDE_INTEGER}
+DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 def padding(size: int) -> bytes:
@@ -54,4 +57,4 @@ def unpack_header(header: memoryview) -> tuple[dict[str, Any], dict[str, Array]]
 def array_at(buffer: memoryview, start: int, dtype: str, shape: list[int]) -> Array:
     if min([start, *shape]) < 0:
         raise ValueError("an array has a negative length or position")
-    return np.frombuffer(buffer, STORED_TYPES[dtype].numpy, math.prod(shape), start).reshape(shape)
+    return np.frombuffer(buffer, _DTYPES[dtype], math.prod(shape), start).reshape(shape)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from tql.storage.chunks.layout import BLOCK_SIZE, pack_header, padding, raw_bytes
+from tql.storage.chunks.layout import BLOCK_SIZE, DTYPE_NAMES, pack_header, padding, raw_bytes
 from tql.storage.columns.column import Column, DenseColumn, as_dictionary
 from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.columns.types import Array, narrowest_integer
@@ -37,16 +37,22 @@ def pack_chunk(column: Column | EncodedColumn) -> PackedChunk:
         arrays["shapes"] = _narrowed(column.row_shapes())
     if isinstance(column, EncodedColumn):
         description["encoding"] = "files"
-        arrays["orientations"] = column.orientations
-        payload = blocks = list(column.files)
+        arrays["hints"] = _narrowed(column.hints)
+        payload = blocks = cast(list[bytes | memoryview], list(column.files))
     else:
-        description["encoding"] = "plain" if column.dictionary is None else "dictionary"
+        description["encoding"] = _encoding_of(column)
         description["buffers"], payload = _lay_out(_buffers(column))
         blocks = [part[at : at + BLOCK_SIZE] for part in payload for at in range(0, len(part), BLOCK_SIZE)]
     arrays["block_ends"] = _narrowed(np.cumsum([len(block) for block in blocks], dtype=np.int64))
     arrays["block_checksums"] = np.array([xxh3_64_intdigest(block) for block in blocks], np.uint64)
     header = pack_header(description, arrays)
     return PackedChunk([header, *payload], len(header), xxh3_64_hexdigest(header))
+
+
+def _encoding_of(column: Column) -> str:
+    if column.dictionary is None:
+        return "plain"
+    return "binary" if column.dictionary.type == pa.large_binary() else "dictionary"
 
 
 def _buffers(column: Column) -> dict[str, Array]:
@@ -71,7 +77,7 @@ def _lay_out(buffers: dict[str, Array]) -> tuple[dict[str, Any], list[bytes | me
     for name, array in buffers.items():
         payload += [padding(position), raw_bytes(array)]
         position += len(payload[-2])
-        listing[name] = [position, array.dtype.name, array.size]
+        listing[name] = [position, DTYPE_NAMES[array.dtype], array.size]
         position += array.nbytes
     return listing, payload
 

@@ -9,8 +9,8 @@ import numpy as np
 import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
-from tql.storage.columns.column import Column, from_flat, sizes_of
-from tql.storage.columns.encoded import EncodedColumn, EncodedSample
+from tql.storage.codecs.codec import Codec
+from tql.storage.columns.encoded import EncodedSample
 from tql.storage.columns.types import Array
 from tql.storage.errors import SampleError
 
@@ -68,7 +68,7 @@ def encode(pixels: Array, compression: str) -> EncodedSample:
         image.save(output, compression, quality=_JPEG_QUALITY)
     except (OSError, ValueError) as error:
         raise SampleError(f"{compression} cannot hold an image of shape {pixels.shape}: {error}") from error
-    return EncodedSample(output.getvalue(), pixels.shape)
+    return EncodedSample(output.getvalue(), pixels.shape, 1)
 
 
 def decode_into(data: bytes | memoryview, orientation: int, pixels: Array) -> None:
@@ -124,14 +124,19 @@ def _decode_plain_jpeg(data: bytes | memoryview, pixels: Array, channels: int) -
 _PLAIN_JPEGS = {("YCbCr", 3), ("RGB", 3), ("Gray", 3), ("Gray", 1)}
 
 
-def decode_column(encoded: EncodedColumn, row_numbers: range | Array) -> Column:
-    """Decode every row into one new buffer. Errors name the row by `row_numbers`."""
-    present = np.arange(len(encoded)) if encoded.valid is None else np.flatnonzero(encoded.valid)
-    shapes = encoded.shapes[present]
-    column = from_flat(np.empty(sizes_of(shapes).sum(), np.uint8), shapes)
-    for position, row in enumerate(present.tolist()):
-        try:
-            decode_into(encoded.files[row], int(encoded.orientations[row]), column.row(position))
-        except SampleError as error:
-            raise error.within(f"row {row_numbers[row]}") from error.__cause__
-    return column if encoded.valid is None else column.spread(encoded.valid)
+class ImageCodec(Codec):
+    """The hint is the EXIF code of the turn that decoding applies, and the shape is after that turn."""
+
+    can_tile = True
+
+    def __init__(self, compression: str | None) -> None:
+        self._compression = compression or "png"
+
+    def decode_into(self, data: bytes | memoryview, hint: int, out: Array) -> None:
+        decode_into(data, hint, out)
+
+    def encode(self, array: Array, lossless: bool = False) -> EncodedSample:
+        return encode(array, "png" if lossless else self._compression)
+
+    def is_worth_tiling(self, data: bytes | memoryview) -> bool:
+        return bytes(data[:4]).startswith((b"\x89PNG", b"BM", b"II", b"MM"))

@@ -13,19 +13,32 @@ from tql.storage.columns.types import Array
 
 @dataclass(frozen=True)
 class EncodedSample:
-    data: bytes
+    data: bytes | memoryview | Tiles
     shape: tuple[int, ...]
-    orientation: int = 1
-    """The EXIF code of the turn that decoding applies; `shape` is after that turn."""
+    hint: int = 0
+    """A number that the codec needs beside the bytes, such as an image's EXIF orientation."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tiles:
+    """A large sample as one file for each tile, in C order."""
+
+    tile_shape: tuple[int, ...]
+    tiles: tuple[EncodedSample, ...]
+    original: EncodedSample | None = None
+    """The file that the tiles were cut from."""
+
+    def __len__(self) -> int:
+        return sum(len(part.data) for part in (*self.tiles, self.original) if part)
 
 
 @dataclass(frozen=True, eq=False)
 class EncodedColumn:
     """One buffer per row, so that gathering rows copies no bytes. A NULL row's buffer is empty."""
 
-    files: Sequence[bytes | memoryview]
+    files: Sequence[bytes | memoryview | Tiles]
     shapes: Array
-    orientations: Array
+    hints: Array
     valid: Array | None = None
 
     def __len__(self) -> int:
@@ -34,11 +47,14 @@ class EncodedColumn:
     def row_shapes(self) -> Array:
         return self.shapes
 
+    def sample(self, row: int) -> EncodedSample | None:
+        if self.valid is not None and not self.valid[row]:
+            return None
+        return EncodedSample(self.files[row], tuple(self.shapes[row].tolist()), int(self.hints[row]))
+
     def take(self, rows: Rows) -> EncodedColumn:
         valid = None if self.valid is None else pick(self.valid, rows)
-        return EncodedColumn(
-            [self.files[row] for row in rows], pick(self.shapes, rows), pick(self.orientations, rows), valid
-        )
+        return EncodedColumn([self.files[row] for row in rows], pick(self.shapes, rows), pick(self.hints, rows), valid)
 
     @staticmethod
     def of(samples: Sequence[EncodedSample | None], rank: int) -> EncodedColumn:
@@ -48,7 +64,7 @@ class EncodedColumn:
         return EncodedColumn(
             [sample.data for sample in filled],
             np.array([sample.shape for sample in filled], np.int64).reshape(len(filled), rank),
-            np.array([sample.orientation for sample in filled], np.uint8),
+            np.array([sample.hint for sample in filled], np.int64),
             None if valid.all() else valid,
         )
 
@@ -60,6 +76,6 @@ class EncodedColumn:
         return EncodedColumn(
             [file for column in columns for file in column.files],
             np.concatenate([column.shapes for column in columns]),
-            np.concatenate([column.orientations for column in columns]),
+            np.concatenate([column.hints for column in columns]),
             valid,
         )

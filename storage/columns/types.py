@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tql.storage.errors import UnsupportedError
+from tql.storage.errors import ArgumentError, UnsupportedError
 
 Array = NDArray[Any]
 Shape = tuple[int | None, ...]
@@ -35,6 +35,11 @@ class DataType:
         return self.kind in ("int", "uint")
 
     @property
+    def is_coded(self) -> bool:
+        """Whether a column's array holds codes into its dictionary."""
+        return self.kind == "text"
+
+    @property
     def is_number(self) -> bool:
         return self.kind in ("int", "uint", "float")
 
@@ -54,6 +59,11 @@ STORED_TYPES = {
 _BY_NUMPY = {dtype.numpy: dtype for dtype in STORED_TYPES.values() if dtype not in (NULL, TEXT)}
 
 
+def type_named(name: str) -> DataType:
+    """The type whose `name` a dataset has stored. An unknown one raises a KeyError."""
+    return STORED_TYPES[name]
+
+
 def type_of_numpy(dtype: np.dtype[Any]) -> DataType:
     if dtype.kind in "UT":
         return TEXT
@@ -63,6 +73,17 @@ def type_of_numpy(dtype: np.dtype[Any]) -> DataType:
             f"values of type {dtype} are not supported", hint="A tensor holds booleans, integers, floats or text."
         )
     return found
+
+
+def parse_dtype(dtype: Any) -> DataType:
+    """The type that a user means by a `dtype` argument."""
+    if isinstance(dtype, str) and dtype in ("text", "string"):
+        return TEXT
+    try:
+        parsed = np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"{dtype!r} is not a dtype", hint='Use a NumPy name such as "float32", or str.') from None
+    return type_of_numpy(parsed)
 
 
 def narrowest_integer(low: int, high: int) -> np.dtype[Any]:

@@ -8,12 +8,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tql.storage import records
-from tql.storage.errors import CorruptionError, UnsupportedError
-from tql.storage.htypes import HTYPES
+from tql.storage.errors import ArgumentError, CorruptionError, UnsupportedError
+from tql.storage.htypes import htype_named
+from tql.storage.ids import checked_id, new_id
 from tql.storage.index.entries import Entry, entry_from_json, entry_to_json
 from tql.storage.index.statistics import Summary
 from tql.storage.providers.provider import MissingObjectError
-from tql.storage.schema import TensorSpec, checked_id, new_id
+from tql.storage.schema import TensorSpec
 from tql.storage.store import Store
 
 
@@ -66,10 +67,12 @@ def _commit_from_json(body: dict[str, Any]) -> Commit:
     tensors = {}
     for record in body["tensors"]:
         spec = TensorSpec.from_json(record["spec"])
-        if spec.htype not in HTYPES:
+        try:
+            htype_named(spec.htype)
+        except ArgumentError:
             raise UnsupportedError(
                 f'the tensor "{spec.name}" has the unknown htype "{spec.htype}"', hint="Upgrade TQL."
-            )
+            ) from None
         index = tuple(map(entry_from_json, record["index"]))
         if sum(entry.rows for entry in index) != body["rows"]:
             raise ValueError(f'the index of "{spec.name}" does not cover the rows')

@@ -13,7 +13,7 @@ from tql.storage.errors import CorruptionError, StorageError, UnknownNameError, 
 from tql.storage.providers.provider import MissingObjectError
 from tql.storage.store import Store
 
-_COMMIT_ID = re.compile(r"[0-9a-f]{20}")
+_COMMIT_ID = re.compile(r"[0-9a-f]{24}")
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 from tql.storage import records
 from tql.storage.errors import CorruptionError, StorageError, UnsupportedError
+from tql.storage.ids import checked_id
 from tql.storage.providers.provider import MissingObjectError
-from tql.storage.schema import checked_id
 from tql.storage.store import Store
 
 MAIN = "main"

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from tql.storage.columns.python import as_array
-from tql.storage.columns.types import TEXT, DataType, type_of_numpy
+from tql.storage.columns.types import parse_dtype
 from tql.storage.errors import ArgumentError, suggest
 from tql.storage.htypes.bbox import Bbox
 from tql.storage.htypes.class_label import ClassLabel
@@ -16,10 +14,17 @@ from tql.storage.htypes.embedding import Embedding
 from tql.storage.htypes.htype import Htype
 from tql.storage.htypes.image import Image
 from tql.storage.htypes.text import Text
-from tql.storage.schema import TensorSpec, new_id
+from tql.storage.ids import new_id
+from tql.storage.schema import TensorSpec
 
 HTYPES = {htype.name: htype for htype in (Htype(), Image(), ClassLabel(), Bbox(), Text(), Embedding())}
 _CHUNK_SIZES = range(64, (1 << 30) + 1)
+
+
+def htype_named(name: str) -> Htype:
+    if not isinstance(name, str) or name not in HTYPES:
+        raise ArgumentError(f'no htype named "{name}"', hint=suggest(str(name), HTYPES, "htypes"))
+    return HTYPES[name]
 
 
 def define_tensor(
@@ -27,16 +32,15 @@ def define_tensor(
     htype: str,
     dtype: Any,
     sample_compression: str | None,
+    chunk_compression: str | None,
     class_names: Iterable[str] | None,
     hidden: bool,
     max_chunk_size: int,
     options: Mapping[str, Any],
 ) -> TensorSpec:
     """Check the arguments of `create_tensor`, and make the spec that they describe."""
-    if not isinstance(htype, str) or htype not in HTYPES:
-        raise ArgumentError(f'no htype named "{htype}"', hint=suggest(str(htype), HTYPES, "htypes"))
-    definition = HTYPES[htype]
-    element = definition.default_dtype if dtype is None else _parse_dtype(dtype)
+    definition = htype_named(htype)
+    element = definition.default_dtype if dtype is None else parse_dtype(dtype)
     if dtype is not None and element.kind not in definition.kinds:
         raise ArgumentError(f"a tensor of htype {htype} cannot have the dtype {element}")
     compression = "jpeg" if sample_compression == "jpg" else sample_compression
@@ -49,28 +53,21 @@ def define_tensor(
             raise ArgumentError(f'htype {htype} has no option "{option}"', hint=hint)
     if type(max_chunk_size) is not int or max_chunk_size not in _CHUNK_SIZES:
         raise ArgumentError(f"max_chunk_size is a number of bytes from 64 to 2**30, not {max_chunk_size!r}")
+    if chunk_compression not in (None, "lz4", "zstd"):
+        raise ArgumentError(f"chunk_compression is one of 'lz4', 'zstd', None, not {chunk_compression!r}")
     spec = TensorSpec(
         new_id(),
         name,
         htype,
         element,
         sample_compression=compression,
+        chunk_compression=chunk_compression,
         class_names=_parse_class_names(class_names),
         hidden=bool(hidden),
         max_chunk_size=max_chunk_size,
         options={**definition.options, **options},
     )
     return definition.configure(spec)
-
-
-def _parse_dtype(dtype: Any) -> DataType:
-    if isinstance(dtype, str) and dtype in ("text", "string"):
-        return TEXT
-    try:
-        parsed = np.dtype(dtype)
-    except (TypeError, ValueError):
-        raise ArgumentError(f"{dtype!r} is not a dtype", hint='Use a NumPy name such as "float32", or str.') from None
-    return type_of_numpy(parsed)
 
 
 def _parse_class_names(class_names: Iterable[str] | None) -> tuple[str, ...]:

@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from tql.storage.codecs.codec import Codec
 from tql.storage.codecs.files import FileSample
+from tql.storage.codecs.links import LinkedFiles
 from tql.storage.columns.column import Column
+from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.columns.types import NULL, Array, DataType, Shape, format_shape
-from tql.storage.errors import ArgumentError, SampleError
+from tql.storage.errors import ArgumentError, CorruptionError, SampleError
 from tql.storage.schema import TensorSpec
 
 
@@ -32,6 +35,28 @@ class Htype:
         if spec.class_names:
             raise ArgumentError(f'class_names needs htype="class_label", not "{self.name}"')
         return replace(spec, rank=len(self.shapes[0])) if len(self.shapes) == 1 else spec
+
+    def codec(self, spec: TensorSpec, links: LinkedFiles) -> Codec:
+        """For a tensor whose spec is `encoded`."""
+        raise CorruptionError(f'the tensor "{spec.name}" holds files, which its htype {self.name} cannot')
+
+    def companions(self, spec: TensorSpec) -> list[TensorSpec]:
+        """Hidden tensors, from `spec.companion`, whose every row is derived from the same row of this one."""
+        return []
+
+    def derive(
+        self, spec: TensorSpec, companion: TensorSpec, column: Column | EncodedColumn, links: LinkedFiles
+    ) -> Column | EncodedColumn:
+        """A companion's rows for these conformed rows, NULL where they are."""
+        raise NotImplementedError
+
+    def self_contained(self, spec: TensorSpec) -> TensorSpec:
+        """The spec of a copy that holds the files to which this tensor only links."""
+        return spec
+
+    def embed(self, spec: TensorSpec, column: EncodedColumn, links: LinkedFiles) -> EncodedColumn:
+        """Stored rows as the `self_contained` tensor stores them."""
+        return column
 
     def adapt(self, spec: TensorSpec, value: Any) -> tuple[TensorSpec, Any]:
         """Turn a form of sample that is special to this htype into an array or an `EncodedSample`."""

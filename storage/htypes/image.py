@@ -11,7 +11,9 @@ import numpy as np
 from PIL import Image as Pillow
 
 from tql.storage.codecs import images
+from tql.storage.codecs.codec import Codec
 from tql.storage.codecs.files import FileSample
+from tql.storage.codecs.links import LinkedFiles
 from tql.storage.columns.types import UINT8
 from tql.storage.errors import ArgumentError, SampleError
 from tql.storage.htypes.htype import Htype
@@ -34,6 +36,9 @@ class Image(Htype):
             raise ArgumentError(f"{spec.sample_compression} images are uint8, not {spec.dtype}")
         return super().configure(replace(spec, encoded=spec.sample_compression is not None))
 
+    def codec(self, spec: TensorSpec, links: LinkedFiles) -> Codec:
+        return images.ImageCodec(spec.sample_compression)
+
     def adapt(self, spec: TensorSpec, value: Any) -> tuple[TensorSpec, Any]:
         if isinstance(value, Pillow.Image):
             # Like files, so that a gray photo among colour ones fits.
@@ -52,7 +57,7 @@ class Image(Htype):
             if spec.encoded:
                 return spec, sample
             pixels = np.empty(sample.shape, np.uint8)
-            images.decode_into(sample.data, sample.orientation, pixels)
+            images.decode_into(value.data, sample.hint, pixels)
         except SampleError as error:
             raise error.within(value.path) from error.__cause__
         return spec, pixels

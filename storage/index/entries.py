@@ -7,8 +7,8 @@ from typing import Any
 
 from tql.storage.columns.column import Column
 from tql.storage.columns.encoded import EncodedColumn
+from tql.storage.ids import checked_id
 from tql.storage.index.statistics import Block
-from tql.storage.schema import checked_id
 
 
 @dataclass(frozen=True)

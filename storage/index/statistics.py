@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tql.storage.columns.column import Column, DenseColumn, sizes_of
 from tql.storage.columns.encoded import EncodedColumn
@@ -40,6 +41,8 @@ def _block_of(column: Column | EncodedColumn) -> Block:
     nulls = 0 if column.valid is None else rows - int(np.count_nonzero(column.valid))
     if nulls == rows or isinstance(column, EncodedColumn) or column.rank:
         return Block(rows, nulls)
+    if column.values.dtype.kind not in "biuf" or (column.dictionary and column.dictionary.type != pa.large_string()):
+        return Block(rows, nulls, nans=-1)
     if nulls:
         column = column.take(np.flatnonzero(column.validity()))
     if column.dictionary is not None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from tql.storage.errors import ArgumentError, UnsupportedError
 from tql.storage.providers.local import LocalProvider
@@ -13,7 +14,7 @@ from tql.storage.providers.provider import Provider
 _BY_SCHEME: dict[str, Callable[[str], Provider]] = {"file": LocalProvider, "mem": MemoryProvider}
 
 
-def provider_for(url: str | os.PathLike[str]) -> Provider:
+def provider_for(url: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Provider:
     location = os.fspath(url) if isinstance(url, os.PathLike) else url
     if not isinstance(location, str) or not location or "\0" in location:
         raise ArgumentError(f"a dataset's location is a path or a URL, not {url!r}")

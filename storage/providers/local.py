@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import pyarrow as pa
 
 from tql.storage.errors import StorageError
-from tql.storage.providers.provider import Parts, Provider
+from tql.storage.ids import new_id
+from tql.storage.providers.provider import UNFINISHED, ObjectInfo, Parts, Provider
 
-_UNFINISHED = ".tql-unfinished-"
+T = TypeVar("T")
+
+_ATTEMPTS = 8
 
 
 class LocalProvider(Provider):
@@ -34,18 +37,15 @@ class LocalProvider(Provider):
             return memoryview(file.read_buffer() or b"").cast("B").toreadonly()
 
     def put(self, key: str, parts: Parts) -> None:
-        with self._writing(key, parts) as (finished, path):
-            os.replace(finished, path)
+        self._write(key, parts, os.replace)
+
+    def put_hint(self, key: str, parts: Parts) -> None:
+        self._write(key, parts, os.replace, durable=False)
 
     def put_if_absent(self, key: str, parts: Parts) -> bool:
-        with self._writing(key, parts) as (finished, path):
-            try:
-                os.link(finished, path)
-            except FileExistsError:
-                return False
-            return True
+        return self._write(key, parts, _link_if_absent)
 
-    def list(self, folder: str = "") -> Iterator[str]:
+    def objects(self, folder: str = "") -> Iterator[ObjectInfo]:
         try:
             with os.scandir(os.path.join(self.url, folder)) as entries:
                 names = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
@@ -56,9 +56,15 @@ class LocalProvider(Provider):
         for name in names:
             key = f"{folder}/{name}" if folder else name
             if name.endswith("/"):
-                yield from self.list(key[:-1])
-            elif not name.startswith(_UNFINISHED):
-                yield key
+                yield from self.objects(key[:-1])
+                continue
+            try:
+                size = os.lstat(os.path.join(self.url, key)).st_size
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                raise StorageError(f"cannot list {os.path.join(self.url, key)}: {_reason(error)}") from error
+            yield ObjectInfo(key, size)
 
     def delete(self, key: str) -> None:
         path = os.path.join(self.url, key)
@@ -82,22 +88,32 @@ class LocalProvider(Provider):
         except OSError as error:
             raise StorageError(f"cannot read {path}: {_reason(error)}") from error
 
-    @contextlib.contextmanager
-    def _writing(self, key: str, parts: Parts) -> Iterator[tuple[str, str]]:
-        """Write a temporary file to disk, let the caller give it its name, and make that name durable."""
+    def _write(self, key: str, parts: Parts, name: Callable[[str, str], T], durable: bool = True) -> T:
         path = os.path.join(self.url, key)
-        folder = os.path.dirname(path)
-        temporary = os.path.join(folder, _UNFINISHED + secrets.token_hex(8))
         try:
-            self._make_folder(folder)
-            with open(temporary, "xb") as file:
-                file.writelines(parts)
-                file.flush()
-                os.fsync(file.fileno())
-            yield temporary, path
-            _sync_folder(folder)
+            for _ in range(_ATTEMPTS):
+                # A cleanup may take the temporary file, or the folder while it is empty.
+                with contextlib.suppress(FileNotFoundError):
+                    return self._write_once(path, parts, name, durable)
+            return self._write_once(path, parts, name, durable)
         except OSError as error:
             raise StorageError(f"cannot write {path}: {_reason(error)}") from error
+
+    def _write_once(self, path: str, parts: Parts, name: Callable[[str, str], T], durable: bool) -> T:
+        """Write a temporary file to disk, let `name` give it its name, and make that name durable."""
+        folder = os.path.dirname(path)
+        temporary = os.path.join(folder, UNFINISHED + new_id())
+        self._make_folder(folder)
+        try:
+            with open(temporary, "xb") as file:
+                file.writelines(parts)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            result = name(temporary, path)
+            if durable:
+                _sync_folder(folder)
+            return result
         finally:
             with contextlib.suppress(OSError):
                 os.unlink(temporary)
@@ -116,6 +132,14 @@ class LocalProvider(Provider):
                 raise NotADirectoryError(f"{folder} is a file, not a folder") from None
         _sync_folder(parent)
         self._durable_folders.add(folder)
+
+
+def _link_if_absent(source: str, target: str) -> bool:
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        return False
+    return True
 
 
 def _sync_folder(folder: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tql.storage.providers.provider import Parts, Provider
+from tql.storage.providers.provider import ObjectInfo, Parts, Provider
 
 _OBJECTS_BY_URL: dict[str, dict[str, bytes]] = {}
 
@@ -32,9 +32,9 @@ class MemoryProvider(Provider):
         data, objects = b"".join(parts), self._objects
         return key not in objects and objects.setdefault(key, data) is data
 
-    def list(self, folder: str = "") -> Iterator[str]:
-        prefix = f"{folder}/" if folder else ""
-        return iter(sorted(key for key in self._objects.copy() if key.startswith(prefix)))
+    def objects(self, folder: str = "") -> Iterator[ObjectInfo]:
+        prefix, objects = f"{folder}/" if folder else "", self._objects.copy()
+        return iter(sorted(ObjectInfo(key, len(data)) for key, data in objects.items() if key.startswith(prefix)))
 
     def delete(self, key: str) -> None:
         self._objects.pop(key, None)

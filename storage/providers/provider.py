@@ -4,11 +4,24 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from tql.storage.errors import StorageError
 
 Parts = Sequence[bytes | memoryview]
 """An object's bytes in pieces, so that a large one need not be joined before it is written."""
+
+UNFINISHED = ".tql-unfinished-"
+"""Starts the name of a provider's own temporary object, and is followed by an id from `new_id`."""
+
+
+class ObjectInfo(NamedTuple):
+    key: str
+    size: int
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.key.rpartition("/")[2].startswith(UNFINISHED)
 
 
 class MissingObjectError(StorageError):
@@ -23,6 +36,8 @@ class Provider(ABC):
 
     url: str
     """Where the objects are, fit to be shown: it never holds a credential."""
+    is_remote = False
+    """Whether each call is a request. A chunk is then read by ranges and not mapped."""
 
     @abstractmethod
     def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
@@ -35,13 +50,21 @@ class Provider(ABC):
     @abstractmethod
     def put(self, key: str, parts: Parts) -> None: ...
 
+    def put_hint(self, key: str, parts: Parts) -> None:
+        """As `put`, for an object that a crash may leave empty or out of date."""
+        self.put(key, parts)
+
     @abstractmethod
     def put_if_absent(self, key: str, parts: Parts) -> bool:
         """Create the object and return True, or return False and leave the existing one. Either is then durable."""
 
     @abstractmethod
+    def objects(self, folder: str = "") -> Iterator[ObjectInfo]:
+        """The objects at any depth under a folder, sorted by key. The first costs one small request."""
+
     def list(self, folder: str = "") -> Iterator[str]:
-        """The keys at any depth under a folder, in sorted order."""
+        """The keys of `objects`, without those of unfinished writes."""
+        return (each.key for each in self.objects(folder) if not each.is_unfinished)
 
     @abstractmethod
     def delete(self, key: str) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tql.storage.chunks.chunk import Chunk
-from tql.storage.codecs.images import decode_column
+from tql.storage.codecs.codec import Codec
+from tql.storage.codecs.decoding import decode_column
 from tql.storage.columns.column import (
     Column,
     DenseColumn,
@@ -25,7 +26,7 @@ from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.columns.types import Array, ColumnType, narrowest_integer
 from tql.storage.commits.commit import TensorVersion
 from tql.storage.errors import CorruptionError, SampleError
-from tql.storage.htypes import HTYPES
+from tql.storage.htypes import htype_named
 from tql.storage.index import tree
 from tql.storage.index.entries import ChunkEntry, Entry, HeldEntry, NullEntry, RunEntry
 from tql.storage.index.statistics import Block, shape_bounds
@@ -42,6 +43,10 @@ class TensorReader:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TensorReader, (self._store, self._tensor)
+
+    @property
+    def codec(self) -> Codec:
+        return htype_named(self.spec.htype).codec(self.spec, self._store.links)
 
     @property
     def elements_per_row(self) -> float:
@@ -79,7 +84,7 @@ class TensorReader:
             column = column if self._width is None else column.astype(self._width)
             return column if order is None else column.take(order)
         try:
-            return decode_column(self.read_files(rows), rows)
+            return decode_column(self.codec, self.read_files(rows), self.type.dtype.numpy, rows)
         except SampleError as error:
             raise error.within(f'tensor "{self.spec.name}"') from error.__cause__
 
@@ -93,6 +98,10 @@ class TensorReader:
         """One row under a basic index. None where that would save nothing: a file, or a row in no chunk."""
         entries, starts, _ = self._load_index()
         position = bisect_right(starts, row) - 1
+        if self.spec.encoded and self.codec.reads_parts and (sample := self.read_files(range(row, row + 1)).sample(0)):
+            assert isinstance(sample.data, bytes | memoryview)
+            part = self.codec.decode_part(sample.data, sample.hint, sample.shape, self.type.dtype.numpy, key)
+            return DenseColumn(part[None])
         if self.spec.encoded or not isinstance(entry := entries[position], ChunkEntry):
             return None
         try:
@@ -159,8 +168,8 @@ class TensorReader:
         if self.spec.encoded != (chunk.encoding == "files") or chunk.shapes.shape[1] != self.type.rank:
             raise chunk.damaged("its encoding or rank is not its tensor's")
         if not self.spec.encoded and chunk.dtype is not None:
-            kinds = "iu" if dtype.is_integer or dtype.kind == "text" else dtype.numpy.kind
-            if chunk.dtype.kind not in kinds or (dtype.kind == "text") != (chunk.encoding == "dictionary"):
+            kinds = "iu" if dtype.numpy.kind in "iu" else "iuV" if dtype.numpy.kind == "V" else dtype.numpy.kind
+            if chunk.dtype.kind not in kinds or dtype.is_coded == (chunk.encoding == "plain"):
                 raise chunk.damaged(f"its values are not {dtype}")
         shapes = chunk.shapes[:1] if chunk.shape is not None else chunk.shapes
         if chunk.valid is not None and chunk.shape is None:
@@ -177,7 +186,7 @@ def _column_type(tensor: TensorVersion) -> ColumnType:
     shape = tensor.summary.shape
     if shape is None:
         # No sample yet: the htype's first shape stands in, so that queries can be checked.
-        allowed = [s for s in HTYPES[spec.htype].shapes if spec.rank in (None, len(s))]
+        allowed = [s for s in htype_named(spec.htype).shapes if spec.rank in (None, len(s))]
         shape = allowed[0] if allowed else (None,) * (spec.rank or 0)
     return ColumnType(spec.dtype, shape, spec.htype, spec.class_names)
 
@@ -185,7 +194,7 @@ def _column_type(tensor: TensorVersion) -> ColumnType:
 def _integer_width(tensor: TensorVersion) -> np.dtype[Any] | None:
     """One width for all chunks, or each width would compile a kernel of its own."""
     dtype, bounds = tensor.spec.dtype, tensor.summary.integer_bounds
-    if not dtype.is_integer:
+    if dtype.is_coded or dtype.numpy.kind not in "iu":
         return None
     narrow = dtype.numpy if bounds is None else narrowest_integer(*bounds)
     return narrow if narrow.itemsize < dtype.numpy.itemsize else dtype.numpy

@@ -12,28 +12,30 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tql.storage.codecs import images
+from tql.storage.codecs.links import LinkedFiles
+from tql.storage.codecs.tiling import encode_sample, tile_file
 from tql.storage.columns.arrow import from_arrow, type_of_arrow
 from tql.storage.columns.column import Column, DenseColumn, sizes_of, with_null_rows
 from tql.storage.columns.encoded import EncodedColumn, EncodedSample
+from tql.storage.columns.fitting import fit
 from tql.storage.columns.python import as_array, column_of_array, column_of_samples, for_user, samples_of
 from tql.storage.columns.types import NULL, Array, DataType, format_shape
 from tql.storage.errors import Error, SampleError
-from tql.storage.htypes import HTYPES
+from tql.storage.htypes import htype_named
 from tql.storage.index.statistics import shape_bounds
 from tql.storage.schema import TensorSpec
 
 Sample = Array | EncodedSample | None
 
 
-def conform_sample(spec: TensorSpec, value: Any) -> tuple[TensorSpec, Sample]:
+def conform_sample(spec: TensorSpec, value: Any, links: LinkedFiles) -> tuple[TensorSpec, Sample]:
     """One sample, as a copy that later changes to the user's array cannot reach."""
     if value is None:
         return spec, None
-    htype = HTYPES[spec.htype]
+    htype = htype_named(spec.htype)
     spec, adapted = htype.adapt(spec, value)
     if isinstance(adapted, EncodedSample):
-        return _admit_shape(spec, adapted.shape), adapted
+        return _admit_shape(spec, adapted.shape), tile_file(htype.codec(spec, links), adapted, spec)
     array, dtype = as_array(adapted)
     if not array.size:
         is_list = not hasattr(value, "dtype")  # which says nothing of its elements, or of its inner axes
@@ -42,27 +44,29 @@ def conform_sample(spec: TensorSpec, value: Any) -> tuple[TensorSpec, Sample]:
         dtype = NULL if is_list else dtype
     spec, array = _fit(_admit_shape(spec, array.shape), array, dtype)
     htype.check_values(spec, array)
-    return spec, images.encode(array, spec.sample_compression or "png") if spec.encoded else array
+    return spec, encode_sample(htype.codec(spec, links), array, spec) if spec.encoded else array
 
 
-def conform_column(spec: TensorSpec, values: Any, first_row: int) -> tuple[TensorSpec, Column | EncodedColumn | None]:
+def conform_column(
+    spec: TensorSpec, values: Any, first_row: int, links: LinkedFiles
+) -> tuple[TensorSpec, Column | EncodedColumn | None]:
     """Many samples, from a list, an array or an Arrow array. None means that all are NULL."""
     try:
         column, dtype = _as_column(spec, values, first_row)
     except Error as error:
         raise error.within(f'tensor "{spec.name}"') from None
     if column is None:
-        return _conform_one_by_one(spec, values, first_row)
+        return _conform_one_by_one(spec, values, first_row, links)
     if not column.validity().any():
         return spec, None
     if spec.encoded:
-        return _conform_one_by_one(spec, samples_of(for_user(column, dtype)), first_row)
+        return _conform_one_by_one(spec, samples_of(for_user(column, dtype)), first_row, links)
     try:
         return _conform_at_once(spec, column, dtype)
     except SampleError as error:
         refusal = error
     spec, row = _first_refused_row(spec, column, dtype)
-    _conform_one_by_one(spec, samples_of(for_user(column.take(range(row, row + 1)), dtype)), first_row + row)
+    _conform_one_by_one(spec, samples_of(for_user(column.take(range(row, row + 1)), dtype)), first_row + row, links)
     raise refusal.within(f'tensor "{spec.name}", row {first_row + row}')
 
 
@@ -80,12 +84,12 @@ def _first_refused_row(spec: TensorSpec, column: Column, dtype: DataType) -> tup
 
 
 def _conform_one_by_one(
-    spec: TensorSpec, values: Iterable[Any], first_row: int
+    spec: TensorSpec, values: Iterable[Any], first_row: int, links: LinkedFiles
 ) -> tuple[TensorSpec, Column | EncodedColumn | None]:
     samples = []
     for row, value in enumerate(values, first_row):
         try:
-            spec, sample = conform_sample(spec, value)
+            spec, sample = conform_sample(spec, value, links)
         except Error as error:
             raise error.within(f'tensor "{spec.name}", row {row}') from error.__cause__
         samples.append(sample)
@@ -127,7 +131,7 @@ def _with_inner_axes(column: Column, like: tuple[int, ...]) -> Column:
 
 
 def _conform_at_once(spec: TensorSpec, column: Column, dtype: DataType) -> tuple[TensorSpec, Column]:
-    htype, present = HTYPES[spec.htype], column.valid
+    htype, present = htype_named(spec.htype), column.valid
     if present is not None:
         column = column.take(np.flatnonzero(present)).with_valid(None)
     spec, column, dtype = htype.adapt_column(spec, column, dtype)
@@ -142,14 +146,14 @@ def _conform_at_once(spec: TensorSpec, column: Column, dtype: DataType) -> tuple
 
 
 def _shape_hint(spec: TensorSpec) -> tuple[int, ...]:
-    allowed = HTYPES[spec.htype].shapes
+    allowed = htype_named(spec.htype).shapes
     if spec.first_shape is not None:
         return spec.first_shape
     return tuple(length or 0 for length in allowed[0]) if len(allowed) == 1 else (0,) * (spec.rank or 0)
 
 
 def _admit_shape(spec: TensorSpec, shape: tuple[int, ...]) -> TensorSpec:
-    spec = HTYPES[spec.htype].check_shape(spec, shape)
+    spec = htype_named(spec.htype).check_shape(spec, shape)
     if spec.rank is None:
         spec = replace(spec, rank=len(shape))
     elif spec.rank != len(shape):
@@ -162,30 +166,6 @@ def _admit_shape(spec: TensorSpec, shape: tuple[int, ...]) -> TensorSpec:
 
 
 def _fit(spec: TensorSpec, values: Array, dtype: DataType) -> tuple[TensorSpec, Array]:
-    """A copy in the tensor's dtype. Floats may round to a narrower float; nothing else may change."""
     if spec.dtype == NULL and dtype != NULL:
         spec = replace(spec, dtype=dtype)
-    target = spec.dtype
-    if dtype.kind == target.kind == "text":
-        return spec, values.copy()
-    if dtype.name == target.name or not values.size:
-        return spec, values.astype(target.numpy, order="C")
-    if "text" in (dtype.kind, target.kind):
-        raise SampleError(f"the tensor holds {target}, but the sample is {dtype}")
-    with np.errstate(all="ignore"):
-        fitted = values.astype(target.numpy, order="C")
-        if dtype.kind == target.kind == "float":
-            changed = np.isinf(fitted) & ~np.isinf(values)
-        else:
-            # Both ways: a cast back hides a change of sign, and a comparison hides rounding.
-            changed = (fitted != values) | (fitted.astype(values.dtype) != values)
-            if "float" in (dtype.kind, target.kind) and "bool" not in (dtype.kind, target.kind):
-                # Some processors saturate a cast, which would make 2**63 and 2**63 - 1 look equal both ways.
-                floats, integers = (values, fitted) if dtype.kind == "float" else (fitted, values)
-                changed |= floats >= np.float64(np.iinfo(integers.dtype).max + 1)
-    if changed.any():
-        raise SampleError(
-            f"{target} cannot hold the value {values[changed].flat[0]}",
-            hint="Convert the values, or give create_tensor another dtype.",
-        )
-    return spec, fitted
+    return spec, fit(values, dtype, spec.dtype)

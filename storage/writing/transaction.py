@@ -91,7 +91,7 @@ class Transaction:
         self._check_names(row)
         for name, value in row.items():
             try:
-                spec, sample = conform_sample(specs[name], value)
+                spec, sample = conform_sample(specs[name], value, self.store.links)
             except Error as error:
                 raise error.within(f'tensor "{name}", row {self.rows}') from error.__cause__
             if spec is not specs[name]:
@@ -121,7 +121,9 @@ class Transaction:
         for count, slab in _slabs(columns, rows):
             conformed = {}
             for name, values in slab.items():
-                specs[name], conformed[name] = conform_column(specs[name], values, changes.base.rows + changes.rows)
+                specs[name], conformed[name] = conform_column(
+                    specs[name], values, changes.base.rows + changes.rows, self.store.links
+                )
             changes = changes.with_rows(self.store, specs, conformed, count)
         self._state = _State.of(self.head, changes)
 

@@ -74,7 +74,7 @@ def read_chunk(data, spec, entry):
         elif values is None:
             mode = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}[shape[2] if len(shape) == 3 else 1]
             pixels = np.asarray(Image.open(io.BytesIO(blocks[row])).convert(mode))
-            yield UPRIGHT[arrays["orientations"][row]](pixels).reshape(shape)
+            yield UPRIGHT[arrays["hints"][row]](pixels).reshape(shape)
         else:
             yield values[start : start + math.prod(shape)].reshape(shape)[()]
         start += math.prod(shape)

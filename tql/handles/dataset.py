@@ -111,7 +111,9 @@ class Dataset(Queryable, Locked):
         """Add a tensor, which is NULL in the existing rows. The first sample settles what is not stated."""
         if chunk_compression is not None:
             raise UnsupportedError("chunk_compression is not supported")
-        spec = define_tensor(name, htype, dtype, sample_compression, class_names, hidden, max_chunk_size, options)
+        spec = define_tensor(
+            name, htype, dtype, sample_compression, chunk_compression, class_names, hidden, max_chunk_size, options
+        )
         with self._lock:
             self._writable().create_tensor(spec)
         return Tensor(self, name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from dataclasses import replace
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ from tql.handles.positions import is_single, positions_of
 from tql.storage.columns.column import Column
 from tql.storage.columns.python import for_user, samples_of, stacked
 from tql.storage.columns.types import NULL, TEXT, Array, Shape
-from tql.storage.errors import ArgumentError, Error, OutOfRangeError, UnsupportedError
+from tql.storage.errors import ArgumentError, Error, OutOfRangeError
 
 if TYPE_CHECKING:
     from tql.handles.view import Queryable
@@ -55,6 +55,11 @@ class Tensor:
         return list(self._expr.type.class_names)
 
     @property
+    def info(self) -> MutableMapping[str, Any]:
+        """Your own metadata about the tensor. It is committed with the data."""
+        return self._owner._info_of(self.name)
+
+    @property
     def shape(self) -> Shape:
         """The number of rows, then each axis of a sample. None is a length that may vary."""
         return (len(self), *self._expr.type.shape)
@@ -78,7 +83,7 @@ class Tensor:
             raise OutOfRangeError(f'tensor "{self.name}": {error}') from None
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise UnsupportedError("changing a stored sample is not supported", hint="Rows can only be appended.")
+        self._owner._assign(self.name, key, value)
 
     def __iter__(self) -> Iterator[Any]:
         relation, expr = self._owner._relation(), self._expr

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -33,6 +33,12 @@ class Queryable(ABC):
 
     def _as_table(self) -> Table:
         return Table(self._relation)
+
+    def _assign(self, name: str, key: Any, value: Any) -> None:
+        raise UnsupportedError("changing a stored sample is not supported", hint="Rows can only be appended.")
+
+    def _info_of(self, name: str) -> MutableMapping[str, Any]:
+        raise UnsupportedError("metadata is not supported")
 
     def __len__(self) -> int:
         return len(self._relation())

@@ -12,11 +12,11 @@ from tql.handles.dataset import Dataset
 from tql.storage.commits.history import find_version
 from tql.storage.commits.refs import newest_sequence, publish
 from tql.storage.errors import StorageError
+from tql.storage.ids import new_id
 from tql.storage.lifecycle import check_vacant, create_store, remove_dataset
 from tql.storage.providers import provider_for
 from tql.storage.providers.local import LocalProvider
-from tql.storage.providers.provider import Parts, Provider
-from tql.storage.schema import new_id
+from tql.storage.providers.provider import ObjectInfo, Parts, Provider
 from tql.storage.store import Store
 
 
@@ -97,8 +97,8 @@ class _Through(Provider):
     def put_if_absent(self, key: str, parts: Parts) -> bool:
         return self._holder(key).put_if_absent(key, parts)
 
-    def list(self, folder: str = "") -> Iterator[str]:
-        return self._holder(folder).list(folder)
+    def objects(self, folder: str = "") -> Iterator[ObjectInfo]:
+        return self._holder(folder).objects(folder)
 
     def delete(self, key: str) -> None:
         self._holder(key).delete(key)

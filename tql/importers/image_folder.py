@@ -75,7 +75,7 @@ def _read_files(root: str, decoded_channels: int | None, rows: Sequence[_Row]) -
         for file in files:
             try:
                 sample = images.inspect(file.data, decoded_channels)
-                images.decode_into(file.data, sample.orientation, np.empty(sample.shape, np.uint8))
+                images.decode_into(file.data, sample.hint, np.empty(sample.shape, np.uint8))
             except SampleError as error:
                 error.hint = "Repair or remove the file. Nothing was imported."
                 raise error.within(file.path) from error.__cause__

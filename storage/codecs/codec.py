@@ -1,0 +1,52 @@
+"""What storage needs from a kind of file: to decode it, whole or in part, and to encode an array."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, Protocol
+
+import numpy as np
+
+from tql.storage.columns.encoded import EncodedSample
+from tql.storage.columns.types import Array
+
+
+class ByteRanges(Protocol):
+    """One sample's stored bytes. Each slice may cost a request, and is checked against its checksums."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, part: slice, /) -> bytes | memoryview: ...
+
+
+class Codec(ABC):
+    """Faults in the bytes raise a `SampleError`."""
+
+    reads_parts = False
+    """Whether `decode_part` needs less than the whole file. Chunks then checksum files in small blocks."""
+    can_tile = False
+    """Whether a large array may be stored as several files."""
+
+    @abstractmethod
+    def decode_into(self, data: bytes | memoryview, hint: int, out: Array) -> None:
+        """Decode into a contiguous array that has the sample's shape and its tensor's dtype."""
+
+    @abstractmethod
+    def encode(self, array: Array, lossless: bool = False) -> EncodedSample:
+        """With `lossless`, in a format that gives these very elements back, or else not at all."""
+
+    def decode_part(
+        self, data: ByteRanges, hint: int, shape: tuple[int, ...], dtype: np.dtype[Any], key: tuple[Any, ...]
+    ) -> Array:
+        """The sample under a basic index. A bad index raises NumPy's IndexError."""
+        whole = np.empty(shape, dtype)
+        self.decode_into(data[:], hint, whole)
+        return np.asarray(whole[key])
+
+    def original(self, data: bytes | memoryview, hint: int) -> bytes:
+        """The file as it was given, without what the codec has stored beside it."""
+        return bytes(data)
+
+    def is_worth_tiling(self, data: bytes | memoryview) -> bool:
+        """Whether lossless tiles of this large file would take about as much room as it does."""
+        return False

@@ -1,0 +1,47 @@
+"""Encoded samples, tiled or not, as arrays and as files."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tql.storage.codecs.codec import Codec
+from tql.storage.codecs.tiling import tile_windows
+from tql.storage.columns.column import Column, Rows, from_flat, sizes_of
+from tql.storage.columns.encoded import EncodedColumn, EncodedSample, Tiles
+from tql.storage.columns.types import Array
+from tql.storage.errors import SampleError
+
+
+def decode_column(codec: Codec, encoded: EncodedColumn, dtype: np.dtype[Any], row_numbers: Rows) -> Column:
+    """Decode every row into one new buffer. Errors name the row by `row_numbers`."""
+    present = np.arange(len(encoded)) if encoded.valid is None else np.flatnonzero(encoded.valid)
+    shapes = encoded.shapes[present]
+    column = from_flat(np.empty(sizes_of(shapes).sum(), dtype), shapes)
+    for position, row in enumerate(present.tolist()):
+        try:
+            _decode_into(codec, encoded.files[row], int(encoded.hints[row]), column.row(position))
+        except SampleError as error:
+            raise error.within(f"row {row_numbers[row]}") from error.__cause__
+    return column if encoded.valid is None else column.spread(encoded.valid)
+
+
+def decode_sample(codec: Codec, sample: EncodedSample, dtype: np.dtype[Any]) -> Array:
+    array = np.empty(sample.shape, dtype)
+    _decode_into(codec, sample.data, sample.hint, array)
+    return array
+
+
+def file_of(codec: Codec, sample: EncodedSample, dtype: np.dtype[Any]) -> bytes:
+    """The sample as one file: the one that it came from, if there was one."""
+    if not isinstance(sample.data, Tiles):
+        return codec.original(sample.data, sample.hint)
+    return file_of(codec, sample.data.original or codec.encode(decode_sample(codec, sample, dtype), True), dtype)
+
+
+def _decode_into(codec: Codec, data: bytes | memoryview | Tiles, hint: int, out: Array) -> None:
+    if not isinstance(data, Tiles):
+        return codec.decode_into(data, hint, out)
+    for window, tile in zip(tile_windows(out.shape, data.tile_shape), data.tiles, strict=True):
+        out[window] = decode_sample(codec, tile, out.dtype)

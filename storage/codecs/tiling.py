@@ -1,0 +1,57 @@
+"""Cutting a large sample into tiles, and finding the tiles under a slice."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from tql.storage.codecs.codec import Codec
+from tql.storage.columns.encoded import EncodedSample, Tiles
+from tql.storage.columns.types import Array
+from tql.storage.schema import TensorSpec
+
+_SMALLEST_TILED = 4096  # bytes, so that a tiny chunk size does not make an object of every few elements
+
+
+def needs_tiles(size: int, spec: TensorSpec) -> bool:
+    return size > max(spec.max_chunk_size, _SMALLEST_TILED)
+
+
+def tile_shape_of(shape: tuple[int, ...], spec: TensorSpec) -> tuple[int, ...]:
+    """Halves the longest axis until a tile fills at most half a chunk, which leaves the channels whole."""
+    tile = list(shape)
+    while needs_tiles(2 * math.prod(tile) * spec.dtype.numpy.itemsize, spec):
+        longest = tile.index(max(tile))
+        tile[longest] = -(-tile[longest] // 2)
+    return tuple(tile)
+
+
+def tile_windows(shape: tuple[int, ...], tile_shape: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
+    """Where each tile lies in the sample, in C order."""
+    axes = zip(shape, tile_shape, strict=True)
+    return itertools.product(*([slice(at, min(at + step, end)) for at in range(0, end, step)] for end, step in axes))
+
+
+def encode_sample(codec: Codec, array: Array, spec: TensorSpec, lossless: bool = False) -> EncodedSample:
+    if not (codec.can_tile and needs_tiles(array.nbytes, spec)):
+        return codec.encode(array, lossless)
+    return EncodedSample(_cut(codec, array, spec, lossless, None), array.shape)
+
+
+def tile_file(codec: Codec, sample: EncodedSample, spec: TensorSpec) -> EncodedSample:
+    """A file above the upper bound gets lossless tiles beside it, where they are worth their room."""
+    data = sample.data
+    if isinstance(data, Tiles) or not (codec.can_tile and needs_tiles(len(data), spec) and codec.is_worth_tiling(data)):
+        return sample
+    array = np.empty(sample.shape, spec.dtype.numpy)
+    codec.decode_into(data, sample.hint, array)
+    return EncodedSample(_cut(codec, array, spec, True, sample), sample.shape)
+
+
+def _cut(codec: Codec, array: Array, spec: TensorSpec, lossless: bool, original: EncodedSample | None) -> Tiles:
+    tile_shape = tile_shape_of(array.shape, spec)
+    tiles = (np.ascontiguousarray(array[window]) for window in tile_windows(array.shape, tile_shape))
+    return Tiles(tile_shape, tuple(codec.encode(tile, lossless) for tile in tiles), original)
