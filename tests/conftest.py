@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import uuid
@@ -6,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import tql
+from tests import servers
+from tests.relay import Relay
 from tql.engine.execution.settings import configured
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -13,6 +16,7 @@ SAMPLES = ROOT.parent / "shared" / "samples"
 
 # Kernels are kept between runs, but apart from the user's own cache. Subprocesses inherit this.
 os.environ.setdefault("TQL_CACHE_DIR", str(ROOT / ".pytest_cache" / "tql"))
+os.environ.update(servers.OFFLINE)
 
 MODES = {
     "default": {},
@@ -33,6 +37,64 @@ def mode(request):
 @pytest.fixture
 def memory_url():
     return f"mem://{uuid.uuid4().hex}"
+
+
+def _serve(start, tmp_path_factory):
+    try:
+        with start(tmp_path_factory.mktemp("server")) as server:
+            yield server
+    except (servers.NotInstalled, ModuleNotFoundError) as error:
+        if os.environ.get("TQL_REQUIRE_SERVERS"):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    start = servers.start_minio if os.environ.get("TQL_REQUIRE_SERVERS") else servers.start_s3
+    yield from _serve(start, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def azure_server(tmp_path_factory):
+    yield from _serve(servers.start_azurite, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def gcs_server(tmp_path_factory):
+    yield from _serve(servers.start_gcs_emulator, tmp_path_factory)
+
+
+@pytest.fixture
+def s3(s3_server):
+    """An empty place on an S3 server: `url`, and `options` to pass as storage_options."""
+    return s3_server.new_bucket()
+
+
+@pytest.fixture(params=["s3", "azure", "gcs"])
+def bucket(request):
+    """As `s3`, once for each kind of object store."""
+    return request.getfixturevalue(f"{request.param}_server").new_bucket()
+
+
+@pytest.fixture
+def relay(s3):
+    """A relay that logs requests and injects faults. Its `url` and `options` lead to the place of `s3`."""
+    with contextlib.closing(Relay(s3)) as relay:
+        yield relay
+
+
+@pytest.fixture
+def bucket_relay(bucket):
+    """As `relay`, in front of `bucket`."""
+    with contextlib.closing(Relay(bucket)) as relay:
+        yield relay
+
+
+@pytest.fixture
+def short_pauses(monkeypatch):
+    """Retries follow each other almost at once."""
+    monkeypatch.setattr("tql.storage.providers.faults.LONGEST_PAUSE", 0.002)
 
 
 @pytest.fixture(scope="session")

@@ -31,6 +31,10 @@ class LocalProvider(Provider):
             file.seek(start)
             return file.read(-1 if stop is None else max(0, stop - start))
 
+    def size(self, key: str) -> int:
+        with self._reading(key) as path, open(path, "rb") as file:
+            return os.fstat(file.fileno()).st_size
+
     def map(self, key: str) -> memoryview:
         # Python's mmap would keep a descriptor open for as long as each map lives.
         with self._reading(key) as path, pa.memory_map(os.fsencode(path)) as file:

@@ -43,6 +43,10 @@ class Provider(ABC):
     def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
         """The object, or a range of it that is cut short at the object's end."""
 
+    def size(self, key: str) -> int:
+        """The object's length in bytes."""
+        return len(self.map(key))
+
     def map(self, key: str) -> memoryview:
         """The whole object as read-only bytes, without a copy where the provider can."""
         return memoryview(self.get(key))
@@ -69,6 +73,9 @@ class Provider(ABC):
     @abstractmethod
     def delete(self, key: str) -> None:
         """Remove the object, if it is there."""
+
+    def forget(self, key: str) -> None:  # noqa: B027
+        """Drop any cached copy of the object, so that bytes which arrived damaged are fetched again."""
 
     def missing(self, key: str) -> MissingObjectError:
         return MissingObjectError(f"{self.url}/{key} does not exist")
