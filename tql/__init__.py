@@ -11,7 +11,7 @@ from tql.handles.opening import create, open, query
 from tql.handles.tensor import Tensor
 from tql.handles.view import View
 from tql.importers.ingest import ingest
-from tql.storage.codecs.files import read
+from tql.storage.codecs.files import link, read
 from tql.storage.errors import (
     ArgumentError,
     BindError,
@@ -47,6 +47,7 @@ __all__ = [
     "View",
     "create",
     "ingest",
+    "link",
     "open",
     "query",
     "read",

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tql.storage.columns.encoded import EncodedSample
-from tql.storage.columns.types import Array
+from tql.storage.columns.types import Array, DataType
 
 
 class ByteRanges(Protocol):
@@ -26,6 +26,8 @@ class Codec(ABC):
     """Whether `decode_part` needs less than the whole file. Chunks then checksum files in small blocks."""
     can_tile = False
     """Whether a large array may be stored as several files."""
+    coded_type: DataType | None = None
+    """Set if the elements are such as text, and so are decoded into an array of objects."""
 
     @abstractmethod
     def decode_into(self, data: bytes | memoryview, hint: int, out: Array) -> None:
@@ -42,6 +44,14 @@ class Codec(ABC):
         whole = np.empty(shape, dtype)
         self.decode_into(data[:], hint, whole)
         return np.asarray(whole[key])
+
+    def decode_items(self, data: ByteRanges, hint: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        """The whole sample as an array, or, for a sequence whose items may differ in shape, as a list of them."""
+        return self.decode_part(data, hint, shape, dtype, (...,))
+
+    def describe(self, data: ByteRanges, hint: int) -> dict[str, Any]:
+        """Facts about the sample that its elements do not show."""
+        return {}
 
     def original(self, data: bytes | memoryview, hint: int) -> bytes:
         """The file as it was given, without what the codec has stored beside it."""

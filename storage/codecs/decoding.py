@@ -8,27 +8,30 @@ import numpy as np
 
 from tql.storage.codecs.codec import Codec
 from tql.storage.codecs.tiling import tile_windows
-from tql.storage.columns.column import Column, Rows, from_flat, sizes_of
+from tql.storage.columns.column import Column, Rows, from_flat, sizes_of, with_null_rows
 from tql.storage.columns.encoded import EncodedColumn, EncodedSample, Tiles
+from tql.storage.columns.python import column_of_samples
 from tql.storage.columns.types import Array
-from tql.storage.errors import SampleError
+from tql.storage.errors import Error
 
 
 def decode_column(codec: Codec, encoded: EncodedColumn, dtype: np.dtype[Any], row_numbers: Rows) -> Column:
     """Decode every row into one new buffer. Errors name the row by `row_numbers`."""
     present = np.arange(len(encoded)) if encoded.valid is None else np.flatnonzero(encoded.valid)
     shapes = encoded.shapes[present]
-    column = from_flat(np.empty(sizes_of(shapes).sum(), dtype), shapes)
+    column = from_flat(np.empty(sizes_of(shapes).sum(), object if codec.coded_type else dtype), shapes)
     for position, row in enumerate(present.tolist()):
         try:
             _decode_into(codec, encoded.files[row], int(encoded.hints[row]), column.row(position))
-        except SampleError as error:
+        except Error as error:
             raise error.within(f"row {row_numbers[row]}") from error.__cause__
-    return column if encoded.valid is None else column.spread(encoded.valid)
+    if codec.coded_type:
+        column = column_of_samples([column.row(at) for at in range(len(column))], codec.coded_type, column.rank)
+    return column if encoded.valid is None else with_null_rows(column, encoded.valid)
 
 
 def decode_sample(codec: Codec, sample: EncodedSample, dtype: np.dtype[Any]) -> Array:
-    array = np.empty(sample.shape, dtype)
+    array = np.empty(sample.shape, object if codec.coded_type else dtype)
     _decode_into(codec, sample.data, sample.hint, array)
     return array
 

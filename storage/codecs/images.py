@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import io
 import warnings
+from typing import Any
 
 import numpy as np
 import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
-from tql.storage.codecs.codec import Codec
+from tql.storage.codecs.codec import ByteRanges, Codec
 from tql.storage.columns.encoded import EncodedSample
 from tql.storage.columns.types import Array
 from tql.storage.errors import SampleError
@@ -18,7 +19,11 @@ from tql.storage.errors import SampleError
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _ORIENTATION_TAG = 0x0112
-_JPEG_QUALITY = 95
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "jpeg": {"quality": 95},
+    "png": {},
+    "webp": {"lossless": True, "exact": True},  # exact keeps the colours of transparent pixels
+}
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -34,7 +39,7 @@ def inspect(data: bytes, channels: int) -> EncodedSample:
     """Read an image's upright shape from its header."""
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
-            (width, height), orientation, mode = image.size, _orientation(image), image.mode
+            (width, height), orientation, mode = image.size, orientation_of(image), image.mode
     except UnidentifiedImageError:
         raise SampleError(f"the bytes are not an image in one of the formats {', '.join(FORMATS)}") from None
     except Exception as error:  # Pillow's parsers raise many types
@@ -46,7 +51,7 @@ def inspect(data: bytes, channels: int) -> EncodedSample:
     return EncodedSample(data, (height, width, channels), orientation)
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     # Pillow turns a TIFF itself, and would decode a whole PNG to look for EXIF at its end.
     if image.format == "TIFF" or "exif" not in image.info:
         return 1
@@ -65,8 +70,8 @@ def encode(pixels: Array, compression: str) -> EncodedSample:
     output = io.BytesIO()
     image = Image.fromarray(pixels.reshape(pixels.shape[:2]) if channels == 1 else pixels)
     try:
-        image.save(output, compression, quality=_JPEG_QUALITY)
-    except (OSError, ValueError) as error:
+        image.save(output, compression, **_SETTINGS[compression])
+    except (OSError, ValueError, RuntimeError) as error:
         raise SampleError(f"{compression} cannot hold an image of shape {pixels.shape}: {error}") from error
     return EncodedSample(output.getvalue(), pixels.shape, 1)
 
@@ -136,7 +141,10 @@ class ImageCodec(Codec):
         decode_into(data, hint, out)
 
     def encode(self, array: Array, lossless: bool = False) -> EncodedSample:
-        return encode(array, "png" if lossless else self._compression)
+        return encode(array, "png" if lossless and self._compression == "jpeg" else self._compression)
+
+    def describe(self, data: ByteRanges, hint: int) -> dict[str, Any]:
+        return {"orientation": hint}
 
     def is_worth_tiling(self, data: bytes | memoryview) -> bool:
         return bytes(data[:4]).startswith((b"\x89PNG", b"BM", b"II", b"MM"))

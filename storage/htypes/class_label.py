@@ -36,7 +36,7 @@ class ClassLabel(Htype):
         return spec
 
     def adapt(self, spec: TensorSpec, value: Any) -> tuple[TensorSpec, Any]:
-        array, dtype = as_array(super().adapt(spec, value)[1])
+        array, dtype = as_array(value)
         if dtype.kind != "text":
             return spec, array
         spec, ids = self._ids_of(spec, array.reshape(-1).tolist())

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from tql.storage.codecs.codec import Codec
-from tql.storage.codecs.files import FileSample
+from tql.storage.codecs.decoding import decode_sample
+from tql.storage.codecs.files import FileSample, LinkSample
 from tql.storage.codecs.links import LinkedFiles
+from tql.storage.codecs.tiling import encode_sample, tile_file
 from tql.storage.columns.column import Column
-from tql.storage.columns.encoded import EncodedColumn
+from tql.storage.columns.encoded import EncodedColumn, EncodedSample
+from tql.storage.columns.fitting import fit
+from tql.storage.columns.python import as_array
 from tql.storage.columns.types import NULL, Array, DataType, Shape, format_shape
 from tql.storage.errors import ArgumentError, CorruptionError, SampleError
 from tql.storage.schema import TensorSpec
+
+Sample = Array | EncodedSample | None
 
 
 class Htype:
@@ -29,6 +36,10 @@ class Htype:
     """The extra arguments of `create_tensor`, with their defaults."""
     always_ragged = False
     """Whether batches are lists even when every row happens to have one shape."""
+    takes_files = False
+    """Whether `inspect` accepts some kind of file."""
+    takes_uneven_lists = False
+    """Whether a sample may be nested lists that are not a rectangular array."""
 
     def configure(self, spec: TensorSpec) -> TensorSpec:
         """Check and complete the spec of a new tensor."""
@@ -39,6 +50,21 @@ class Htype:
     def codec(self, spec: TensorSpec, links: LinkedFiles) -> Codec:
         """For a tensor whose spec is `encoded`."""
         raise CorruptionError(f'the tensor "{spec.name}" holds files, which its htype {self.name} cannot')
+
+    def encodes_arrays(self, spec: TensorSpec) -> bool:
+        """Whether the tensor is `encoded` even if no sample of it is a file."""
+        return spec.sample_compression is not None
+
+    def facts(self, spec: TensorSpec) -> dict[str, Any]:
+        """What `Codec.describe` would say of each sample, for a tensor that is not encoded."""
+        return {}
+
+    def gives_lists(self, spec: TensorSpec) -> bool:
+        """Whether users get a sample as a list of arrays, through `present`."""
+        return False
+
+    def present(self, spec: TensorSpec, sample: Any) -> Any:
+        return sample
 
     def companions(self, spec: TensorSpec) -> list[TensorSpec]:
         """Hidden tensors, from `spec.companion`, whose every row is derived from the same row of this one."""
@@ -58,18 +84,84 @@ class Htype:
         """Stored rows as the `self_contained` tensor stores them."""
         return column
 
+    def conform(self, spec: TensorSpec, value: Any, links: LinkedFiles) -> tuple[TensorSpec, Array | EncodedSample]:
+        """One sample that is not NULL, as it is stored."""
+        if isinstance(value, FileSample | LinkSample):
+            return self._conform_file(spec, value, links)
+        spec, adapted = self.adapt(spec, value)
+        array, dtype = as_array(adapted)
+        if not array.size:
+            is_list = not hasattr(value, "dtype")  # which says nothing of its elements, or of its inner axes
+            if is_list or array.shape == (0,):
+                array = array.reshape(array.shape + self.shape_hint(spec)[array.ndim :])
+            dtype = NULL if is_list else dtype
+        spec, array = self.admit_values(self.admit_shape(spec, array.shape), array, dtype)
+        return spec, encode_sample(self.codec(spec, links), array, spec) if spec.encoded else array
+
+    def _conform_file(
+        self, spec: TensorSpec, file: FileSample | LinkSample, links: LinkedFiles
+    ) -> tuple[TensorSpec, Array | EncodedSample]:
+        if isinstance(file, LinkSample):
+            linked = self.name if self.takes_files else "image"
+            hint = f'Create the tensor with htype="link[{linked}]", or copy the file in with tql.read.'
+            raise SampleError(f"{file.url} is a link, which a tensor of htype {self.name} cannot hold", hint=hint)
+        try:
+            spec, sample = self.inspect(spec, file.data)
+            # The first sample decides whether a tensor without a compression holds files or arrays.
+            spec = self.admit_shape(replace(spec, encoded=True) if spec.rank is None else spec, sample.shape)
+            codec = self.codec(spec, links)
+            if spec.encoded:
+                return spec, tile_file(codec, sample, spec)
+            return spec, decode_sample(codec, sample, spec.dtype.numpy)
+        except SampleError as error:
+            raise error.within(file.path) from error.__cause__
+
+    def inspect(self, spec: TensorSpec, data: bytes) -> tuple[TensorSpec, EncodedSample]:
+        """Check a file, and find its shape. The sample's bytes are the file's, and then any that the codec adds."""
+        raise SampleError(
+            f"this is a file, which a {self.name} tensor cannot hold",
+            hint='Create the tensor with an htype such as "image", "video", "audio" or "dicom".',
+        )
+
     def adapt(self, spec: TensorSpec, value: Any) -> tuple[TensorSpec, Any]:
-        """Turn a form of sample that is special to this htype into an array or an `EncodedSample`."""
-        if isinstance(value, FileSample):
-            raise SampleError(
-                f"{value.path} is a file, which a {self.name} tensor cannot hold",
-                hint='Create the tensor with htype="image".',
-            )
+        """Turn a form of sample that is special to this htype into an array."""
+        if self.takes_files and isinstance(value, str | os.PathLike):
+            raise SampleError(f"{value!r} is a name, not a sample", hint="To store a file, pass tql.read(path).")
         return spec, value
+
+    def takes_columns(self, spec: TensorSpec, rank: int) -> bool:
+        """Whether `adapt_column` can stand in for `adapt`, for samples with this many axes."""
+        return not spec.encoded
 
     def adapt_column(self, spec: TensorSpec, column: Column, dtype: DataType) -> tuple[TensorSpec, Column, DataType]:
         """As `adapt`, for many samples at once."""
         return spec, column, dtype
+
+    def shape_hint(self, spec: TensorSpec) -> tuple[int, ...]:
+        """The shape that lends `[]` its inner axes."""
+        if spec.first_shape is not None:
+            return spec.first_shape
+        return tuple(length or 0 for length in self.shapes[0]) if len(self.shapes) == 1 else (0,) * (spec.rank or 0)
+
+    def admit_shape(self, spec: TensorSpec, shape: tuple[int, ...]) -> TensorSpec:
+        spec = self.check_shape(spec, shape)
+        if spec.rank is None:
+            spec = replace(spec, rank=len(shape))
+        elif spec.rank != len(shape):
+            expected = f"the shape {format_shape((None,) * spec.rank)}" if spec.rank else "one value, of shape ()"
+            raise SampleError(
+                f"each sample has {expected}, but this one has the shape {shape}",
+                hint="The first sample fixes a tensor's number of axes; only their lengths may vary.",
+            )
+        return replace(spec, first_shape=shape) if spec.first_shape is None and all(shape) else spec
+
+    def admit_values(self, spec: TensorSpec, values: Array, dtype: DataType) -> tuple[TensorSpec, Array]:
+        """A copy of the elements in the tensor's dtype, which they settle if nothing has."""
+        if spec.dtype == NULL and dtype != NULL:
+            spec = replace(spec, dtype=dtype)
+        values = fit(values, dtype, spec.dtype)
+        self.check_values(spec, values)
+        return spec, values
 
     def check_shape(self, spec: TensorSpec, shape: tuple[int, ...]) -> TensorSpec:
         for allowed in self.shapes:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-import numpy as np
 from PIL import Image as Pillow
 
 from tql.storage.codecs import images
 from tql.storage.codecs.codec import Codec
-from tql.storage.codecs.files import FileSample
 from tql.storage.codecs.links import LinkedFiles
+from tql.storage.columns.encoded import EncodedSample
 from tql.storage.columns.types import UINT8
 from tql.storage.errors import ArgumentError, SampleError
 from tql.storage.htypes.htype import Htype
@@ -25,7 +23,8 @@ class Image(Htype):
     default_dtype = UINT8
     kinds = ("bool", "int", "uint", "float")
     shapes = ((None, None, None), (None, None))
-    compressions = ("jpeg", "png")
+    compressions = ("jpeg", "png", "webp")
+    takes_files = True
     options: ClassVar[Mapping[str, Any]] = {"channels": 3}
 
     def configure(self, spec: TensorSpec) -> TensorSpec:
@@ -44,20 +43,9 @@ class Image(Htype):
             # Like files, so that a gray photo among colour ones fits.
             is_like_files = spec.dtype == UINT8 and spec.rank != 2
             return spec, images.pixels_of(value, spec.options["channels"] if is_like_files else None)
-        if isinstance(value, str | os.PathLike):
-            raise SampleError(f"{value!r} is a name, not an image", hint="To store a file, pass tql.read(path).")
-        if not isinstance(value, FileSample):
-            return spec, value
-        if spec.rank is None and spec.dtype == UINT8:
-            spec = replace(spec, encoded=True)
-        try:
-            if spec.dtype != UINT8:
-                raise SampleError(f"files decode to uint8, but the tensor is {spec.dtype}")
-            sample = images.inspect(value.data, spec.options["channels"])
-            if spec.encoded:
-                return spec, sample
-            pixels = np.empty(sample.shape, np.uint8)
-            images.decode_into(value.data, sample.hint, pixels)
-        except SampleError as error:
-            raise error.within(value.path) from error.__cause__
-        return spec, pixels
+        return super().adapt(spec, value)
+
+    def inspect(self, spec: TensorSpec, data: bytes) -> tuple[TensorSpec, EncodedSample]:
+        if spec.dtype != UINT8:
+            raise SampleError(f"files decode to uint8, but the tensor is {spec.dtype}")
+        return spec, images.inspect(data, spec.options["channels"])

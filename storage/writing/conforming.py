@@ -6,60 +6,49 @@ Each function returns the spec as the samples leave it: they may settle a dtype 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tql.storage.codecs.links import LinkedFiles
-from tql.storage.codecs.tiling import encode_sample, tile_file
 from tql.storage.columns.arrow import from_arrow, type_of_arrow
 from tql.storage.columns.column import Column, DenseColumn, sizes_of, with_null_rows
-from tql.storage.columns.encoded import EncodedColumn, EncodedSample
-from tql.storage.columns.fitting import fit
+from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.columns.python import as_array, column_of_array, column_of_samples, for_user, samples_of
-from tql.storage.columns.types import NULL, Array, DataType, format_shape
+from tql.storage.columns.types import NULL, DataType
 from tql.storage.errors import Error, SampleError
 from tql.storage.htypes import htype_named
+from tql.storage.htypes.htype import Sample
 from tql.storage.index.statistics import shape_bounds
 from tql.storage.schema import TensorSpec
 
-Sample = Array | EncodedSample | None
+__all__ = ["Sample", "column_of", "conform_column", "conform_sample"]
 
 
 def conform_sample(spec: TensorSpec, value: Any, links: LinkedFiles) -> tuple[TensorSpec, Sample]:
     """One sample, as a copy that later changes to the user's array cannot reach."""
     if value is None:
         return spec, None
-    htype = htype_named(spec.htype)
-    spec, adapted = htype.adapt(spec, value)
-    if isinstance(adapted, EncodedSample):
-        return _admit_shape(spec, adapted.shape), tile_file(htype.codec(spec, links), adapted, spec)
-    array, dtype = as_array(adapted)
-    if not array.size:
-        is_list = not hasattr(value, "dtype")  # which says nothing of its elements, or of its inner axes
-        if is_list or array.shape == (0,):
-            array = array.reshape(array.shape + _shape_hint(spec)[array.ndim :])
-        dtype = NULL if is_list else dtype
-    spec, array = _fit(_admit_shape(spec, array.shape), array, dtype)
-    htype.check_values(spec, array)
-    return spec, encode_sample(htype.codec(spec, links), array, spec) if spec.encoded else array
+    return htype_named(spec.htype).conform(spec, value, links)
 
 
 def conform_column(
     spec: TensorSpec, values: Any, first_row: int, links: LinkedFiles
 ) -> tuple[TensorSpec, Column | EncodedColumn | None]:
     """Many samples, from a list, an array or an Arrow array. None means that all are NULL."""
+    htype = htype_named(spec.htype)
     try:
         column, dtype = _as_column(spec, values, first_row)
     except Error as error:
+        if isinstance(values, pa.Array | pa.ChunkedArray) and htype.takes_uneven_lists:
+            return _conform_one_by_one(spec, values.to_pylist(), first_row, links)
         raise error.within(f'tensor "{spec.name}"') from None
     if column is None:
         return _conform_one_by_one(spec, values, first_row, links)
     if not column.validity().any():
         return spec, None
-    if spec.encoded:
+    if not htype.takes_columns(spec, column.rank):
         return _conform_one_by_one(spec, samples_of(for_user(column, dtype)), first_row, links)
     try:
         return _conform_at_once(spec, column, dtype)
@@ -105,12 +94,13 @@ def column_of(spec: TensorSpec, samples: Sequence[Any]) -> Column | EncodedColum
 
 def _as_column(spec: TensorSpec, values: Any, first_row: int) -> tuple[Column | None, DataType]:
     """The values as a column, where that takes no Python work for each row."""
+    like = htype_named(spec.htype).shape_hint(spec)
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        column, dtype = from_arrow(values, first_row, _shape_hint(spec)), type_of_arrow(values.type).dtype
-        return _with_inner_axes(column, _shape_hint(spec)), dtype
+        column, dtype = from_arrow(values, first_row, like), type_of_arrow(values.type).dtype
+        return _with_inner_axes(column, like), dtype
     if isinstance(values, np.ndarray) and values.dtype != object and not np.ma.is_masked(values):
         array, dtype = as_array(values)
-        return _with_inner_axes(column_of_array(array, dtype), _shape_hint(spec)), dtype
+        return _with_inner_axes(column_of_array(array, dtype), like), dtype
     kinds = set(map(type, values))
     if kinds - {type(None)} not in ({bool}, {str}, {int}, {float}, {int, float}):
         return None, NULL
@@ -136,36 +126,9 @@ def _conform_at_once(spec: TensorSpec, column: Column, dtype: DataType) -> tuple
         column = column.take(np.flatnonzero(present)).with_valid(None)
     spec, column, dtype = htype.adapt_column(spec, column, dtype)
     shapes = column.row_shapes()[:1] if isinstance(column, DenseColumn) else column.row_shapes()
-    spec = _admit_shape(spec, tuple(shapes[np.argmax(sizes_of(shapes) > 0)].tolist()))
+    spec = htype.admit_shape(spec, tuple(shapes[np.argmax(sizes_of(shapes) > 0)].tolist()))
     for extreme in shape_bounds(shapes):  # an htype limits each axis separately
         spec = htype.check_shape(spec, extreme)
-    spec, values = _fit(spec, column.values, dtype)
-    htype.check_values(spec, values)
+    spec, values = htype.admit_values(spec, column.values, dtype)
     column = column.with_values(values, column.dictionary)
     return spec, column if present is None else with_null_rows(column, present)
-
-
-def _shape_hint(spec: TensorSpec) -> tuple[int, ...]:
-    allowed = htype_named(spec.htype).shapes
-    if spec.first_shape is not None:
-        return spec.first_shape
-    return tuple(length or 0 for length in allowed[0]) if len(allowed) == 1 else (0,) * (spec.rank or 0)
-
-
-def _admit_shape(spec: TensorSpec, shape: tuple[int, ...]) -> TensorSpec:
-    spec = htype_named(spec.htype).check_shape(spec, shape)
-    if spec.rank is None:
-        spec = replace(spec, rank=len(shape))
-    elif spec.rank != len(shape):
-        expected = f"the shape {format_shape((None,) * spec.rank)}" if spec.rank else "one value, of shape ()"
-        raise SampleError(
-            f"each sample has {expected}, but this one has the shape {shape}",
-            hint="The first sample fixes a tensor's number of axes; only their lengths may vary.",
-        )
-    return replace(spec, first_shape=shape) if spec.first_shape is None and all(shape) else spec
-
-
-def _fit(spec: TensorSpec, values: Array, dtype: DataType) -> tuple[TensorSpec, Array]:
-    if spec.dtype == NULL and dtype != NULL:
-        spec = replace(spec, dtype=dtype)
-    return spec, fit(values, dtype, spec.dtype)
