@@ -8,6 +8,7 @@ from itertools import takewhile
 import numpy as np
 import pyarrow as pa
 
+from tql.storage.columns.arrow_types import arrow_values, element_type_of, stored_values
 from tql.storage.columns.column import (
     Column,
     DenseColumn,
@@ -21,7 +22,7 @@ from tql.storage.columns.column import (
     sizes_of,
     with_null_rows,
 )
-from tql.storage.columns.types import NULL, TEXT, WIDE_INTEGER, Array, ColumnType, DataType, type_of_numpy
+from tql.storage.columns.types import BYTES, TEXT, Array, ColumnType, DataType
 from tql.storage.errors import SampleError, UnsupportedError
 
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
@@ -35,16 +36,7 @@ def type_of_arrow(arrow_type: pa.DataType) -> ColumnType:
         return ColumnType(inner.dtype, (getattr(arrow_type, "list_size", None), *inner.shape))
     if pa.types.is_dictionary(arrow_type):
         return type_of_arrow(arrow_type.value_type)
-    if pa.types.is_null(arrow_type):
-        return ColumnType(NULL)
-    if arrow_type in (pa.string(), pa.large_string(), pa.string_view()):
-        return ColumnType(TEXT)
-    if pa.types.is_boolean(arrow_type) or pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type):
-        return ColumnType(type_of_numpy(np.dtype(arrow_type.to_pandas_dtype())))
-    raise UnsupportedError(
-        f"the Arrow type {arrow_type} is not supported",
-        hint="Cast it to booleans, numbers, strings or lists of them, or leave it out.",
-    )
+    return ColumnType(element_type_of(arrow_type))
 
 
 def from_arrow(array: pa.Array | pa.ChunkedArray, first_row: int = 0, like: tuple[int, ...] = ()) -> Column:
@@ -74,7 +66,7 @@ def _decoded(array: pa.Array) -> pa.Array:
     """Only a dictionary of strings is kept. A NULL among its strings would escape `null_count`."""
     if not pa.types.is_dictionary(array.type):
         return array
-    if type_of_arrow(array.type) == ColumnType(TEXT) and not array.dictionary.null_count:
+    if type_of_arrow(array.type) in (ColumnType(TEXT), ColumnType(BYTES)) and not array.dictionary.null_count:
         return array
     return _filterable(array.dictionary).take(array.indices)
 
@@ -89,6 +81,10 @@ def _without_string_views(arrow_type: pa.DataType) -> pa.DataType:
     if isinstance(arrow_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         inner = _without_string_views(arrow_type.value_type)
         return arrow_type if inner == arrow_type.value_type else pa.large_list(inner)
+    if isinstance(arrow_type, pa.JsonType):
+        return _without_string_views(arrow_type.storage_type)
+    if arrow_type == pa.binary_view():
+        return pa.large_binary()
     return pa.large_string() if arrow_type == pa.string_view() else arrow_type
 
 
@@ -136,11 +132,12 @@ def _axis_lengths(lists: pa.Array, counts: Array, row_numbers: Rows, fallback: i
 def _elements(array: pa.Array, dtype: DataType) -> DenseColumn:
     if pa.types.is_dictionary(array.type):
         return DenseColumn(array.indices.to_numpy().astype(np.int32), None, as_dictionary(array.dictionary))
-    if dtype.kind == "text":
-        return DenseColumn(np.arange(len(array), dtype=np.int32), None, as_dictionary(array))
+    if dtype.is_coded:
+        strings = array.storage if isinstance(array, pa.ExtensionArray) else array
+        return DenseColumn(np.arange(len(array), dtype=np.int32), None, as_dictionary(strings))
     if dtype.kind == "null":
         return DenseColumn(np.zeros(0, dtype.numpy))
-    return DenseColumn(array.to_numpy(zero_copy_only=False))
+    return DenseColumn(stored_values(array, dtype))
 
 
 def without_null_padding(column_type: ColumnType) -> ColumnType:
@@ -175,11 +172,7 @@ def to_arrow(column: Column, column_type: ColumnType) -> pa.Array:
 
 def _flat_to_arrow(column: Column, dtype: DataType, nulls: Array | None) -> pa.Array:
     values = column.values.reshape(-1)
-    if column.dictionary is not None:
-        return column.dictionary.take(pa.array(values, mask=nulls))
-    if dtype.kind == "null":
-        return pa.nulls(len(values))
-    if values.dtype == WIDE_INTEGER:
-        bitmap = None if nulls is None else pa.py_buffer(np.packbits(~nulls, bitorder="little"))
-        return pa.Array.from_buffers(pa.decimal128(38, 0), len(values), [bitmap, pa.py_buffer(values.tobytes())])
-    return pa.array(values.astype(dtype.numpy, copy=False), mask=nulls)
+    if column.dictionary is None:
+        return arrow_values(values, dtype, nulls)
+    strings = column.dictionary.take(pa.array(values, mask=nulls))
+    return pa.ExtensionArray.from_storage(pa.json_(strings.type), strings) if dtype.kind == "json" else strings

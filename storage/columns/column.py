@@ -1,7 +1,7 @@
 """Columns of scalars and tensors, as flat arrays with no Python object per row.
 
-A whole row is NULL or not; elements never are. Text is an array of codes into `dictionary`,
-which is never empty and may repeat a string, so that whatever moves numbers moves text too.
+A whole row is NULL or not; elements never are. Text, bytes and JSON are arrays of codes into
+`dictionary`, which is never empty and may repeat a string, so that whatever moves numbers moves them too.
 """
 
 from __future__ import annotations
@@ -15,12 +15,13 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from tql.storage.columns.scaled import as_wide
 from tql.storage.columns.types import WIDE_INTEGER, Array, ColumnType, DataType, Shape
 
 Rows = range | Array
 """Row positions: a range with step 1, which can be read without a copy, or an array."""
 
-_EMPTY_DICTIONARY = pa.array([""], pa.large_string())
+_EMPTY_TEXT, _EMPTY_BYTES = pa.array([""], pa.large_string()), pa.array([b""], pa.large_binary())
 _MOST_NULL_PADDING = 4096  # elements that a NULL row may take up so that its column stays dense
 _LONG_ROW = 512  # elements, above which copying row by row beats building an index per element
 
@@ -68,7 +69,9 @@ class Column(ABC):
     def astype(self, dtype: np.dtype[Any]) -> Self:
         if self.values.dtype == dtype:
             return self
-        return self.with_values(self.values.astype(dtype), self.dictionary)
+        return self.with_values(
+            as_wide(self.values) if dtype == WIDE_INTEGER else self.values.astype(dtype), self.dictionary
+        )
 
     def strings(self) -> pa.Array:
         """Every element of a text column, flat."""
@@ -209,23 +212,29 @@ def from_flat(values: Array, shapes: Array, dictionary: pa.Array | None = None) 
 
 
 def as_dictionary(strings: pa.Array) -> pa.Array:
+    """Strings or byte strings, of any of Arrow's types for them."""
+    is_text = strings.type in (pa.large_string(), pa.string(), pa.string_view(), pa.null())
+    empty = _EMPTY_TEXT if is_text else _EMPTY_BYTES
     if not len(strings):
-        return _EMPTY_DICTIONARY
-    return strings if strings.type == pa.large_string() else strings.cast(pa.large_string())
+        return empty
+    return strings if strings.type == empty.type else strings.cast(empty.type)
+
+
+def _empty_dictionary(dtype: DataType) -> pa.Array | None:
+    return _EMPTY_BYTES if dtype.kind == "bytes" else _EMPTY_TEXT if dtype.is_coded else None
 
 
 def null_column(column_type: ColumnType, rows: int) -> DenseColumn:
     shape = tuple(length or 0 for length in column_type.shape)
     values = np.broadcast_to(np.zeros((), column_type.dtype.numpy), (rows, *shape))
-    dictionary = _EMPTY_DICTIONARY if column_type.dtype.kind == "text" else None
-    return DenseColumn(values, np.zeros(rows, bool), dictionary)
+    return DenseColumn(values, np.zeros(rows, bool), _empty_dictionary(column_type.dtype))
 
 
 def typed_if_empty(column: Column, dtype: DataType) -> Column:
     """Empty samples may be older than their tensor's dtype, and take it here."""
     if column.values.size:
         return column
-    return column.with_values(column.values.astype(dtype.numpy), _EMPTY_DICTIONARY if dtype.kind == "text" else None)
+    return column.with_values(np.empty(column.values.shape, dtype.numpy), _empty_dictionary(dtype))
 
 
 def is_too_large_to_pad(shape: Shape) -> bool:
@@ -247,7 +256,8 @@ def with_null_rows(column: Column, present: Array) -> Column:
     if is_too_large_to_pad(column.values.shape[1:]):
         return column.as_ragged().spread(present)
     if column.dictionary is not None:  # NULL rows get the code 0
-        column = column.with_values(column.values + 1, pa.concat_arrays([_EMPTY_DICTIONARY, column.dictionary]))
+        dictionary = pa.concat_arrays([as_dictionary(column.dictionary[:0]), column.dictionary])
+        column = column.with_values(column.values.astype(np.int32, copy=False) + 1, dictionary)
     return column.spread(present)
 
 
@@ -271,7 +281,7 @@ def concat(columns: Sequence[Column]) -> Column:
         valid = np.concatenate([column.validity() for column in columns])
     dtype = _common_width([column.values for column in columns])
     if dtype == WIDE_INTEGER:
-        columns = [column.with_values(_as_wide(column.values)) for column in columns]
+        columns = [column.with_values(as_wide(column.values)) for column in columns]
     dense = all(isinstance(column, DenseColumn) for column in columns)
     if dense and len({column.values.shape[1:] for column in columns}) == 1:
         values = np.concatenate([column.values for column in columns], dtype=dtype, casting="unsafe")
@@ -287,14 +297,6 @@ def _common_width(arrays: Sequence[Array]) -> np.dtype[Any]:
         return WIDE_INTEGER
     # Beside uint64, a signed array is narrowed unsigned data; NumPy would promote both to float.
     return np.dtype(np.uint64) if np.dtype(np.uint64) in dtypes else np.result_type(*dtypes)
-
-
-def _as_wide(values: Array) -> Array:
-    if values.dtype == WIDE_INTEGER:
-        return values
-    wide = np.empty(values.shape, WIDE_INTEGER)
-    wide["low"], wide["high"] = values.astype(np.uint64), -1 * (values < 0)
-    return wide
 
 
 def _share_dictionary(columns: Sequence[Column]) -> tuple[Sequence[Column], pa.Array | None]:

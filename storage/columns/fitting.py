@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
+
 import numpy as np
 
-from tql.storage.columns.types import Array, DataType
+from tql.storage.columns.decimals import decimal_array, decimals_of
+from tql.storage.columns.scaled import as_integers, rescaled
+from tql.storage.columns.spelling import texts_of
+from tql.storage.columns.types import FLOAT64, Array, DataType, type_of_numpy
 from tql.storage.errors import SampleError
 
 
 def fit(values: Array, dtype: DataType, target: DataType) -> Array:
     """A copy in the target's dtype. Floats may round to a narrower float; nothing else may change."""
-    if dtype.kind == target.kind == "text":
-        return values.copy()
-    if dtype.name == target.name or not values.size:
-        return values.astype(target.numpy, order="C")
-    if "text" in (dtype.kind, target.kind):
-        raise SampleError(f"the tensor holds {target}, but the sample is {dtype}")
+    if dtype.name == target.name:
+        return values.copy() if dtype.is_coded else values.astype(target.numpy, order="C")
+    if not values.size:
+        return np.empty(values.shape, target.numpy)
+    if dtype.is_coded or target.is_coded or dtype.is_time != target.is_time:
+        raise _other_kind(dtype, target)
+    if dtype.is_scaled or target.is_scaled or dtype.is_wide:
+        return _fit_scaled(values, dtype, target)
+    if "complex" in (dtype.kind, target.kind):
+        return _fit_complex(values, dtype, target)
     with np.errstate(all="ignore"):
         fitted = values.astype(target.numpy, order="C")
         if dtype.kind == target.kind == "float":
@@ -28,8 +37,52 @@ def fit(values: Array, dtype: DataType, target: DataType) -> Array:
                 floats, integers = (values, fitted) if dtype.kind == "float" else (fitted, values)
                 changed |= floats >= np.float64(np.iinfo(integers.dtype).max + 1)
     if changed.any():
-        raise SampleError(
-            f"{target} cannot hold the value {values[changed].flat[0]}",
-            hint="Convert the values, or give create_tensor another dtype.",
-        )
+        raise _cannot_hold(values[changed].flat[0], target)
     return fitted
+
+
+def _fit_scaled(values: Array, dtype: DataType, target: DataType) -> Array:
+    if {dtype.kind, target.kind} & {"bool", "complex"}:
+        raise _other_kind(dtype, target)
+    if dtype.zone and not target.zone:
+        hint = 'Give create_tensor a dtype with a zone, such as "timestamp[us, tz=UTC]", or remove the zone.'
+        raise SampleError(f"the tensor holds {target}, which has no time zone, but the sample has one", hint=hint)
+    if target.kind == "float":
+        # A decimal and a float are the same number if the float's shortest digits are the decimal's.
+        decimals = decimals_of(values, dtype)
+        floats = decimals.astype(np.float64)
+        for exact, rounded in zip(decimals.flat, floats.flat, strict=True):
+            if exact != Decimal(str(rounded)):
+                raise _cannot_hold(exact, target)
+        return fit(floats, FLOAT64, target)
+    shape = values.shape
+    if dtype.kind == "float":
+        values, dtype = decimal_array(list(values.flat))
+    fitted, changed = rescaled(values, dtype, target)
+    if changed.any():
+        first = values[changed][:1]
+        raise _cannot_hold(texts_of(first, dtype)[0] if dtype.is_scaled else as_integers(first)[0], target)
+    return fitted.reshape(shape)
+
+
+def _fit_complex(values: Array, dtype: DataType, target: DataType) -> Array:
+    part = type_of_numpy(values.real.dtype)
+    if target.kind != "complex":
+        if (imaginary := values.imag != 0).any():
+            raise _cannot_hold(values[imaginary].flat[0], target)
+        return fit(values.real, part, target)
+    fitted = np.zeros(values.shape, target.numpy)
+    target_part = type_of_numpy(fitted.real.dtype)
+    fitted.real = fit(values.real, part, target_part)
+    if dtype.kind == "complex":
+        fitted.imag = fit(values.imag, part, target_part)
+    return fitted
+
+
+def _other_kind(dtype: DataType, target: DataType) -> SampleError:
+    return SampleError(f"the tensor holds {target}, but the sample is {dtype}")
+
+
+def _cannot_hold(value: object, target: DataType) -> SampleError:
+    hint = "Convert the values, or give create_tensor another dtype."
+    return SampleError(f"{target} cannot hold the value {value}", hint=hint)

@@ -9,14 +9,20 @@ import numpy as np
 import pyarrow as pa
 
 from tql.storage.columns.column import Column, DenseColumn, as_dictionary, from_flat, with_null_rows
-from tql.storage.columns.types import NULL, TEXT, WIDE_INTEGER, Array, DataType, type_of_numpy
+from tql.storage.columns.decimals import decimals_of
+from tql.storage.columns.json_text import json_value
+from tql.storage.columns.scaled import as_integers
+from tql.storage.columns.types import NULL, TEXT, Array, DataType, type_of_numpy
 from tql.storage.errors import SampleError
 
 _EXACT_INTEGERS = np.float64(2**53)
 
 
 def as_array(value: Any) -> tuple[Array, DataType]:
-    """A number, string, nested list or array as an array. Text is an array of objects."""
+    """A number, string, nested list or array as an array. Text is an array of objects.
+
+    Dates, decimals and the like are refused, so that their stored forms are never taken for numbers.
+    """
     if isinstance(value, str):
         return _checked_text(np.array(value, object)), TEXT
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
@@ -37,7 +43,9 @@ def _from_array(value: Any, array: Array) -> tuple[Array, DataType]:
         return _checked_text(np.array(value, object)), TEXT
     if array.dtype.kind == "O":
         return _from_objects(array)
-    if array.dtype.kind == "f" and isinstance(value, list | tuple) and (np.abs(array) >= _EXACT_INTEGERS).any():
+    if array.dtype.kind in "MS":
+        raise SampleError(f"expected numbers or text, but found {'bytes' if array.dtype.kind == 'S' else 'a time'}")
+    if array.dtype.kind in "fc" and isinstance(value, list | tuple) and (np.abs(array) >= _EXACT_INTEGERS).any():
         return _from_large_numbers(np.array(value, object), array)
     return array, type_of_numpy(array.dtype)
 
@@ -71,7 +79,7 @@ def _from_objects(array: Array) -> tuple[Array, DataType]:
             raise SampleError("an element is None, but only a whole sample can be NULL")
         if isinstance(item, int) and not -(2**63) <= item < 2**64:
             raise SampleError(f"the integer {item} does not fit in 64 bits")
-        if not isinstance(item, int | float | str | list | tuple | np.number | np.bool_ | np.ndarray):
+        if not isinstance(item, int | float | complex | str | list | tuple | np.number | np.bool_ | np.ndarray):
             raise SampleError(f"a {type(item).__name__} is not a number, a string or an array of them")
     try:
         plain = np.asarray(array.tolist())
@@ -106,23 +114,26 @@ def _checked_text(array: Array) -> Array:
 
 
 def column_of_array(rows: Array, dtype: DataType) -> DenseColumn:
-    """A column whose rows are the first axis of an array from `as_array`."""
-    if dtype.kind != "text":
+    """A column whose rows are the first axis of an array from `as_array` or `as_elements`."""
+    if not dtype.is_coded:
         return DenseColumn(rows)
-    dictionary = as_dictionary(pa.array(rows.reshape(-1), pa.large_string()))
+    arrow_type = pa.large_binary() if dtype.kind == "bytes" else pa.large_string()
+    dictionary = as_dictionary(pa.array(rows.reshape(-1), arrow_type))
     return DenseColumn(np.arange(rows.size, dtype=np.int32).reshape(rows.shape), None, dictionary)
 
 
 def column_of_samples(samples: Sequence[Array | None], dtype: DataType, rank: int) -> Column:
     """A column from arrays of one rank, with None for NULL."""
     present = [sample for sample in samples if sample is not None]
-    element = np.dtype(object) if dtype.kind == "text" else dtype.numpy
-    if not present:
+    element = np.dtype(object) if dtype.is_coded else dtype.numpy
+    # Empty samples may be older than the dtype, and NumPy joins nothing else to two limbs.
+    filled = [sample for sample in present if sample.size] if dtype.is_wide else present
+    if not filled:
         flat = np.empty(0, element)
-    elif len(present) == 1:
-        flat = present[0].reshape(-1).astype(element, copy=False)
+    elif len(filled) == 1:
+        flat = filled[0].reshape(-1).astype(element, copy=False)
     else:
-        flat = np.concatenate(present, axis=None, dtype=element, casting="unsafe")
+        flat = np.concatenate(filled, axis=None, dtype=element, casting="unsafe")
     elements = column_of_array(flat, dtype)
     shapes = np.array([sample.shape for sample in present], np.int64).reshape(len(present), rank)
     column = from_flat(elements.values, shapes, elements.dictionary)
@@ -132,18 +143,41 @@ def column_of_samples(samples: Sequence[Array | None], dtype: DataType, rank: in
 
 
 def for_user(column: Column, dtype: DataType) -> Column:
-    """The column with elements as users see them: at full width, writable, and text as `str`."""
+    """The column with elements as users see them: at full width, writable, and not in their stored form."""
     values = column.values
-    if column.dictionary is not None:
+    if dtype.kind == "json":
+        values = _json_values(column)
+    elif column.dictionary is not None:
         values = column.strings().to_numpy(zero_copy_only=False).reshape(values.shape)
-    elif values.dtype == WIDE_INTEGER:
-        values = values["high"].astype(object) * 2**64 + values["low"].astype(object)
-    elif dtype.numpy == WIDE_INTEGER:
-        values = values.astype(np.int64)
+    elif dtype.is_time:
+        values = values.astype(np.int64, order="C").view(f"M8[{dtype.unit}]")
+    elif dtype.kind == "decimal":
+        values = decimals_of(values, dtype)
+    elif dtype.is_wide:
+        values = as_integers(values).reshape(values.shape).copy()
     elif values.dtype != dtype.numpy or not values.flags.writeable or not values.flags.c_contiguous:
         # Mapped files and columns that a view keeps are read-only, so they are never handed out.
         values = values.astype(dtype.numpy, order="C")
     return column.with_values(values)
+
+
+def _json_values(column: Column) -> Array:
+    """Parsed for each element, so that no two share a dict. What a NULL row holds need not be JSON."""
+    texts = column.strings().to_pylist()
+    present = np.repeat(column.validity(), np.diff(column.as_ragged().offsets)).tolist()
+    parsed = (json_value(text) if is_present else None for text, is_present in zip(texts, present, strict=True))
+    return np.fromiter(parsed, object, len(texts)).reshape(column.values.shape)
+
+
+def raw_bytes_of(row: Column, dtype: DataType) -> bytes | None:
+    """One row's elements in stored form and at full width, in C order. Strings are in UTF-8, one on each line."""
+    if not row.validity()[0]:
+        return None
+    if dtype.kind == "bytes":
+        return b"".join(row.strings().to_pylist())
+    if dtype.is_coded:
+        return "\n".join(row.strings().to_pylist()).encode()
+    return (row.astype(dtype.numpy) if dtype.is_scaled else for_user(row, dtype)).values.tobytes()
 
 
 def samples_of(column: Column) -> list[Any]:
