@@ -1,13 +1,14 @@
 # Each target sets up what it needs in .venv. Only Python 3.11 or later is required.
 PYTHON ?= python3
 BIN := .venv/bin
+SERVERS := .venv/servers
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 
 # Taken as typed and passed through the environment, so that any character may appear in the folder's name.
 override FOLDER := $(value FOLDER)
 export FOLDER
 
-.PHONY: demo test lint
+.PHONY: demo test lint servers
 
 demo: .venv/demo-installed
 	$(BIN)/python -m tql demo $${FOLDER:+-- "$$FOLDER"}
@@ -20,6 +21,16 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check . .ci
 	$(BIN)/python .ci/check_imports.py
 	$(BIN)/python .ci/check_types.py
+
+# Object stores for the tests, which otherwise use moto for S3 and skip Azure. Needs micromamba and npm.
+servers: $(SERVERS)/minio/bin/minio $(SERVERS)/azurite/node_modules/.bin/azurite-blob
+
+$(SERVERS)/minio/bin/minio: | $(BIN)/pip
+	micromamba create --quiet --yes --root-prefix "$(CURDIR)/$(SERVERS)/mamba" --prefix "$(CURDIR)/$(SERVERS)/minio" \
+		--override-channels --channel conda-forge minio-server
+
+$(SERVERS)/azurite/node_modules/.bin/azurite-blob: | $(BIN)/pip
+	npm install --loglevel=error --no-audit --no-fund --ignore-scripts --prefix $(SERVERS)/azurite azurite@3.35.0
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("TQL needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12")'

@@ -22,6 +22,7 @@ class Request:
     query: dict
     headers: dict  # names in lower case
     size: int  # of the request's body
+    client_port: int
     status: int | None = None  # of the reply, if one was sent
     reply_size: int = 0
     is_faulted: bool = False
@@ -166,7 +167,7 @@ class _Exchange(BaseHTTPRequestHandler):
         target = urlsplit(self.path)
         headers = {name.lower(): value for name, value in self.headers.items()}
         query = dict(parse_qsl(target.query, keep_blank_values=True))
-        self.entry = Request(self.command, unquote(target.path), query, headers, size)
+        self.entry = Request(self.command, unquote(target.path), query, headers, size, self.client_address[1])
         if fault := self.server.relay.fault_for(self.entry):
             fault(self)
         else:

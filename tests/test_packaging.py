@@ -101,7 +101,7 @@ import {module}
 """
     attempted = set(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split())
     assert "numpy" in attempted
-    assert not attempted & {"torch", "numba", "llvmlite", "boto3", "botocore", "sklearn"}
+    assert not attempted & {"torch", "numba", "llvmlite", "boto3", "botocore", "google", "azure", "sklearn"}
 
 
 def check_imports(checkout):

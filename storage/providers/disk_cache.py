@@ -125,7 +125,6 @@ class DiskCache(Cache):
             with contextlib.suppress(OSError):
                 if os.lstat(file.path).st_mtime_ns != file.last_use:
                     continue
-            # A file that is gone already made room for another writer's bytes, which were never counted here.
             _remove(file.path)
             self._used -= file.cost
         return True

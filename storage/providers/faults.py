@@ -75,13 +75,17 @@ class Fault(Exception):
     def allowed_attempts(self, most: int, has_answered: bool) -> int:
         if self.kind in (Kind.THROTTLED, Kind.SERVER_ERROR, Kind.INTERRUPTED, Kind.EXPIRED):
             return most
-        if self.kind in (Kind.UNREACHABLE, Kind.DENIED, Kind.NO_CREDENTIALS):
-            # Where nothing has worked yet, this is probably a mistake, and the user is waiting to hear of it.
-            return most if has_answered and self.kind is not Kind.DENIED else min(most, 3 if has_answered else 2)
-        return 1
+        # Where nothing has worked yet these are probably mistakes, and the user is waiting to hear of them.
+        if self.kind is Kind.UNREACHABLE:
+            return most if has_answered else 3
+        if self.kind is Kind.NO_CREDENTIALS:
+            return most if has_answered else 1
+        return 2 if self.kind is Kind.DENIED else 1
 
     def as_error(self, action: str) -> StorageError:
-        what, hint = _WORDS.get(self.kind, ("the request was refused", None))
+        # A write or a listing needs no object to exist, so what it did not find is the bucket.
+        kind = Kind.MISSING_BUCKET if self.kind is Kind.MISSING_KEY else self.kind
+        what, hint = _WORDS.get(kind, ("the request was refused", None))
         tries = f", after {self.attempts} attempts" if self.attempts > 1 else ""
         return StorageError(f"cannot {action}: {what} ({self.detail}{tries})", hint=hint)
 
@@ -116,4 +120,4 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         yield error
-        error = error.__cause__ or error.__context__
+        error = error.__cause__ or error.__context__ or getattr(error, "inner_exception", None)  # Azure's link

@@ -55,7 +55,7 @@ _ALIASES = {
     "profile_name": "profile",
 }
 
-_ENDPOINT = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[^\s?#@]*)?")
+_ENDPOINT = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(?::(?P<port>[0-9]{1,5}))?(/[^\s?#@]*)?")
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 
@@ -87,7 +87,8 @@ def _checked(name: str, value: Any) -> Any:
     elif name == "max_attempts":
         is_valid, wanted = type(value) is int and value > 0, "a positive integer"
     elif name == "endpoint_url":
-        is_valid = isinstance(value, str) and bool(_ENDPOINT.fullmatch(value))
+        match = _ENDPOINT.fullmatch(value) if isinstance(value, str) else None
+        is_valid = match is not None and int(match["port"] or 0) < 1 << 16
         wanted = "a URL such as https://host:9000, without credentials or a query"
     else:
         is_valid = isinstance(value, str) and bool(value) and value.isprintable()

@@ -168,23 +168,31 @@ class RemoteProvider(Provider, Locked):
         place = (self.url, self._options.endpoint_url)
         if place in _ENFORCES_CONDITIONS:
             return
-        scratch = UNFINISHED + new_id()
-        self._retried(self._put, self._prefix + scratch, b"1", False)
+        scratch = self._scratch_name()
         try:
-            is_enforced = not self._create(self._prefix + scratch, b"2")
+            self._create(scratch, b"1")
+            is_enforced = not self._create(scratch, b"2")
         except Fault as fault:
             if fault.kind is not Kind.NOT_IMPLEMENTED:
                 raise
             is_enforced = False
         finally:
-            with contextlib.suppress(StorageError):  # a writer need not have the right to delete
-                self.delete(scratch)
+            self._remove_scratch([scratch])
         if not is_enforced:
             raise UnsupportedError(
                 f"the server of {self.url} does not enforce conditional writes, so two writers could lose commits",
                 hint="If only one process writes at a time, set single_writer=True in storage_options.",
             )
         _ENFORCES_CONDITIONS.add(place)
+
+    def _scratch_name(self) -> str:
+        return self._prefix + UNFINISHED + new_id()
+
+    def _remove_scratch(self, names: Sequence[str]) -> None:
+        # A writer need not have the right to delete. What stays is marked as unfinished, for a cleanup to take.
+        with contextlib.suppress(StorageError):
+            for name in names:
+                self.delete(name.removeprefix(self._prefix))
 
     def _retried(self, attempt: Callable[..., T], *arguments: Any) -> T:
         """The result of `attempt(client, *arguments)`, or the last Fault once more attempts are of no use."""
