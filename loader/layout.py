@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tql.engine.execution.executor import read_column
-from tql.engine.execution.reading import read_shapes
+from tql.engine.execution.reading import list_depth, read_shapes
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch
 from tql.storage.columns.types import Array, Shape, common_shape
@@ -30,6 +30,8 @@ class Layout:
 def layout_of(rows: Batch, expr: Expr, ragged: str) -> Layout:
     if expr.dtype.kind in ("text", "null"):
         return Layout("list")
+    if list_depth(rows, expr):
+        return Layout("list")
     shape = expr.type.shape
     if len(rows) and (expr.nullable or None in shape):
         low, high = np.full(expr.rank, np.iinfo(np.int64).max), np.zeros(expr.rank, np.int64)
@@ -39,7 +41,7 @@ def layout_of(rows: Batch, expr: Expr, ragged: str) -> Layout:
                 return Layout("list")
             low, high = np.minimum(low, shapes.min(axis=0)), np.maximum(high, shapes.max(axis=0))
         shape = common_shape([tuple(low.tolist()), tuple(high.tolist())])
-    return layout_for(shape, expr.dtype.numpy, htype_named(expr.type.htype).always_ragged, ragged)
+    return layout_for(shape, expr.dtype.numpy, htype_named(expr.type.htype).is_always_ragged(expr.rank), ragged)
 
 
 def layout_for(shape: Shape, dtype: np.dtype[Any], always_ragged: bool, ragged: str) -> Layout:

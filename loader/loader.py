@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from tql.engine.execution.pool import ordered_map, temporary_pool
-from tql.engine.execution.reading import read_rows, read_values
+from tql.engine.execution.reading import list_depth, read_rows, read_samples, read_values
 from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation
 from tql.loader import order, transforms
-from tql.loader.collate import collate_column, lengths_key
+from tql.loader.collate import collate_column, collate_samples, lengths_key
 from tql.loader.layout import Layout, layout_of
 from tql.loader.options import LoaderOptions, whole_number
 from tql.storage.columns.column import Column, Rows, row_array
@@ -63,7 +63,10 @@ class Loader:
         if options.transform is None and options.collate_fn is None:
             batch: dict[str, Any] = {}
             for name, expr in relation.columns.items():
-                batch |= collate_column(name, _read(relation.rows, expr), self._layouts[name])
+                if list_depth(relation.rows, expr):
+                    batch |= collate_samples(name, read_samples(relation.rows, expr), self._layouts[name])
+                else:
+                    batch |= collate_column(name, _read(relation.rows, expr), self._layouts[name])
         else:
             samples, rows = read_rows(relation), row_array(positions).tolist()
             if options.transform is not None:

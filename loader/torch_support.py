@@ -27,7 +27,7 @@ def to_torch(value: Any) -> Any:
     """Arrays of numbers as tensors, without a copy where torch allows. Text and None stay as they are."""
     if isinstance(value, list):
         return [to_torch(item) for item in value]
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         return require_torch().from_numpy(np.require(np.asarray(value), requirements=["C", "W"]))
     return value
 

@@ -37,7 +37,7 @@ def _numeric_shape(value: Any) -> tuple[int, ...] | None:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
         return None
-    return array.shape if array.dtype.kind in "biuf" else None
+    return array.shape if array.dtype.kind in "biufc" else None
 
 
 def layouts_after(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,13 @@ from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation, stored_tensor
 from tql.storage.codecs.decoding import file_of
 from tql.storage.columns.arrow import to_arrow, without_null_padding
-from tql.storage.columns.column import Column, from_flat
-from tql.storage.columns.python import for_user, samples_of
-from tql.storage.columns.types import Array
+from tql.storage.columns.column import Column, Rows, from_flat, offsets_of
+from tql.storage.columns.python import column_of_samples, for_user, samples_of
+from tql.storage.columns.types import Array, ColumnType, DataType
+from tql.storage.errors import Error
+from tql.storage.htypes import htype_named
+from tql.storage.htypes.sequence import RAGGED
+from tql.storage.reading.tensor_reader import TensorReader
 
 _PIECE_BYTES = 32 << 20
 _PIECE_ROWS = 1 << 20
@@ -26,6 +31,70 @@ _PIECE_ROWS = 1 << 20
 def read_values(rows: Batch, expr: Expr) -> Column:
     """The column as users get it."""
     return for_user(read_column(rows, expr), expr.dtype)
+
+
+def list_depth(rows: Batch, expr: Expr) -> int:
+    """How many levels of lists users get around each sample's arrays. Only a stored tensor has any."""
+    stored = stored_tensor(rows, expr) if expr.rank > 1 else None
+    return 0 if stored is None else htype_named(stored[0].spec.htype).list_depth(stored[0].spec)
+
+
+def read_samples(rows: Batch, expr: Expr) -> list[Any]:
+    """A value for each row, as users get it. Polygons, and items that differ in shape, are lists of arrays."""
+    if not list_depth(rows, expr) or (stored := stored_tensor(rows, expr)) is None:
+        return samples_of(read_values(rows, expr))
+    reader, positions = stored
+    if _has_ragged_items(reader):
+        samples = [_items_for_user(items, expr.dtype) for items in _read_items(reader, positions)]
+    else:
+        samples = samples_of(read_values(rows, expr))
+    htype = htype_named(reader.spec.htype)
+    return [None if sample is None else htype.present(reader.spec, sample) for sample in samples]
+
+
+def _has_ragged_items(reader: TensorReader) -> bool:
+    return reader.spec.encoded and bool(reader.spec.options.get(RAGGED))
+
+
+def _read_items(reader: TensorReader, positions: Rows) -> list[Any]:
+    """For each row, None or nested lists of arrays in their stored form."""
+    if not len(positions):
+        return []
+    files, codec, dtype = reader.read_files(positions), reader.codec, reader.type.dtype.numpy
+    rows = []
+    for at, position in enumerate(positions):
+        with naming_place(reader, position):
+            sample: Any = files.sample(at)
+            rows.append(sample and codec.decode_items(sample.data, sample.hint, sample.shape, dtype))
+    return rows
+
+
+def _items_for_user(items: Any, dtype: DataType) -> Any:
+    if items is None or dtype.is_numeric_array:
+        return items
+    if isinstance(items, list):
+        return [_items_for_user(item, dtype) for item in items]
+    return for_user(column_of_samples([items], dtype, items.ndim), dtype).row(0)
+
+
+def _items_to_arrow(values: list[Any], dtype: DataType, rank: int) -> pa.Array:
+    """Lists of any length on every axis: the shapes that are recorded only bound those of the items."""
+    if not any(isinstance(value, list) for value in values):
+        return to_arrow(column_of_samples(values, dtype, rank), ColumnType(dtype, (None,) * rank))
+    items = _items_to_arrow([item for value in values for item in value or ()], dtype, rank - 1)
+    offsets = offsets_of(np.array([len(value or ()) for value in values], np.int64))
+    return pa.LargeListArray.from_arrays(offsets, items, mask=pa.array([value is None for value in values]))
+
+
+@contextmanager
+def naming_place(reader: TensorReader, position: int) -> Iterator[None]:
+    """Says in which tensor and row an error arose, unless it already does."""
+    try:
+        yield
+    except Error as error:
+        if not error.message.startswith('tensor "'):
+            error.within(f'tensor "{reader.spec.name}": row {position}')
+        raise
 
 
 def read_shapes(rows: Batch, expr: Expr) -> Array:
@@ -44,7 +113,8 @@ def read_bytes(row: Batch, expr: Expr) -> bytes | None:
         reader, positions = stored
         if reader.spec.encoded:
             stored_file = reader.read_files(positions).sample(0)
-            return None if stored_file is None else file_of(reader.codec, stored_file, expr.dtype.numpy)
+            with naming_place(reader, positions[0]):
+                return None if stored_file is None else file_of(reader.codec, stored_file, expr.dtype.numpy)
     (sample,) = samples_of(read_values(row, expr))
     if sample is None:
         return None
@@ -59,13 +129,16 @@ def pieces_of(relation: Relation, most_rows: int = _PIECE_ROWS) -> Iterator[Rela
 
 
 def read_rows(relation: Relation) -> list[dict[str, Any]]:
-    columns = {name: samples_of(read_values(relation.rows, expr)) for name, expr in relation.columns.items()}
+    columns = {name: read_samples(relation.rows, expr) for name, expr in relation.columns.items()}
     return [{name: samples[row] for name, samples in columns.items()} for row in range(len(relation))]
 
 
 def read_arrow(relation: Relation) -> pa.RecordBatch:
-    arrays = [
-        to_arrow(read_column(relation.rows, expr), without_null_padding(expr.type) if expr.nullable else expr.type)
-        for expr in relation.columns.values()
-    ]
+    arrays = [_arrow_column(relation.rows, expr) for expr in relation.columns.values()]
     return pa.RecordBatch.from_arrays(arrays, names=list(relation.columns))
+
+
+def _arrow_column(rows: Batch, expr: Expr) -> pa.Array:
+    if (stored := stored_tensor(rows, expr)) and _has_ragged_items(stored[0]):
+        return _items_to_arrow(_read_items(*stored), expr.dtype, expr.rank)
+    return to_arrow(read_column(rows, expr), without_null_padding(expr.type) if expr.nullable else expr.type)

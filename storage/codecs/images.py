@@ -102,13 +102,16 @@ def pixels_of(image: Image.Image, channels: int | None) -> Array:
         raise SampleError(f"the image cannot be decoded: {error}") from error
 
 
+def turned(image: Image.Image, orientation: int) -> Image.Image:
+    return image if orientation == 1 else image.transpose(_TURNS[orientation])
+
+
 def _converted(image: Image.Image, channels: int, orientation: int = 1) -> Array:
     if image.mode.startswith("I;16"):  # Pillow's own conversion clips these at 255
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif "transparency" in image.info:
         image = image.convert("RGBA")
-    if orientation != 1:
-        image = image.transpose(_TURNS[orientation])
+    image = turned(image, orientation)
     return np.asarray(image if image.mode == _MODES[channels] else image.convert(_MODES[channels]))
 
 

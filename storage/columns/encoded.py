@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -55,6 +56,14 @@ class EncodedColumn:
     def take(self, rows: Rows) -> EncodedColumn:
         valid = None if self.valid is None else pick(self.valid, rows)
         return EncodedColumn([self.files[row] for row in rows], pick(self.shapes, rows), pick(self.hints, rows), valid)
+
+    def with_bytes(self, change: Callable[[bytes | memoryview, int], bytes]) -> EncodedColumn:
+        """The same rows, each with other bytes that are made from its bytes and hint. None may be tiled."""
+        files: list[bytes] = []
+        for sample in map(self.sample, range(len(self))):
+            assert sample is None or not isinstance(sample.data, Tiles)
+            files.append(b"" if sample is None else change(cast(bytes, sample.data), sample.hint))
+        return replace(self, files=files)
 
     @staticmethod
     def of(samples: Sequence[EncodedSample | None], rank: int) -> EncodedColumn:

@@ -2,29 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from tql.storage.columns.python import as_array
 from tql.storage.columns.types import parse_dtype
 from tql.storage.errors import ArgumentError, suggest
+from tql.storage.htypes.audio import Audio
 from tql.storage.htypes.bbox import Bbox
 from tql.storage.htypes.class_label import ClassLabel
+from tql.storage.htypes.dicom import Dicom
 from tql.storage.htypes.embedding import Embedding
 from tql.storage.htypes.htype import Htype
 from tql.storage.htypes.image import Image
+from tql.storage.htypes.json import Json
+from tql.storage.htypes.keypoints import Keypoints
+from tql.storage.htypes.link import Link
+from tql.storage.htypes.masks import BinaryMask, SegmentMask
+from tql.storage.htypes.point_cloud import PointCloud
+from tql.storage.htypes.polygon import Polygon
+from tql.storage.htypes.sequence import Sequence
 from tql.storage.htypes.text import Text
+from tql.storage.htypes.video import Video
 from tql.storage.ids import new_id
 from tql.storage.schema import TensorSpec
 
-HTYPES = {htype.name: htype for htype in (Htype(), Image(), ClassLabel(), Bbox(), Text(), Embedding())}
+_KINDS = (Htype, Image, Video, Audio, Dicom, ClassLabel, Bbox, BinaryMask, SegmentMask, Keypoints, Polygon, PointCloud)
+HTYPES = {kind.name: kind() for kind in (*_KINDS, Text, Embedding, Json)}
+_WRAPPERS: dict[str, Callable[[Htype], Htype]] = {"sequence": Sequence, "link": Link}
+_WRAPPED = re.compile(r"(sequence|link)\[(.{1,80})\]")
 _CHUNK_SIZES = range(64, (1 << 30) + 1)
 
 
 def htype_named(name: str) -> Htype:
-    if not isinstance(name, str) or name not in HTYPES:
-        raise ArgumentError(f'no htype named "{name}"', hint=suggest(str(name), HTYPES, "htypes"))
-    return HTYPES[name]
+    found = HTYPES.get(name) or _wrapped(name) if isinstance(name, str) else None
+    if found is None:
+        hint = suggest(str(name), [*HTYPES, "sequence[image]", "link[image]"], "htypes")
+        raise ArgumentError(f'no htype named "{name}"', hint=hint)
+    return found
+
+
+@lru_cache(maxsize=256)
+def _wrapped(name: str) -> Htype | None:
+    match = _WRAPPED.fullmatch("sequence[generic]" if name == "sequence" else name)
+    return _WRAPPERS[match[1]](htype_named(match[2])) if match else None
 
 
 def define_tensor(
@@ -58,7 +81,7 @@ def define_tensor(
     spec = TensorSpec(
         new_id(),
         name,
-        htype,
+        definition.name,
         element,
         sample_compression=compression,
         chunk_compression=chunk_compression,

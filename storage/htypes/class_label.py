@@ -10,7 +10,7 @@ import numpy as np
 from tql.storage.columns.column import Column
 from tql.storage.columns.python import as_array
 from tql.storage.columns.types import INT64, Array, DataType
-from tql.storage.errors import ArgumentError, SampleError
+from tql.storage.errors import SampleError
 from tql.storage.htypes.htype import Htype
 from tql.storage.schema import TensorSpec
 
@@ -22,18 +22,11 @@ class ClassLabel(Htype):
     default_dtype = INT64
     kinds = ("int", "uint")
     shapes = ((), (None,))
+    takes_class_names = True
 
     def __init__(self) -> None:
         self._ids_by_tensor: dict[str, tuple[tuple[str, ...], dict[str, int]]] = {}
         """Kept between calls: there may be 20,000 classes."""
-
-    def configure(self, spec: TensorSpec) -> TensorSpec:
-        seen = set()
-        for name in spec.class_names:
-            if name in seen:
-                raise ArgumentError(f'class_names has "{name}" twice')
-            seen.add(name)
-        return spec
 
     def adapt(self, spec: TensorSpec, value: Any) -> tuple[TensorSpec, Any]:
         array, dtype = as_array(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -36,6 +37,7 @@ class Htype:
     """The extra arguments of `create_tensor`, with their defaults."""
     always_ragged = False
     """Whether batches are lists even when every row happens to have one shape."""
+    takes_class_names = False
     takes_files = False
     """Whether `inspect` accepts some kind of file."""
     takes_uneven_lists = False
@@ -43,8 +45,11 @@ class Htype:
 
     def configure(self, spec: TensorSpec) -> TensorSpec:
         """Check and complete the spec of a new tensor."""
-        if spec.class_names:
-            raise ArgumentError(f'class_names needs htype="class_label", not "{self.name}"')
+        if spec.class_names and not self.takes_class_names:
+            raise ArgumentError(f'class_names needs htype="class_label" or "segment_mask", not "{self.name}"')
+        if len(set(spec.class_names)) < len(spec.class_names):
+            raise ArgumentError(f'class_names has "{Counter(spec.class_names).most_common(1)[0][0]}" twice')
+        spec = replace(spec, encoded=self.encodes_arrays(spec))
         return replace(spec, rank=len(self.shapes[0])) if len(self.shapes) == 1 else spec
 
     def codec(self, spec: TensorSpec, links: LinkedFiles) -> Codec:
@@ -59,11 +64,15 @@ class Htype:
         """What `Codec.describe` would say of each sample, for a tensor that is not encoded."""
         return {}
 
-    def gives_lists(self, spec: TensorSpec) -> bool:
-        """Whether users get a sample as a list of arrays, through `present`."""
-        return False
+    def is_always_ragged(self, rank: int) -> bool:
+        return self.always_ragged
+
+    def list_depth(self, spec: TensorSpec) -> int:
+        """How many levels of lists users get around a sample's arrays."""
+        return 0
 
     def present(self, spec: TensorSpec, sample: Any) -> Any:
+        """A sample as those lists."""
         return sample
 
     def companions(self, spec: TensorSpec) -> list[TensorSpec]:
@@ -174,3 +183,12 @@ class Htype:
 
     def check_values(self, spec: TensorSpec, values: Array) -> None:
         """Refuse elements that the dtype holds but that have no meaning here."""
+
+
+class Wrapper(Htype):
+    """An htype that is made from another, whose dtypes, compressions and options it takes."""
+
+    def __init__(self, wrapper: str, inner: Htype) -> None:
+        self.name, self.inner = f"{wrapper}[{inner.name}]", inner
+        self.default_dtype, self.kinds, self.compressions = inner.default_dtype, inner.kinds, inner.compressions
+        self.options = inner.options  # type: ignore[misc]

@@ -16,6 +16,8 @@ from tql.storage.columns.arrow import from_arrow, type_of_arrow
 from tql.storage.columns.column import Column, DenseColumn, sizes_of, with_null_rows
 from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.columns.python import as_array, column_of_array, column_of_samples, for_user, samples_of
+from tql.storage.columns.samples import special_column
+from tql.storage.columns.times import is_not_a_time
 from tql.storage.columns.types import NULL, DataType
 from tql.storage.errors import Error, SampleError
 from tql.storage.htypes import htype_named
@@ -28,7 +30,7 @@ __all__ = ["Sample", "column_of", "conform_column", "conform_sample"]
 
 def conform_sample(spec: TensorSpec, value: Any, links: LinkedFiles) -> tuple[TensorSpec, Sample]:
     """One sample, as a copy that later changes to the user's array cannot reach."""
-    if value is None:
+    if value is None or is_not_a_time(value):
         return spec, None
     return htype_named(spec.htype).conform(spec, value, links)
 
@@ -95,6 +97,8 @@ def column_of(spec: TensorSpec, samples: Sequence[Any]) -> Column | EncodedColum
 def _as_column(spec: TensorSpec, values: Any, first_row: int) -> tuple[Column | None, DataType]:
     """The values as a column, where that takes no Python work for each row."""
     like = htype_named(spec.htype).shape_hint(spec)
+    if special := special_column(values, spec.dtype, first_row):
+        return special
     if isinstance(values, pa.Array | pa.ChunkedArray):
         column, dtype = from_arrow(values, first_row, like), type_of_arrow(values.type).dtype
         return _with_inner_axes(column, like), dtype

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, MutableMapping
 from dataclasses import replace
-from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tql.engine.execution.reading import pieces_of, read_bytes, read_shapes, read_values
+from tql.engine.execution.executor import read_column
+from tql.engine.execution.reading import list_depth, naming_place, pieces_of, read_bytes, read_samples, read_shapes
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import stored_tensor
 from tql.handles.positions import is_single, positions_of
-from tql.storage.columns.column import Column
-from tql.storage.columns.python import for_user, samples_of, stacked
+from tql.handles.sample_parts import read_indexed
+from tql.storage.codecs.sequences import SequenceCodec
 from tql.storage.columns.types import NULL, TEXT, Array, Shape
-from tql.storage.errors import ArgumentError, Error, OutOfRangeError
+from tql.storage.errors import ArgumentError, Error, OutOfRangeError, UnknownNameError, UnsupportedError
+from tql.storage.htypes import htype_named
+from tql.storage.htypes.downsampling import downsampled_specs
 
 if TYPE_CHECKING:
     from tql.handles.view import Queryable
@@ -76,23 +78,28 @@ class Tensor:
         if within and not expr.rank:
             raise OutOfRangeError(f'tensor "{self.name}": its samples are scalars, which have no axis to index')
         try:
-            return _read_indexed(batch, expr, within, is_single(rows))
+            return read_indexed(batch, expr, within, is_single(rows))
         except Error:
             raise
         except (IndexError, TypeError, ValueError) as error:
             raise OutOfRangeError(f'tensor "{self.name}": {error}') from None
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(key, tuple) and len(key) > 1 and list_depth(self._owner._relation().rows, self._expr):
+            hint = "Read the sample, change the list, and assign it whole."
+            raise UnsupportedError(
+                f'a sample of "{self.name}" is a list, and a part of it cannot be assigned', hint=hint
+            )
         self._owner._assign(self.name, key, value)
 
     def __iter__(self) -> Iterator[Any]:
         relation, expr = self._owner._relation(), self._expr
         for piece in pieces_of(replace(relation, columns={self.name: expr}), most_rows=4096):
-            yield from samples_of(read_values(piece.rows, expr))
+            yield from read_samples(piece.rows, expr)
 
     def numpy(self, aslist: bool = False) -> Any:
         """Every sample: one array if all have one shape and none is NULL, and otherwise a list."""
-        return samples_of(read_values(*self._resolve())) if aslist else self[:]
+        return read_samples(*self._resolve()) if aslist else self[:]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if isinstance(samples := self[:], list):
@@ -104,38 +111,51 @@ class Tensor:
         """An int64 array of (rows, axes), with -1 for a NULL sample. No stored sample is read."""
         return read_shapes(*self._resolve())
 
-    def tobytes(self, index: int) -> bytes | None:
-        """The file that a sample was stored from, or else its raw elements. None for NULL."""
+    def tobytes(self, index: int, item: int | None = None) -> bytes | None:
+        """The file that a sample, or one item of a sequence, was stored from, or else its raw elements."""
+        row, expr = self._one_row("tobytes", index)
+        if item is None:
+            return read_bytes(row, expr)
+        reader, positions = stored_tensor(row, expr) or (None, ())
+        if reader is None or not reader.spec.encoded or not isinstance(codec := reader.codec, SequenceCodec):
+            raise ArgumentError(f'"{self.name}" is not a sequence of files or arrays, so tobytes takes no item')
+        sample: Any = reader.read_files(positions).sample(0)
+        if sample is not None and not (is_single(item) and -sample.hint <= item < sample.hint):
+            raise OutOfRangeError(f'tensor "{self.name}": there is no item {item!r} among {sample.hint}')
+        with naming_place(reader, positions[0]):
+            return sample and codec.original_item(sample.data, sample.hint, item)
+
+    def sample_info(self, index: int) -> dict[str, Any] | None:
+        """A sample's shape, and facts such as its sample rate, fps, DICOM tags or URL. None for NULL."""
+        row, expr = self._one_row("sample_info", index)
+        shape = tuple(read_shapes(row, expr)[0].tolist())
+        if -1 in shape or not (shape or read_column(row, expr).validity()[0]):
+            return None
+        if (stored := stored_tensor(row, expr)) is None:
+            return {"shape": shape}
+        reader, positions = stored
+        if not reader.spec.encoded:
+            return {"shape": shape, **htype_named(reader.spec.htype).facts(reader.spec)}
+        with naming_place(reader, positions[0]):
+            sample: Any = reader.read_files(positions).sample(0)
+            return {"shape": shape, **reader.codec.describe(sample.data, sample.hint)}
+
+    def _one_row(self, method: str, index: int) -> tuple[Batch, Expr]:
         if not is_single(index):
-            raise ArgumentError(f"tobytes takes one row number, not {index!r}")
-        return read_bytes(*self._resolve(index))
+            raise ArgumentError(f"{method} takes one row number, not {index!r}")
+        return self._resolve(index)
 
-
-def _read_indexed(rows: Batch, expr: Expr, within: tuple[Any, ...], single: bool) -> Any:
-    is_basic = all(map(_is_basic_index, within))
-    if single and within and is_basic and (part := _read_stored_part(rows, expr, within)) is not None:
-        return samples_of(for_user(part, expr.dtype))[0]
-    column = read_values(rows, expr)
-    if not single and is_basic and (array := stacked(column)) is not None:
-        return array[:, *within].copy() if within else array
-    samples = samples_of(column)
-    if within:
-        samples = [None if sample is None else sample[within] for sample in samples]
-    return samples[0] if single else _stacked_if_equal(samples, column.values.dtype) if within else samples
-
-
-def _read_stored_part(row: Batch, expr: Expr, within: tuple[Any, ...]) -> Column | None:
-    if (stored := stored_tensor(row, expr)) is None:
-        return None
-    reader, positions = stored
-    return reader.read_part(int(positions[0]), within)
-
-
-def _is_basic_index(index: Any) -> bool:
-    """Whether it means the same with an axis of rows before it. An index array may move that axis."""
-    return isinstance(index, int | np.integer | slice | EllipsisType | None) and not isinstance(index, bool)
-
-
-def _stacked_if_equal(samples: list[Any], dtype: np.dtype[Any]) -> Any:
-    equal = all(sample is not None for sample in samples) and len({np.shape(sample) for sample in samples}) == 1
-    return np.array(samples, dtype) if equal else samples
+    def downsampled(self, factor: int) -> Tensor:
+        """The hidden copy of these images at 1 / factor of their height and width."""
+        relation = self._owner._relation()
+        stored = stored_tensor(relation.rows, self._expr)
+        copies = {} if stored is None else downsampled_specs(stored[0].spec)
+        if not is_single(factor) or (copy := copies.get(int(factor))) is None:
+            hint = f"It has the factors {list(copies)}." if copies else "Ask for one with create_tensor's downsample."
+            raise ArgumentError(f'"{self.name}" has no copy that is downsampled by {factor!r}', hint=hint)
+        if copy.rank is None:
+            return self  # there is no image yet, so every row of either is NULL
+        if copy.name not in relation.hidden:
+            hint = "Take it from the dataset, with the view's source_rows."
+            raise UnknownNameError(f'this view does not have the downsampled copies of "{self.name}"', hint=hint)
+        return Tensor(self._owner, copy.name)

@@ -1,0 +1,41 @@
+"""Opening audio and video containers with PyAV, from bytes and never from a name."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tql.storage.codecs.extras import require
+from tql.storage.errors import Error, SampleError
+
+# FFmpeg knows many more formats, and some are playlists that would have it open other files and URLs.
+_DEMUXERS = {"video": "mov,matroska,avi,mpegts", "audio": "wav,flac,mp3,ogg,mov,matroska"}
+_NAMES = {"video": "MP4, MOV, Matroska, WebM, AVI or MPEG-TS", "audio": "WAV, FLAC, MP3, Ogg, M4A or Matroska"}
+
+
+@contextmanager
+def ffmpeg_errors(kind: str, failure: str) -> Iterator[Any]:
+    """Yields PyAV, and turns what it raises into a `SampleError`."""
+    av = require("av", kind)
+    try:
+        yield av
+    except Error:
+        raise
+    except (av.FFmpegError, ValueError, OSError) as error:
+        raise SampleError(f"{failure}: {getattr(error, 'strerror', None) or error}") from error
+
+
+@contextmanager
+def first_stream(data: bytes | memoryview, kind: str) -> Iterator[Any]:
+    """The file's first stream of this kind, "video" or "audio". A cover picture is not a video."""
+    with ffmpeg_errors(kind, f"the bytes are not {kind} in one of the formats {_NAMES[kind]}") as av:
+        options = {"format_whitelist": _DEMUXERS[kind], "protocol_whitelist": "none"}
+        container = av.open(io.BytesIO(data), "r", container_options=options, metadata_errors="replace")
+    with ffmpeg_errors(kind, f"the {kind} cannot be decoded"), container:
+        streams = getattr(container.streams, kind)
+        stream = next((s for s in streams if not s.disposition & av.stream.Disposition.attached_pic), None)
+        if stream is None or stream.codec_context is None:
+            raise SampleError(f"the file has no {kind} stream that FFmpeg can decode")
+        yield stream

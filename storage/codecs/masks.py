@@ -1,0 +1,88 @@
+"""Masks as image files. A pixel is an id, so nothing is converted through a palette, scaled or lossy."""
+
+from __future__ import annotations
+
+import io
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from tql.storage.codecs import images
+from tql.storage.codecs.codec import Codec
+from tql.storage.columns.encoded import EncodedSample
+from tql.storage.columns.types import Array
+from tql.storage.errors import Error, SampleError
+
+_FORMATS = ("PNG", "BMP", "GIF", "TIFF")
+_PNG_DEPTH_AT = 24
+
+
+def read_ids(data: bytes | memoryview) -> tuple[Array, int]:
+    """The upright ids, and the EXIF code of the turn that made them so."""
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            is_deep_png = image.format == "PNG" and data[_PNG_DEPTH_AT] == 16
+            if len(image.getbands()) > 1 and (is_deep_png or image.format == "TIFF"):
+                raise _has_colours(image)  # Pillow would drop the low byte of 16
+            if image.format == "TIFF" and "jpeg" in image.info.get("compression", ""):
+                raise SampleError("the TIFF is compressed as JPEG, which changes a mask's ids")
+            orientation = images.orientation_of(image)
+            return ids_of(images.turned(image, orientation)), orientation
+    except Error:
+        raise
+    except UnidentifiedImageError:
+        message = f"the bytes are not a mask in one of the lossless formats {', '.join(_FORMATS)}"
+        raise SampleError(message, hint="JPEG changes ids. Decode such a file, and write the array.") from None
+    except Exception as error:  # Pillow's decoders raise many types
+        raise SampleError(f"the mask cannot be decoded: {error}") from error
+
+
+def ids_of(image: Image.Image) -> Array:
+    """Palette indexes or gray levels. Gray that was saved as RGB counts, as does an alpha that hides nothing."""
+    try:
+        pixels = np.asarray(image)
+    except Exception as error:  # Pillow decodes only now
+        raise SampleError(f"the mask cannot be decoded: {error}") from error
+    if pixels.ndim == 2:
+        return pixels != 0 if image.mode == "1" else pixels
+    has_alpha = image.mode in ("LA", "RGBA")
+    if has_alpha and (pixels[..., -1] != 255).any():
+        raise _has_colours(image)
+    if (pixels[..., : -1 if has_alpha else None] != pixels[..., :1]).any():
+        raise _has_colours(image)
+    return pixels[..., 0]
+
+
+def _has_colours(image: Image.Image) -> SampleError:
+    hint = "Map its colours to ids, and write the array."
+    return SampleError(f"a mask has one value for each pixel, but this image is {image.mode}", hint=hint)
+
+
+class MaskCodec(Codec):
+    """The hint is the EXIF code, as for an image. In a tensor of booleans, any value but 0 is true."""
+
+    can_tile = True
+
+    def decode_into(self, data: bytes | memoryview, hint: int, out: Array) -> None:
+        if not out.size:
+            return
+        ids, _ = read_ids(data)
+        # A stack of masks is one image, with each mask below the one before.
+        target = np.moveaxis(out, 2, 0) if out.ndim == 3 else out[None]
+        if ids.shape != (target.shape[0] * target.shape[1], target.shape[2]):
+            raise SampleError(f"the mask decodes to the shape {ids.shape}, but {out.shape} was stored")
+        target[...] = ids.reshape(target.shape)
+
+    def encode(self, array: Array, lossless: bool = False) -> EncodedSample:
+        if not array.size:
+            return EncodedSample(b"", array.shape, 1)
+        ids = np.moveaxis(array, 2, 0).reshape(-1, array.shape[1]) if array.ndim == 3 else array
+        if ids.dtype != bool:
+            low, high = int(ids.min()), int(ids.max())
+            if low < 0 or high > 0xFFFF:
+                hint = "Create the tensor without sample_compression, and start it with an array."
+                raise SampleError(f"a PNG holds ids from 0 to 65535, not {low if low < 0 else high}", hint=hint)
+            ids = ids.astype(np.uint8 if high <= 0xFF else np.uint16)
+        output = io.BytesIO()
+        Image.fromarray(np.ascontiguousarray(ids)).save(output, "png")
+        return EncodedSample(output.getvalue(), array.shape, 1)
