@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +48,17 @@ class FrameIndex:
         except (zlib.error, ValueError, KeyError, TypeError) as error:
             raise SampleError(f"the video's frame index is malformed ({error})") from error
 
-    def new_decoder(self, av: Any) -> Any:
+    def decode(self, av: Any, run: range, pieces: Iterator[bytes | memoryview]) -> Iterator[Any]:
+        """The frames of a run of packets, whose bytes are the next pieces. A frame's pts is its packet's number."""
+        decoder = self._new_decoder(av)
+        for number, piece in zip(run, pieces, strict=False):
+            packet = av.Packet(len(piece))  # FFmpeg's own buffer, which has the padding that decoders read into
+            packet.update(piece)
+            packet.pts = number
+            yield from decoder.decode(packet)
+        yield from decoder.decode(None)
+
+    def _new_decoder(self, av: Any) -> Any:
         assert self.decoder is not None
         context = av.CodecContext.create(self.decoder["name"], "r")
         for name in (*_SETTINGS, *_COLOURS):
@@ -143,11 +154,8 @@ def _gives_first_frame(index: FrameIndex, data: bytes, pixels: Array) -> bool:
     start, own, _ = index.frames[0].tolist()
     try:
         with ffmpeg_errors("video", "the video cannot be decoded") as av:
-            decoder = index.new_decoder(av)
-            packets = [av.Packet(data[at : at + size]) for at, size in index.packets[start : own + 1].tolist()]
-            for number, packet in enumerate(packets, start):
-                packet.pts = number
-            frames = (frame for packet in [*packets, None] for frame in decoder.decode(packet))
+            pieces = (data[at : at + size] for at, size in index.packets[start : own + 1].tolist())
+            frames = index.decode(av, range(start, own + 1), pieces)
             return any(f.pts == own and np.array_equal(f.to_ndarray(format="rgb24"), pixels) for f in frames)
     except SampleError:
         return False

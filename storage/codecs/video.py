@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
@@ -119,7 +118,7 @@ def _decode_by_index(data: ByteRanges, index: FrameIndex, wanted: range, out: Ar
     try:
         with ffmpeg_errors("video", "the video cannot be decoded") as av:
             for run in runs:
-                for frame in _decode_run(av, index, run, pieces):
+                for frame in index.decode(av, run, pieces):
                     if frame.pts in needed and (at := missing.pop((frame.pts, fingerprint(frame)), None)) is not None:
                         _put(frame, out[at])
     except SampleError:
@@ -136,17 +135,6 @@ def _runs(spans: list[tuple[int, int]]) -> list[range]:
         else:
             runs.append(range(start, stop))
     return runs
-
-
-def _decode_run(av: Any, index: FrameIndex, run: range, pieces: Iterator[memoryview]) -> Iterator[Any]:
-    decoder = index.new_decoder(av)
-    for number in run:
-        piece = next(pieces)
-        packet = av.Packet(len(piece))  # FFmpeg's own buffer, which has the padding that decoders read into
-        packet.update(piece)
-        packet.pts = number
-        yield from decoder.decode(packet)
-    yield from decoder.decode(None)
 
 
 def _put(frame: Any, target: Array) -> None:
