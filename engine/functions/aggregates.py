@@ -11,7 +11,14 @@ import numpy as np
 
 from tql.engine.functions import reductions, wide_integers
 from tql.engine.functions.arithmetic import arithmetic
-from tql.engine.functions.building import constant, elementwise, mismatch, null_unless, require_numbers
+from tql.engine.functions.building import (
+    constant,
+    elementwise,
+    mismatch,
+    null_unless,
+    require_comparable,
+    require_numbers,
+)
 from tql.engine.functions.casts import cast
 from tql.engine.functions.comparison import compare
 from tql.engine.functions.indexing import subscript
@@ -24,7 +31,7 @@ from tql.engine.plan.accumulators import Accumulator, Fold
 from tql.engine.plan.expressions import Accumulate, Columnwise, Expr
 from tql.engine.vectorized.ordering import sort_arrays
 from tql.storage.columns.column import Column, DenseColumn
-from tql.storage.columns.types import BOOL, FLOAT64, INT64, INT128, NULL, TEXT, Array, ColumnType, DataType
+from tql.storage.columns.types import BOOL, FLOAT64, INT64, INT128, NULL, Array, ColumnType, DataType
 from tql.storage.errors import BindError
 
 ROW_COUNT = Accumulate(ColumnType(INT64), folds.SUM, args=(constant(1),))
@@ -90,8 +97,9 @@ def mean(x: Expr, axis: Expr | None = None) -> Expr:
 
 
 def _extreme(fold: Fold, x: Expr) -> Expr:
-    if x.dtype == TEXT:
-        return _unless_fewer(1, x, _accumulate(_TextExtreme(fold.name), x, TEXT))
+    require_comparable(x, f"{fold.name.upper()} of")
+    if x.dtype.is_coded or (x.dtype.is_wide and x.dtype != INT128):
+        return _unless_fewer(1, x, _accumulate(_SortedExtreme(fold.name), x, x.dtype))
     dtype = INT64 if x.dtype == NULL else common_type([x])
     state = _accumulate(fold, cast(x, dtype), dtype)
     return _unless_fewer(1, x, replace(state, type=replace(x.type, dtype=dtype)))
@@ -147,13 +155,15 @@ def elementwise_mean(tensor: Expr) -> Expr:
 
 
 @dataclass(frozen=True)
-class _TextExtreme(Accumulator):
+class _SortedExtreme(Accumulator):
+    """For values that no ufunc compares."""
+
     name: str
 
     def update(self, values: Column, groups: Array | None, count: int) -> Column:
-        (ranks,) = sort_arrays(values, descending=self.name == "max")
+        keys = sort_arrays(values, descending=self.name == "max")
         groups = np.zeros(len(values), np.int64) if groups is None else groups
-        order = np.lexsort((ranks, groups))
+        order = np.lexsort((*keys[::-1], groups))
         present, firsts = np.unique(groups[order], return_index=True)
         return values.take(order[firsts]).compact().spread(np.isin(np.arange(count), present))
 

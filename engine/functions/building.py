@@ -8,7 +8,7 @@ from typing import Any
 
 from tql.engine.plan.expressions import Case, Constant, Expr, Map
 from tql.storage.columns.types import BOOL, INT64, NULL, ColumnType, DataType, Shape, format_shape
-from tql.storage.errors import BindError
+from tql.storage.errors import BindError, UnsupportedError
 
 
 def constant(value: Any, dtype: DataType = INT64) -> Constant:
@@ -59,9 +59,19 @@ def mismatch(expected: str, arg: Expr, hint: str | None = None) -> BindError:
 
 def require_numbers(*args: Expr) -> None:
     for arg in args:
+        if arg.dtype.kind in ("decimal", "complex") or arg.dtype.is_time:
+            hint = "Convert it with CAST(... AS DOUBLE)." if arg.dtype.kind == "decimal" else None
+            raise UnsupportedError(f"computing with {arg.dtype} is not supported", arg.span, hint)
         # A mask counts as 0 and 1, as in NumPy. A lone boolean does not, as in SQL.
         if not (arg.dtype.is_number or arg.dtype == NULL or (arg.dtype == BOOL and arg.rank)):
             raise mismatch("a number", arg, "Convert it with CAST, if that is what you mean.")
+
+
+def require_comparable(arg: Expr, action: str) -> None:
+    """Complex numbers have no order, and equal JSON values may differ in their text."""
+    if arg.dtype.kind in ("complex", "json"):
+        hint = "CAST(... AS TEXT) gives its text." if arg.dtype.kind == "json" else None
+        raise UnsupportedError(f"{action} {arg.dtype} is not supported", arg.span, hint)
 
 
 def require_tensor(arg: Expr) -> None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tql.engine.functions.building import constant, elementwise, null_of
 from tql.engine.functions.primitives import select
+from tql.engine.functions.special_casts import special_cast
 from tql.engine.functions.wide_integers import wide_to_float, wide_to_int64
 from tql.engine.plan.expressions import Columnwise, Constant, Expr, Map
 from tql.storage.columns.column import Column, as_dictionary, typed_if_empty
@@ -29,6 +30,8 @@ def cast(expr: Expr, target: DataType) -> Expr:
         return known
     if source == NULL:
         return Columnwise(result, "cast", typed_if_empty, (target,), args=(expr,)) if expr.rank else null_of(result)
+    if not (source.is_basic and target.is_basic):
+        return special_cast(expr, target)
     if target == TEXT:
         return Columnwise(result, "cast", _to_text, (source,), args=(expr,))
     if source == TEXT:
@@ -88,7 +91,7 @@ def _cast_constant(expr: Constant, target: DataType) -> Constant | None:
     result = ColumnType(target, expr.type.shape)
     if expr.value is None:
         return replace(expr, type=result, adapts="never")
-    if not (expr.dtype.kind != "text" and target.is_number and holds(target, expr.value)):
+    if not (expr.dtype.is_basic and expr.dtype != TEXT and target.is_number and holds(target, expr.value)):
         return None
     value = np.asarray(expr.value).astype(target.numpy)
     return Constant(result, value if expr.rank else value.item(), span=expr.span)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from tql.engine.functions.building import constant, elementwise
+from tql.engine.functions.building import broadcast_type, constant, elementwise, require_comparable
 from tql.engine.functions.casts import cast, holds
 from tql.engine.functions.labels import comparable
 from tql.engine.functions.primitives import select
-from tql.engine.functions.promotion import unified
-from tql.engine.functions.text import compare_text
+from tql.engine.functions.promotion import common_type, unified, with_literals_read
+from tql.engine.functions.text import compare_bytes, compare_text
 from tql.engine.functions.wide_integers import wide_order
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
-from tql.storage.columns.types import BOOL, INT64, INT128, TEXT, UINT8, UINT64, ColumnType
+from tql.storage.columns.types import BOOL, INT64, INT128, TEXT, UINT8, UINT64, ColumnType, DataType
 
 
 def _equal(a: Any, b: Any) -> Any:
@@ -74,6 +75,8 @@ def compare(operator: str, left: Expr, right: Expr) -> Expr:
     if isinstance(left, Constant) and not isinstance(right, Constant):
         operator, left, right = MIRRORED[operator], right, left
     left, right = comparable(left, right)
+    if not (left.dtype.is_basic and right.dtype.is_basic):
+        return _compare_special(operator, left, right)
     # Where no 64-bit type holds both sides, the sign of their difference is compared with zero.
     if INT128 in (left.dtype, right.dtype) and all(side.dtype.is_integer and not side.rank for side in (left, right)):
         left, right = Columnwise(ColumnType(INT64), "order", wide_order, args=(left, right)), constant(0)
@@ -92,6 +95,44 @@ def compare(operator: str, left: Expr, right: Expr) -> Expr:
     if with_nans is None:
         operator, left, right = MIRRORED[operator], right, left
     return elementwise(operator, _BODIES[operator][1] or plain, BOOL, left, right)
+
+
+def _compare_special(operator: str, left: Expr, right: Expr) -> Expr:
+    for side in (left, right):
+        require_comparable(side, "comparing")
+    left, right = with_literals_read([left, right])
+    dtype = common_type([left, right])
+    if (
+        dtype.is_scaled
+        and isinstance(right, Constant)
+        and not right.rank
+        and right.value is not None
+        and left.dtype.kind != "null"
+    ):
+        operator, right = _in_steps_of(left.dtype, operator, right)
+    else:
+        left, right = cast(left, dtype), cast(right, dtype)
+    if dtype.kind == "float":
+        return compare(operator, left, right)
+    if dtype.kind == "bytes":
+        return compare_bytes(operator, left, right)
+    if left.dtype.is_wide:
+        left, right = (
+            Columnwise(broadcast_type(INT64, [left, right]), "order", wide_order, args=(left, right)),
+            constant(0),
+        )
+    return elementwise(operator, _BODIES[operator][0], BOOL, left, right)
+
+
+def _in_steps_of(dtype: DataType, operator: str, bound: Constant) -> tuple[str, Constant]:
+    """The same test with a bound of the other side's type, so that its stored integers and statistics serve."""
+    exact, (low, high) = bound.value * bound.dtype.step / dtype.step, dtype.limits
+    value = math.ceil(exact) if operator in ("<", ">=") else math.floor(exact)
+    if low <= value <= high and (value == exact or operator not in ("=", "!=")):
+        return operator, constant(value, dtype).at(bound.span)
+    # No value is equal to the bound, or all lie on one side of it. NULL must still give NULL.
+    always = operator == "!=" or (operator != "=" and (value > high) == (operator in ("<", "<=")))
+    return ">=" if always else "<", constant(low, dtype).at(bound.span)
 
 
 def _may_be_negative(x: Expr) -> bool:

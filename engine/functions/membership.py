@@ -8,18 +8,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tql.engine.functions.building import is_untyped_null, mismatch, null_of
+from tql.engine.functions.building import is_untyped_null, mismatch, null_of, require_comparable
 from tql.engine.functions.casts import cast
 from tql.engine.functions.comparison import compare
 from tql.engine.functions.labels import comparable
+from tql.engine.functions.literals import read_beside
 from tql.engine.functions.logic import connect
 from tql.engine.functions.promotion import common_type
 from tql.engine.functions.reductions import row_any
 from tql.engine.functions.registry import function
 from tql.engine.functions.text import has_substring
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
+from tql.engine.tables.batch import Batch
+from tql.engine.vectorized.evaluator import Evaluator
 from tql.storage.columns.column import Column
-from tql.storage.columns.types import BOOL, INT64, INT128, TEXT, ColumnType, DataType
+from tql.storage.columns.scaled import as_integers, as_wide, stored_array
+from tql.storage.columns.types import BOOL, BYTES, INT64, INT128, NULL, TEXT, WIDE_INTEGER, ColumnType, DataType
 
 # Up to here, a list becomes comparisons, which fuse and skip blocks.
 _LONGEST_CHAIN = 16
@@ -54,6 +58,8 @@ def contains_any(container: Expr, values: Expr) -> Expr:
 
 def is_in(x: Expr, candidates: Sequence[Expr]) -> Expr:
     """`x IN (...)`, element by element. A constant tensor among the candidates stands for all its elements."""
+    for arg in (x, *candidates):
+        require_comparable(arg, "comparing")
     constants: list[Constant] = []
     others: list[Expr] = []
     for candidate in candidates:
@@ -67,7 +73,9 @@ def is_in(x: Expr, candidates: Sequence[Expr]) -> Expr:
         return connect("or", [compare("=", x, candidate) for candidate in [*constants, *others]])
     by_type: dict[tuple[DataType, str], list[Constant]] = {}
     for each in constants:
-        by_type.setdefault((each.dtype, each.adapts), []).append(each)
+        read = read_beside(each, x.dtype)
+        assert isinstance(read, Constant)
+        by_type.setdefault((read.dtype, read.adapts), []).append(read)
     lookups = [_among(x, alike) for alike in by_type.values()] or [_looked_up(x, ())]
     return connect("or", [*lookups, *(compare("=", x, candidate) for candidate in others)])
 
@@ -76,15 +84,20 @@ def _elements_of(candidate: Expr) -> list[Constant]:
     assert isinstance(candidate, Constant)
     if not candidate.rank:
         return [candidate]
-    element = ColumnType(candidate.dtype)
+    element, written = ColumnType(candidate.dtype), candidate.written
+    values = (as_integers(candidate.value) if candidate.dtype.is_wide else candidate.value.flatten()).tolist()
+    exact = [None] * len(values) if written is None else written.flat
     return [
-        Constant(element, value, candidate.adapts, span=candidate.span) for value in candidate.value.flatten().tolist()
+        Constant(element, value, candidate.adapts, each, span=candidate.span)
+        for value, each in zip(values, exact, strict=True)
     ]
 
 
 def _among(x: Expr, constants: Sequence[Constant]) -> Expr:
     """A lookup in constants of one type, which are converted as `=` would convert each."""
     first, members = constants[0], tuple(each.value for each in constants)
+    if not (x.dtype.is_basic and first.dtype.is_basic):
+        return _among_special(x, constants)
     values = np.array(members, object if first.dtype == TEXT else first.dtype.numpy)
     # The rule for scalars is wanted, so the widest member stands for all.
     widest = first if first.dtype == TEXT else constants[int(np.argmax(np.nan_to_num(np.abs(values * 1.0), posinf=0)))]
@@ -94,6 +107,20 @@ def _among(x: Expr, constants: Sequence[Constant]) -> Expr:
     elif x.dtype.is_integer:
         dtype = x.dtype  # the lookup leaves out the members that it cannot hold
     return _looked_up(cast(x, dtype), members)
+
+
+def _among_special(x: Expr, constants: Sequence[Constant]) -> Expr:
+    source, members = constants[0].dtype, tuple(each.value for each in constants)
+    dtype = common_type([x, constants[0]])
+    if dtype.kind == "float":
+        listed = Constant(ColumnType(source, (len(members),)), stored_array(np.array(members, object), source))
+        floats = Evaluator(Batch(1)).evaluate(cast(listed, dtype)).values
+        return _looked_up(cast(x, dtype), tuple(floats.reshape(-1).tolist()))
+    if dtype == BYTES or x.dtype == NULL:
+        return _looked_up(cast(x, dtype), members)
+    steps = (member * source.step / x.dtype.step for member in members)
+    low, high = x.dtype.limits
+    return _looked_up(x, tuple(int(each) for each in steps if each.denominator == 1 and low <= each <= high))
 
 
 def _looked_up(x: Expr, members: tuple[Any, ...]) -> Expr:
@@ -106,9 +133,12 @@ def _lookup(column: Column, members: tuple[Any, ...]) -> Column:
         import pyarrow.compute as pc  # slow to import, and only text needs it
 
         column = column.compact()
-        found = pc.is_in(column.dictionary, pa.array(members, pa.large_string())).to_numpy(zero_copy_only=False)
+        found = pc.is_in(column.dictionary, pa.array(members, column.dictionary.type)).to_numpy(zero_copy_only=False)
         return column.with_values(found.take(column.values))
     values = column.values
+    if values.dtype == WIDE_INTEGER:
+        as_bytes = f"S{WIDE_INTEGER.itemsize}"
+        return column.with_values(np.isin(values.view(as_bytes), as_wide(np.array(members, object)).view(as_bytes)))
     if values.dtype.kind in "iu":  # the column may be narrowed, and must not be compared as floats
         limits = np.iinfo(values.dtype)
         members = tuple(member for member in members if limits.min <= member <= limits.max)

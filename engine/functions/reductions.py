@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from tql.engine.functions import wide_integers
 from tql.engine.functions.arithmetic import divide_floats, multiply_floats, subtract_floats
 from tql.engine.functions.building import (
@@ -13,6 +15,7 @@ from tql.engine.functions.building import (
     integer_constant,
     is_untyped_null,
     null_unless,
+    require_comparable,
     require_numbers,
     require_tensor,
     with_shape,
@@ -25,8 +28,11 @@ from tql.engine.functions.promotion import common_type
 from tql.engine.functions.registry import function
 from tql.engine.plan import accumulators as folds
 from tql.engine.plan.accumulators import Fold
-from tql.engine.plan.expressions import Expr, Reduce, Size
-from tql.storage.columns.types import BOOL, FLOAT64, INT64, NULL, ColumnType, DataType
+from tql.engine.plan.expressions import Columnwise, Expr, Reduce, Size
+from tql.engine.vectorized.ordering import sort_arrays, sorted_rows
+from tql.engine.vectorized.reductions import reduce_rows
+from tql.storage.columns.column import Column, DenseColumn
+from tql.storage.columns.types import BOOL, BYTES, FLOAT64, INT64, NULL, ColumnType, DataType
 from tql.storage.errors import BindError
 
 Axes = tuple[int, ...]
@@ -50,7 +56,7 @@ def _within_row(build: Callable[[Expr, Axes], Expr]) -> Callable[..., Expr]:
     return reduction
 
 
-def fold_axes(fold: Fold, tensor: Expr, axes: Axes, dtype: DataType, keep_axes: bool = False) -> Expr:
+def fold_axes(fold: Fold, tensor: Expr, axes: Axes, dtype: DataType, keep_axes: bool = False) -> Reduce:
     lengths = enumerate(tensor.type.shape)
     shape = tuple(1 if axis in axes else length for axis, length in lengths if keep_axes or axis not in axes)
     return Reduce(ColumnType(dtype, shape), fold, axes, keep_axes, args=(tensor,))
@@ -96,11 +102,27 @@ def row_mean(tensor: Expr, axes: Axes) -> Expr:
 
 
 def _extreme(fold: Fold, tensor: Expr, axes: Axes) -> Expr:
-    require_numbers(tensor)
+    require_comparable(tensor, f"{fold.name.upper()} of")
+    if tensor.dtype.is_wide or tensor.dtype == BYTES:
+        ranked = fold_axes(fold, tensor, axes, INT64)
+        found = Columnwise(replace(ranked.type, dtype=tensor.dtype), fold.name, _by_rank, (ranked,), args=(tensor,))
+        return null_unless(_has_more_than(0, tensor, axes), found)
+    if not tensor.dtype.is_scaled:
+        require_numbers(tensor)
     dtype = INT64 if tensor.dtype == NULL else common_type([tensor])
     result = fold_axes(fold, cast(tensor, dtype), axes, dtype)
     result = replace(result, type=replace(with_shape(tensor.type, result.type.shape), dtype=dtype))
     return null_unless(_has_more_than(0, tensor, axes), result)
+
+
+def _by_rank(column: Column, reduction: Reduce) -> Column:
+    """The extremes of values that no ufunc compares, found among their positions in sorted order."""
+    elements = column.values.reshape(-1) if column.values.size else np.zeros(1, column.values.dtype)
+    order = sorted_rows(sort_arrays(DenseColumn(elements, None, column.dictionary)))
+    ranks = np.argsort(order)[: column.values.size].reshape(column.values.shape)
+    best = reduce_rows(reduction, column.with_values(ranks))
+    # An empty row has no rank, and any value will do for it.
+    return best.with_values(elements[order.take(best.values, mode="clip")], column.dictionary)
 
 
 @function("ARRAY_MIN", "AMIN", example="ARRAY_MIN(boxes, 0)")

@@ -15,7 +15,7 @@ from tql.engine.plan.expressions import Columnwise, Constant, Expr
 from tql.engine.vectorized.broadcasting import aligned
 from tql.storage.columns.column import Column, as_dictionary
 from tql.storage.columns.types import BOOL, INT64, NULL, TEXT, DataType
-from tql.storage.errors import ExecutionError
+from tql.storage.errors import ExecutionError, UnsupportedError
 
 _COMPARISONS = {"=": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 _LIKE_WILDCARDS = {"%": ".*", "_": "."}
@@ -26,12 +26,16 @@ def _text_function(name: str, operation: str, dtype: DataType, *args: Expr) -> E
         if arg.dtype not in (TEXT, NULL):
             hint = "CLASS_NAME(...) gives a label's name." if arg.type.class_names else "Convert it with CAST."
             raise mismatch("text", arg, hint)
+    return _string_function(name, operation, dtype, *(cast(arg, TEXT) for arg in args))
+
+
+def _string_function(name: str, operation: str, dtype: DataType, *args: Expr) -> Expr:
     result = broadcast_type(dtype, args)
     if any(isinstance(arg, Constant) and arg.value is None for arg in args):
         return null_of(result)
     per_entry = all(isinstance(arg, Constant) and not arg.rank for arg in args[1:])
     apply = _apply_per_entry if per_entry else _apply_per_element
-    return Columnwise(result, name, apply, (operation,), args=tuple(cast(arg, TEXT) for arg in args))
+    return Columnwise(result, name, apply, (operation,), args=args)
 
 
 def _apply_per_entry(column: Column, *arguments: Any) -> Column:
@@ -90,6 +94,10 @@ def compare_text(operator: str, left: Expr, right: Expr) -> Expr:
     return _text_function(operator, _COMPARISONS[operator], BOOL, left, right)
 
 
+def compare_bytes(operator: str, left: Expr, right: Expr) -> Expr:
+    return _string_function(operator, _COMPARISONS[operator], BOOL, left, right)
+
+
 def like(text: Expr, pattern: Expr, ignore_case: bool) -> Expr:
     operation = "ilike" if ignore_case else "like"
     return _text_function(operation, operation, BOOL, text, pattern)
@@ -101,6 +109,8 @@ def has_substring(text: Expr, part: Expr) -> Expr:
 
 def concatenate(left: Expr, right: Expr) -> Expr:
     for arg in (left, right):
+        if arg.dtype.kind == "bytes":
+            raise UnsupportedError("joining bytes with || is not supported", arg.span)
         if arg.rank and arg.dtype != TEXT:
             raise mismatch("text or a scalar", arg, "|| joins strings, not tensors.")
     return _text_function("||", "concatenate", TEXT, cast(left, TEXT), cast(right, TEXT))

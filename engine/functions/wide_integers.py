@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tql.engine.vectorized.broadcasting import aligned
 from tql.storage.columns.column import Column, DenseColumn
 from tql.storage.columns.types import WIDE_INTEGER, Array
 from tql.storage.errors import ExecutionError
@@ -46,9 +47,10 @@ def join_halves(lows: Column, highs: Column, counts: Column) -> Column:
 
 def wide_order(left: Column, right: Column) -> Column:
     """-1, 0 or 1 as the left integer is less than, equal to or greater than the right one."""
-    (left_high, left_low), (right_high, right_low) = _limbs(left.values), _limbs(right.values)
+    arrays, layout = aligned([left, right])
+    (left_high, left_low), (right_high, right_low) = map(_limbs, arrays)
     is_greater = np.where(left_high == right_high, left_low > right_low, left_high > right_high)
-    return DenseColumn(np.where(is_greater, 1, -1) * ((left_high != right_high) | (left_low != right_low)))
+    return layout.with_values(np.where(is_greater, 1, -1) * ((left_high != right_high) | (left_low != right_low)))
 
 
 def _limbs(values: Array) -> tuple[Array, Array]:

@@ -10,16 +10,20 @@ import numpy as np
 from tql.engine.kernels.compiler import frozen
 from tql.engine.plan import expressions as ex
 from tql.storage.columns.column import Column, DenseColumn
-from tql.storage.columns.types import FLOAT16, INT128, Array
+from tql.storage.columns.types import FLOAT16, Array
 
 
 def has_scalar_type(expr: ex.Expr) -> bool:
     """Whether Numba has a type for the expression's elements."""
-    return expr.dtype.kind != "text" and expr.dtype not in (FLOAT16, INT128)
+    return not (expr.dtype.is_coded or expr.dtype == FLOAT16 or _is_never_loaded(expr))
+
+
+def _is_never_loaded(expr: ex.Expr) -> bool:
+    return expr.dtype.is_wide or expr.dtype.kind == "complex"
 
 
 def is_generated(expr: ex.Expr) -> bool:
-    if not has_scalar_type(expr):
+    if not has_scalar_type(expr) or any(map(_is_never_loaded, expr.args)):
         return False
     match expr:
         case ex.Constant():
@@ -27,7 +31,7 @@ def is_generated(expr: ex.Expr) -> bool:
         case ex.Map() | ex.Logical():
             return True
         case ex.IsNull():
-            return not expr.args[0].rank and expr.args[0].dtype != INT128
+            return not expr.args[0].rank
         case ex.Case() | ex.Reduce():
             return not expr.rank
         case ex.Subscript() | ex.Size():

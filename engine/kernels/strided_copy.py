@@ -10,6 +10,8 @@ from tql.storage.columns.types import Array
 
 def strided_copy(values: Array, starts: Array, shapes: Array, strides: Array, total: int) -> Array:
     """The windows must lie within `values`, have at least one axis, and hold `total` elements."""
+    if values.itemsize > 8:  # no integer is that wide, so the positions are copied instead
+        return values[strided_copy(np.arange(len(values)), starts, shapes, strides, total)]
     output = np.empty(total, values.dtype)
     if total:
         bits = f"u{values.itemsize}"  # one compile for each width, whatever the type

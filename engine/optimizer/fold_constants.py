@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tql.engine.functions.literals import stored_constant
 from tql.engine.plan.expressions import Constant, Expr, rewrite
 from tql.engine.plan.nodes import Plan, rewrite_plan, with_expressions
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
-from tql.storage.columns.python import for_user, samples_of
 from tql.storage.errors import ExecutionError
 
 
@@ -21,9 +21,13 @@ def folded(expr: Expr) -> Expr:
     if isinstance(expr, Constant) or not expr.is_constant:
         return expr
     try:
-        (value,) = samples_of(for_user(Evaluator(Batch(1)).evaluate(expr), expr.dtype))
+        column = Evaluator(Batch(1)).evaluate(expr)
     except ExecutionError:
         return expr
-    if value is not None and expr.rank:
-        return Constant(replace(expr.type, shape=value.shape), value, span=expr.span)
-    return Constant(expr.type, value.item() if hasattr(value, "item") else value, span=expr.span)
+    if not column.validity()[0]:
+        return Constant(expr.type, None, span=expr.span)
+    if column.dictionary is not None:
+        values = column.strings().to_numpy(zero_copy_only=False).reshape(column.row(0).shape)
+    else:
+        values = column.astype(expr.dtype.numpy).row(0).copy()
+    return replace(stored_constant(values, expr.dtype), type=replace(expr.type, shape=values.shape), span=expr.span)

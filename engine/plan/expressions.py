@@ -132,9 +132,11 @@ class ColumnRef(Expr):
 @dataclass(frozen=True, eq=False)
 class Constant(Expr):
     value: Any
-    """None, a Python scalar, or an array for a tensor."""
+    """None, a Python scalar, or an array for a tensor. It is in stored form: a date is a number of days."""
     adapts: Literal["never", "to_tensors", "always"] = "never"
     """When a literal takes the number type of the value beside it."""
+    written: Any = None
+    """For a literal such as 0.1, the `Decimal` that `value` is rounded from, or an array of them."""
 
     def _identity(self) -> tuple[Any, ...]:
         if isinstance(self.value, np.ndarray):

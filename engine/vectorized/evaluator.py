@@ -22,6 +22,7 @@ from tql.storage.columns.column import (
     with_null_rows,
 )
 from tql.storage.columns.python import column_of_array
+from tql.storage.columns.scaled import stored_array
 from tql.storage.columns.types import Array
 from tql.storage.errors import ExecutionError
 
@@ -124,8 +125,7 @@ def constant_column(constant: ex.Constant, rows: int) -> Column:
     """The value repeated without a copy."""
     if constant.value is None:
         return unpadded_null_column(constant.type, rows)
-    dtype = constant.dtype
-    one = column_of_array(np.asarray(constant.value, object if dtype.kind == "text" else dtype.numpy)[None], dtype)
+    one = column_of_array(stored_array(constant.value, constant.dtype)[None], constant.dtype)
     return DenseColumn(np.broadcast_to(one.values[0, ...], (rows, *one.values.shape[1:])), None, one.dictionary)
 
 

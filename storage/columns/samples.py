@@ -32,7 +32,9 @@ def as_elements(value: Any, target: DataType = NULL) -> tuple[Array, DataType]:
         return as_array(value)
     if target.kind == "json":
         return np.array(_as_json(value), object), JSON
-    if isinstance(value, np.ndarray) and value.dtype.kind in "MS" and not np.ma.is_masked(value):
+    if isinstance(value, np.ndarray) and value.dtype.kind != "O":
+        if value.dtype.kind not in "MS" or np.ma.is_masked(value):
+            return as_array(value)
         return from_datetime64(value) if value.dtype.kind == "M" else (value.astype(object), BYTES)
     first = first_element(value)
     if isinstance(first, dict):
@@ -113,7 +115,7 @@ def special_column(values: Any, target: DataType, first_row: int) -> tuple[Colum
     Without a column, they are to be taken one by one, which also finds the row that is at fault.
     """
     if target == JSON:
-        return _json_column(values, first_row), JSON
+        return json_column(values, first_row), JSON
     if isinstance(values, np.ndarray) and values.dtype.kind in "MS":
         if np.ma.is_masked(values):
             return None, NULL
@@ -136,7 +138,8 @@ def _first_sample(values: Any) -> Any:
     return next((value for value in values if value is not None and not is_not_a_time(value)), None)
 
 
-def _json_column(values: Any, first_row: int) -> Column:
+def json_column(values: Any, first_row: int) -> Column:
+    """A string is a JSON string, unless its Arrow type says that it is JSON text."""
     is_text = False
     if isinstance(values, pa.Array | pa.ChunkedArray):
         values, is_text = _json_samples(values, first_row)

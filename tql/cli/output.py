@@ -9,12 +9,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tql.engine.execution.reading import pieces_of, read_values
+from tql.engine.execution.executor import read_column
+from tql.engine.execution.reading import pieces_of
 from tql.engine.tables.relation import Relation
 from tql.importers.progress import progress_bar
 from tql.storage.columns.column import Column
-from tql.storage.columns.python import samples_of
-from tql.storage.columns.types import Array
+from tql.storage.columns.python import for_user, samples_of
+from tql.storage.columns.spelling import spelled
+from tql.storage.columns.types import Array, DataType
 
 _PIECE_ROWS = 8192
 _NEEDS_QUOTES = re.compile(r'[",\r\n]|\A\Z')  # quotes tell empty text from NULL
@@ -40,25 +42,46 @@ def write_json(relation: Relation, output: BinaryIO, progress: bool | None) -> N
 
 
 def _rows(
-    relation: Relation, cells_of: Callable[[Column], Iterable[str]], progress: bool | None
+    relation: Relation, cells_of: Callable[[Column, DataType], Iterable[str]], progress: bool | None
 ) -> Iterator[tuple[str, ...]]:
     with progress_bar("Writing", len(relation), "rows", progress) as advance:
         for piece in pieces_of(relation, _PIECE_ROWS):
-            yield from zip(*(cells_of(read_values(piece.rows, expr)) for expr in piece.columns.values()), strict=True)
+            columns = (cells_of(read_column(piece.rows, expr), expr.dtype) for expr in piece.columns.values())
+            yield from zip(*columns, strict=True)
             advance(len(piece))
 
 
-def _json_cells(column: Column) -> Iterable[str]:
+def _json_cells(column: Column, dtype: DataType) -> Iterable[str]:
+    if not dtype.is_basic:
+        return ("null" if text is None else text for text in _special_json(column, dtype))
+    column = for_user(column, dtype)
     if column.rank:
         return ("null" if sample is None else _json_tensor(sample) for sample in samples_of(column))
     values = _without_nan(_shortest(column.values))
     return _scalar_cells(column, values, "null", _as_json)
 
 
-def _csv_cells(column: Column) -> Iterable[str]:
+def _csv_cells(column: Column, dtype: DataType) -> Iterable[str]:
+    if not dtype.is_basic:
+        texts = _special_json(column, dtype) if column.rank else samples_of(spelled(column, dtype))
+        return ("" if text is None else _csv_text(text) for text in texts)
+    column = for_user(column, dtype)
     if column.rank:
         return ("" if sample is None else _csv_text(_json_tensor(sample)) for sample in samples_of(column))
     return _scalar_cells(column, _shortest(column.values), "", _csv_text)
+
+
+def _special_json(column: Column, dtype: DataType) -> list[str | None]:
+    """A decimal is a number with all its digits, a complex number a pair, and a time or bytes a string."""
+    if dtype.kind == "complex":
+        pairs = (None if each is None else np.stack([each.real, each.imag], axis=-1) for each in samples_of(column))
+        return [None if each is None else _json_tensor(each) for each in pairs]
+    element = str if dtype.kind in ("decimal", "json") else _as_json
+
+    def nested(sample: Any) -> str:
+        return element(sample) if isinstance(sample, str) else f"[{', '.join(map(nested, sample))}]"
+
+    return [None if sample is None else nested(sample) for sample in samples_of(spelled(column, dtype))]
 
 
 def _scalar_cells(column: Column, values: Array, null: str, text: Callable[[str], str]) -> list[str]:

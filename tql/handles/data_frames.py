@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tql.engine.execution.reading import read_values
@@ -22,9 +23,12 @@ def _series(column: Column, expr: Expr) -> Any:
     kind = column.values.dtype.kind
     if expr.rank or kind == "O" or expr.dtype.kind == "null":
         return pd.Series(samples_of(column), dtype=None if expr.dtype.kind == "text" and not expr.rank else object)
+    if kind == "M":
+        times = pd.Series(np.where(column.validity(), column.values, np.array("NaT", column.values.dtype)))
+        return times.dt.tz_localize("UTC").dt.tz_convert(expr.dtype.zone) if expr.dtype.zone else times
     if column.valid is None or column.valid.all():
         return column.values
-    if kind == "f":
+    if kind in "fc":
         return pd.Series(column.values).where(column.valid)
     # Plain pandas would turn integers beside a NULL into floats, and round the large ones.
     return (pd.arrays.BooleanArray if kind == "b" else pd.arrays.IntegerArray)(column.values, ~column.valid)

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tql.engine.execution.executor import read_column
 from tql.engine.execution.reading import read_shapes, read_values
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation
 from tql.storage.columns.python import samples_of
+from tql.storage.columns.spelling import spelled
 from tql.storage.columns.types import format_shape
 from tql.storage.schema import TensorSpec
 
@@ -23,7 +25,10 @@ def format_rows(relation: Relation, most_rows: int) -> str:
     """The first rows, and the number of all."""
     rows = relation.rows.take(range(min(most_rows, len(relation))))
     exprs = list(relation.columns.values())
-    numeric = [expr.dtype.is_number and not expr.rank and not expr.type.class_names for expr in exprs]
+    numeric = [
+        (expr.dtype.is_number or expr.dtype.kind == "decimal") and not expr.rank and not expr.type.class_names
+        for expr in exprs
+    ]
     table = _layout(list(relation.columns), [_cells(rows, expr) for expr in exprs], numeric)
     shown = f", the first {len(rows)} shown" if len(rows) < len(relation) else ""
     return f"{table}\n({count_of(len(relation), 'row')}{shown})"
@@ -57,17 +62,21 @@ def _class_list(names: Sequence[str]) -> str:
 
 def _cells(rows: Batch, expr: Expr) -> list[str]:
     if not expr.rank:
-        return [_format_value(value, expr) for value in samples_of(read_values(rows, expr))]
+        return [_format_value(value, expr) for value in _samples(rows, expr)]
     cells = []
     for row, shape in enumerate(read_shapes(rows, expr)):
         if shape[0] < 0:
             cells.append("NULL")
         elif expr.rank == 1 and shape[0] <= _MOST_ELEMENTS_SHOWN:
-            (sample,) = samples_of(read_values(rows.take(range(row, row + 1)), expr))
+            (sample,) = _samples(rows.take(range(row, row + 1)), expr)
             cells.append(f"[{', '.join(_format_value(value, expr) for value in sample)}]")
         else:
             cells.append(f"{expr.dtype} {format_shape(tuple(shape.tolist()))}")
     return cells
+
+
+def _samples(rows: Batch, expr: Expr) -> list[Any]:
+    return samples_of(read_values(rows, expr) if expr.dtype.is_basic else spelled(read_column(rows, expr), expr.dtype))
 
 
 def _format_value(value: Any, expr: Expr) -> str:

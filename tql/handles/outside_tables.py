@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Collection, Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from tql.storage.columns.arrow import to_arrow
 from tql.storage.columns.python import without_torch
-from tql.storage.errors import ArgumentError
+from tql.storage.columns.samples import SPECIAL_ELEMENTS, column_of_cells, first_element, json_column
+from tql.storage.columns.types import JSON, ColumnType
+from tql.storage.errors import ArgumentError, Error
 
 
 def is_outside_table(value: Any) -> bool:
@@ -21,39 +24,88 @@ def _is_pandas(value: Any) -> bool:
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
 
 
-def as_arrow_table(value: Any, role: str) -> pa.Table:
-    """An Arrow table, a DataFrame or any Arrow stream, with each struct's fields as a group of columns."""
+def _is_polars(value: Any, kind: str) -> bool:
+    return "polars" in sys.modules and isinstance(value, getattr(sys.modules["polars"], kind))
+
+
+def check_exportable(value: Any, role: str) -> None:
+    """Polars hands Arrow the addresses of Python objects, which would pass for bytes."""
+    for name, dtype in value.schema.items() if _is_polars(value, "DataFrame") else ():
+        if str(dtype) == "Object":
+            raise ArgumentError(f'{role} cannot be converted to Arrow: the column "{name}" holds Python objects')
+
+
+def as_arrow_table(value: Any, role: str, json_names: Collection[str] = ()) -> pa.Table:
+    """An Arrow table, a DataFrame or any Arrow stream. A struct is a group of columns, unless it is to be JSON."""
+    check_exportable(value, role)
     if not _is_pandas(value) and not hasattr(value, "__arrow_c_stream__"):
         raise ArgumentError(f"{role} is a {type(value).__name__}, not a dataset, a view, an Arrow table or a DataFrame")
     try:
         if _is_pandas(value):
+            value = _with_exact_cells(value, json_names)
             # A named index is data. An unnamed one only remembers which rows were picked.
             table = pa.Table.from_pandas(value, preserve_index=any(name is not None for name in value.index.names))
         else:
             table = value if isinstance(value, pa.Table) else pa.table(value)
+    except Error:
+        raise
     except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
         raise ArgumentError(f"{role} cannot be converted to Arrow: {'; '.join(map(str, error.args))}") from error
     columns = [
-        leaf for name, column in zip(table.column_names, table.columns, strict=True) for leaf in _leaves(name, column)
+        leaf
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        for leaf in _leaves(name, column, json_names)
     ]
     return pa.table([column for _, column in columns], names=[name for name, _ in columns])
 
 
-def _leaves(name: str, column: pa.ChunkedArray) -> list[tuple[str, pa.ChunkedArray]]:
-    if not pa.types.is_struct(column.type):
+def _with_exact_cells(frame: Any, json_names: Collection[str]) -> Any:
+    """Convert the columns that Arrow would change: it drops nanoseconds, and gives dicts each other's keys."""
+    frame = frame.copy(deep=False)
+    for position, (name, series) in enumerate(frame.items()):
+        if (series.dtype == object and str(name) in json_names) or _has_special_cells(series):
+            cells = _cells_of(series)
+            try:
+                column, dtype = (json_column(cells, 0), JSON) if str(name) in json_names else column_of_cells(cells)
+            except Error as error:
+                raise error.within(f'column "{name}"') from None
+            array = to_arrow(column, ColumnType(dtype, (None,) * column.rank))
+            frame.isetitem(position, sys.modules["pandas"].arrays.ArrowExtensionArray(array))
+    return frame
+
+
+def _has_special_cells(series: Any) -> bool:
+    if series.dtype != object:
+        return bool(series.dtype.kind == "c" and series.notna().any())
+    for cell in series[series.notna()]:
+        first = first_element(cell)
+        if not isinstance(first, list | tuple | np.ndarray):
+            return isinstance(first, (*SPECIAL_ELEMENTS, complex, np.complexfloating))
+        if len(first):
+            return bool(np.iscomplexobj(first))
+    return False
+
+
+def _cells_of(series: Any) -> list[Any]:
+    cells = series.to_numpy() if series.dtype.kind == "c" else series  # pandas would widen a complex64
+    return [None if missing else cell for cell, missing in zip(cells, series.isna(), strict=True)]
+
+
+def _leaves(name: str, column: pa.ChunkedArray, json_names: Collection[str]) -> list[tuple[str, pa.ChunkedArray]]:
+    if name in json_names or not pa.types.is_struct(column.type):
         return [(name, column)]
     members = zip(column.type, column.flatten(), strict=True)
-    return [leaf for member, values in members for leaf in _leaves(f"{name}/{member.name}", values)]
+    return [leaf for member, values in members for leaf in _leaves(f"{name}/{member.name}", values, json_names)]
 
 
-def as_columns(data: Any) -> Mapping[str, Sized]:
+def as_columns(data: Any, json_names: Collection[str] = ()) -> Mapping[str, Sized]:
     """What `extend` takes, as a list, an array or an Arrow array for each tensor."""
     if isinstance(data, Mapping):
-        return {name: _as_sequence(name, values) for name, values in data.items()}
+        return {name: _as_sequence(name, values, json_names) for name, values in data.items()}
     if _is_pandas(data):
-        return _columns_of_frame(data)
+        return _columns_of_frame(data, json_names)
     if is_outside_table(data):
-        table = as_arrow_table(data, "the data")
+        table = as_arrow_table(data, "the data", json_names)
         _check_unique(table.column_names)
         return dict(zip(table.column_names, table.columns, strict=True))
     rows = list(data) if isinstance(data, Iterable) else [data]
@@ -73,36 +125,40 @@ def _check_unique(names: list[str]) -> None:
         raise ArgumentError(f"the table repeats a column name: {names}")
 
 
-def _columns_of_frame(frame: Any) -> dict[str, Sized]:
+def _columns_of_frame(frame: Any, json_names: Collection[str]) -> dict[str, Sized]:
     if any(name is not None for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
-    columns = [leaf for name, series in frame.items() for leaf in _columns_of_series(str(name), series)]
+    columns = [leaf for name, series in frame.items() for leaf in _columns_of_series(str(name), series, json_names)]
     _check_unique([name for name, _ in columns])
     return dict(columns)
 
 
-def _columns_of_series(name: str, series: Any) -> list[tuple[str, Any]]:
+def _columns_of_series(name: str, series: Any, json_names: Collection[str]) -> list[tuple[str, Any]]:
+    if series.dtype == object and (name in json_names or _has_special_cells(series)):
+        return [(name, _cells_of(series))]
     try:
-        table = as_arrow_table(series.to_frame(name).reset_index(drop=True), f'the column "{name}"')
+        table = as_arrow_table(series.to_frame(name).reset_index(drop=True), f'the column "{name}"', json_names)
     except ArgumentError:
         if series.dtype != object:
             raise
         # Arrow takes no cell that is a file, an image, or an array of several axes.
-        return [(name, [None if missing else cell for cell, missing in zip(series, series.isna(), strict=True)])]
+        return [(name, _cells_of(series))]
     return list(zip(table.column_names, table.columns, strict=True))
 
 
-def _as_sequence(name: str, values: Any) -> Sized:
+def _as_sequence(name: str, values: Any, json_names: Collection[str]) -> Sized:
     try:
         values = without_torch(values)
     except (TypeError, RuntimeError) as error:
         raise ArgumentError(f'the column "{name}" cannot be made an array: {error}') from None
     if "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].Series):
-        columns = dict(_columns_of_series(name, values))
+        columns = dict(_columns_of_series(name, values, json_names))
         values = columns[name] if name in columns else list(values)
+    elif _is_polars(values, "Series") and str(values.dtype) != "Object":
+        values = pa.chunked_array(values)  # as Python's values, times would lose their nanoseconds
     if isinstance(values, pa.Array | pa.ChunkedArray | list) or (isinstance(values, np.ndarray) and values.ndim):
         return values
-    if isinstance(values, str | bytes | Mapping | set | np.ndarray) or not isinstance(values, Iterable):
+    if isinstance(values, str | bytes | bytearray | Mapping | set | np.ndarray) or not isinstance(values, Iterable):
         raise ArgumentError(
             f'extend needs a sequence of samples for "{name}", not a {type(values).__name__}',
             hint="To add one row, use append.",

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tql.handles.outside_tables import as_arrow_table, is_outside_table
+from tql.handles.outside_tables import as_arrow_table, check_exportable, is_outside_table
 from tql.importers.format import Format, Job
 from tql.importers.progress import progress_bar
 from tql.storage.columns.arrow import type_of_arrow
+from tql.storage.columns.types import JSON, parse_dtype
 from tql.storage.errors import ArgumentError, Error, SampleError, UnknownNameError, UnsupportedError, suggest
 
 _BATCH_BYTES = 16 << 20
@@ -26,7 +27,7 @@ def _recognises(source: Any) -> bool:
 
 
 def _load(job: Job) -> None:
-    tables = _tables_of(job.source)
+    tables = _tables_of(job.source, _json_names(job.options["tensors"]))
     first = next(tables, None)
     if first is None:
         raise ArgumentError("the source gave no batches, so its columns are unknown", hint="Was it read already?")
@@ -44,27 +45,40 @@ def _load(job: Job) -> None:
                 advance(len(piece))
 
 
-def _tables_of(source: Any) -> Iterator[pa.Table]:
+def _json_names(declared: Any) -> set[str]:
+    return {name for name, each in declared.items() if _is_json(each)} if isinstance(declared, Mapping) else set()
+
+
+def _is_json(declared: Any) -> bool:
+    if not isinstance(declared, Mapping):
+        return isinstance(declared, str) and declared == "json"
+    return declared.get("htype") == "json" or (
+        declared.get("dtype") is not None and parse_dtype(declared["dtype"]) == JSON
+    )
+
+
+def _tables_of(source: Any, json_names: Collection[str]) -> Iterator[pa.Table]:
     """The source as tables, with each struct's fields as columns. A stream is never held whole."""
     if isinstance(source, pa.Table | pa.RecordBatch):
-        yield as_arrow_table(source, _ROLE)
+        yield as_arrow_table(source, _ROLE, json_names)
     elif is_outside_table(source) and hasattr(source, "iloc"):
-        yield as_arrow_table(_with_nested_cells(source), _ROLE)
+        yield as_arrow_table(_with_nested_cells(source), _ROLE, json_names)
     elif hasattr(source, "__arrow_c_stream__"):
-        yield from _read_stream(source)
+        yield from _read_stream(source, json_names)
     else:
         for batch in source:
             if not is_outside_table(batch):
                 raise ArgumentError(f"the source gave a {type(batch).__name__}, not a record batch or a table")
-            yield from _tables_of(batch)
+            yield from _tables_of(batch, json_names)
 
 
-def _read_stream(source: Any) -> Iterator[pa.Table]:
+def _read_stream(source: Any, json_names: Collection[str]) -> Iterator[pa.Table]:
+    check_exportable(source, _ROLE)
     try:
         reader = source if isinstance(source, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(source)
-        yield as_arrow_table(pa.Table.from_batches([], reader.schema), _ROLE)
+        yield as_arrow_table(pa.Table.from_batches([], reader.schema), _ROLE, json_names)
         for batch in reader:
-            yield as_arrow_table(batch, _ROLE)
+            yield as_arrow_table(batch, _ROLE, json_names)
     except (pa.ArrowException, OSError) as error:
         raise SampleError(f"the Arrow stream cannot be read: {error}") from error
 
@@ -127,12 +141,14 @@ def _arguments_for(arrow_type: pa.DataType, declared: Any) -> dict[str, Any]:
         declared = {"htype": declared}
     if not isinstance(declared, Mapping) or not all(isinstance(key, str) and key != "name" for key in declared):
         raise ArgumentError(f"expected an htype, or a dict of create_tensor's options, not {declared!r}")
+    if _is_json(declared):
+        return {"htype": "json", **declared}
     try:
         dtype = type_of_arrow(arrow_type).dtype
     except UnsupportedError as error:
-        error.hint = "Cast it to booleans, numbers, strings or lists of them, or leave it out with columns=[...]."
+        error.hint = 'Cast it, keep it as JSON with tensors={name: "json"}, or leave it out with columns=[...].'
         raise
-    arguments = {"htype": "text" if dtype.kind == "text" else "generic", **declared}
+    arguments = {"htype": dtype.kind if dtype.kind in ("text", "json") else "generic", **declared}
     if arguments["htype"] == "generic" and dtype.kind != "null":
         arguments.setdefault("dtype", dtype.name)
     return arguments

@@ -16,6 +16,8 @@ class Node:
 @dataclass(frozen=True, eq=False)
 class Literal(Node):
     value: bool | int | float | str | None
+    digits: str = ""
+    """Of a float, as written and without its sign: they may be more than the float holds."""
 
 
 @dataclass(frozen=True, eq=False)

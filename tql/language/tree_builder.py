@@ -72,7 +72,7 @@ class TreeBuilder:
 
     def unary(self, span: Span, operator: Token, operand: Node) -> Node:
         if operator == "-" and isinstance(operand, syntax.Literal) and type(operand.value) in (int, float):
-            return syntax.Literal(span, -operand.value)  # type: ignore[operator]
+            return replace(operand, span=span, value=-operand.value)  # type: ignore[operator]
         return syntax.Unary(span, operator.lower(), operand)
 
     def binary(self, span: Span, left: Node, operator: Token, right: Node) -> Node:
@@ -151,7 +151,7 @@ class TreeBuilder:
         if not token.replace("_", "").isdigit():
             if math.isinf(float(token)):
                 raise ParseError("this number is too large", span, "Infinity is written 'inf'::DOUBLE.")
-            return syntax.Literal(span, float(token))
+            return syntax.Literal(span, float(token), str(token))
         if len(token) > 100:
             raise ParseError("this integer is too large", span)
         return syntax.Literal(span, int(token))

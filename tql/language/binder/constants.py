@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
+from tql.engine.functions.literals import stored_constant
 from tql.engine.plan.expressions import Constant
 from tql.language import syntax
-from tql.storage.columns.python import as_array
-from tql.storage.columns.types import BOOL, FLOAT64, INT64, NULL, TEXT, UINT64, ColumnType
+from tql.storage.columns.samples import as_written
+from tql.storage.columns.times import is_not_a_time
+from tql.storage.columns.types import BOOL, FLOAT64, INT64, MOST_DIGITS, NULL, TEXT, UINT64, ColumnType, decimal_type
 from tql.storage.errors import BindError, Error, suggest
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
@@ -20,11 +23,15 @@ def literal_constant(literal: syntax.Literal) -> Constant:
     value = literal.value
     if isinstance(value, float):
         # In DuckDB 0.5 is a decimal, which yields to a float32 beside it; 5e-1 is a double, which does not.
-        return Constant(ColumnType(FLOAT64), value, "to_tensors" if "e" in literal.span.text.lower() else "always")
+        if "e" in literal.span.text.lower():
+            return Constant(ColumnType(FLOAT64), value, "to_tensors")
+        return Constant(ColumnType(FLOAT64), value, "always", Decimal(literal.digits).copy_sign(Decimal(value)))
     if value is None or isinstance(value, bool | str):
         return Constant(ColumnType(NULL if value is None else BOOL if isinstance(value, bool) else TEXT), value)
+    if abs(value) >= 10**MOST_DIGITS:
+        raise BindError(f"the integer {value} has more than {MOST_DIGITS} digits", literal.span, "Write it as a float.")
     if not -(2**63) <= value < 2**64:
-        raise BindError(f"the integer {value} does not fit in 64 bits", literal.span, "Write it as a float.")
+        return Constant(ColumnType(decimal_type(MOST_DIGITS, 0)), value)
     return Constant(ColumnType(INT64 if value < 2**63 else UINT64), value, "always")
 
 
@@ -64,9 +71,11 @@ def _values_by_key(wanted: Sequence[syntax.Parameter], given: Parameters) -> Map
 
 
 def _constant_of(value: Any) -> Constant:
-    if value is None:
+    if value is None or is_not_a_time(value):
         return Constant(ColumnType(NULL), None)
-    array, dtype = as_array(value)
+    array, dtype = as_written(value)
+    if not dtype.is_basic:
+        return stored_constant(array.copy(), dtype)
     if hasattr(value, "dtype"):
         adapts: Any = "never"
     elif not array.size:

@@ -11,7 +11,6 @@ from tql.engine.functions.building import is_untyped_null, mismatch, null_of, re
 from tql.engine.functions.comparison import compare
 from tql.engine.functions.conditionals import case
 from tql.engine.functions.registry import all_functions
-from tql.engine.functions.shapes import array_of
 from tql.engine.optimizer.fold_constants import folded
 from tql.engine.plan.expressions import Constant, Expr
 from tql.language import syntax
@@ -91,8 +90,7 @@ class ExpressionBinder:
             case syntax.Case():
                 return self._case(node)
             case syntax.Array():
-                items = [self.bind(item) for item in node.items]
-                return operators.still_literal(array_of(items), *items)
+                return operators.array([self.bind(item) for item in node.items])
             case syntax.Subscript():
                 base, indexes = self.bind(node.operand), [self._index(index) for index in node.indexes]
                 return self._at_any_rank(lambda args: indexing.subscript(args[0], indexes), [base])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tql.engine.functions.building import require_comparable
 from tql.engine.plan import nodes
 from tql.engine.plan.explain import describe
 from tql.engine.plan.expressions import Accumulate, ColumnRef, Expr
@@ -16,6 +17,7 @@ class Grouping:
     def __init__(self, scope: Scope, keys: Sequence[Expr], tensor_reductions: Mapping[Expr, str]) -> None:
         self._scope, self._tensor_reductions = scope, tensor_reductions
         for key in keys:
+            require_comparable(key, "grouping by")
             if key.rank:
                 hint = "Use a scalar that is computed from it, such as labels[0] or LEN(labels)."
                 raise UnsupportedError("grouping by a tensor is not supported", key.span, hint)

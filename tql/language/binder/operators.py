@@ -3,27 +3,41 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from decimal import Context, localcontext
 from fractions import Fraction
-from operator import add, mul, sub
+from operator import add, mul, neg, sub
+from typing import Any
+
+import numpy as np
 
 from tql.engine.functions import arithmetic, logic, text
 from tql.engine.functions.building import is_untyped_null, require_numbers
 from tql.engine.functions.casts import cast, without_meaning
 from tql.engine.functions.comparison import COMPARISONS, compare
+from tql.engine.functions.literals import written_number
 from tql.engine.functions.membership import contains, is_in
+from tql.engine.functions.shapes import array_of
 from tql.engine.optimizer.fold_constants import folded
 from tql.engine.plan.expressions import Constant, Expr
 from tql.storage.columns.types import DataType
 
 _EXACT_ON_DECIMALS = {"+": add, "-": sub, "*": mul}
+_AMPLE = Context(prec=100)  # what rounds at this length is too long for a decimal anyway
 
 
 def unary(operator: str, operand: Expr) -> Expr:
     if operator == "not":
         return logic.negation(operand)
     require_numbers(operand)
-    return operand if operator == "+" else still_literal(arithmetic.negate(operand), operand)
+    if operator == "+":
+        return operand
+    return _with_written(still_literal(arithmetic.negate(operand), operand), neg, operand)
+
+
+def array(items: list[Expr]) -> Expr:
+    return _with_written(still_literal(array_of(items), *items), lambda *each: np.array(each, object), *items)
 
 
 def binary(operator: str, left: Expr, right: Expr) -> Expr:
@@ -38,8 +52,21 @@ def binary(operator: str, left: Expr, right: Expr) -> Expr:
         return replace(result, adapts="to_tensors")  # these give a double
     if isinstance(result, Constant) and _is_decimal(result) and operator in _EXACT_ON_DECIMALS:
         # Rounded once, so that 0.1 + 0.2 is 0.3, as it is between DuckDB's decimals.
-        return replace(result, value=float(_EXACT_ON_DECIMALS[operator](_as_written(left), _as_written(right))))
-    return result
+        result = replace(result, value=float(_EXACT_ON_DECIMALS[operator](_as_written(left), _as_written(right))))
+    return (
+        _with_written(result, _EXACT_ON_DECIMALS[operator], left, right) if operator in _EXACT_ON_DECIMALS else result
+    )
+
+
+def _with_written(result: Expr, compute: Callable[..., Any], *operands: Expr) -> Expr:
+    """Keep the exact value of a float that is computed from literals, in case it meets a decimal."""
+    if not isinstance(result, Constant) or result.dtype.kind != "float" or result.adapts != "always":
+        return result
+    numbers = [written_number(operand) for operand in operands]
+    if any(number is None for number in numbers):
+        return result
+    with localcontext(_AMPLE):
+        return replace(result, written=compute(*numbers))
 
 
 def membership(x: Expr, candidates: list[Expr], is_bare: bool) -> Expr:

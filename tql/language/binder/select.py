@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tql.engine.functions.building import integer_constant
+from tql.engine.functions.building import integer_constant, require_comparable
 from tql.engine.functions.logic import condition
 from tql.engine.plan import nodes
 from tql.engine.plan.explain import describe
@@ -103,6 +103,7 @@ def _sort_expression(node: syntax.Node, outputs: Outputs, binder: ExpressionBind
     """In ORDER BY, a bare name means the output column before the source's."""
     name = match_name(node.path, outputs, node.span) if isinstance(node, syntax.Name) else None
     expr = outputs[name].at(node.span) if name is not None else _by_position(node, outputs) or binder.bind(node)
+    require_comparable(expr, "sorting by")
     if expr.rank:
         message = f"sorting needs one value for each row, but this is a {expr.type}"
         raise BindError(message, node.span, "Pick an element, as in t[0], or reduce it, as in MAX(t).")
