@@ -127,7 +127,8 @@ class Dataset(Queryable, Locked):
 
     def extend(self, data: Any) -> None:
         """Add rows from a dict of columns, dicts of rows, an Arrow table or a DataFrame: all, or none."""
-        columns = as_columns(data)
+        json_names = {name for name, spec in self._transaction.specs.items() if spec.dtype.kind == "json"}
+        columns = as_columns(data, json_names)
         with self._lock:
             self._writable().extend(columns)
 
