@@ -15,6 +15,7 @@ from tql.storage.columns.scaled import as_integers
 from tql.storage.columns.types import NULL, TEXT, Array, DataType, type_of_numpy
 from tql.storage.errors import SampleError
 
+MOST_AXES = 64  # NumPy's limit
 _EXACT_INTEGERS = np.float64(2**53)
 
 
@@ -59,7 +60,8 @@ def without_torch(value: Any) -> Any:
 
 
 def _starts_with_text(value: Any) -> bool:
-    while isinstance(value, list | tuple) and value:
+    depth = 0  # a list may contain itself
+    while isinstance(value, list | tuple) and value and (depth := depth + 1) <= MOST_AXES:
         value = value[0]
     return isinstance(value, str)
 

@@ -14,7 +14,7 @@ from tql.storage.columns.arrow import from_arrow, type_of_arrow
 from tql.storage.columns.column import Column, from_flat, with_null_rows
 from tql.storage.columns.decimals import decimal_array, roomy_decimal
 from tql.storage.columns.json_text import json_text, json_value
-from tql.storage.columns.python import as_array, column_of_array, for_user, samples_of, without_torch
+from tql.storage.columns.python import MOST_AXES, as_array, column_of_array, for_user, samples_of, without_torch
 from tql.storage.columns.scaled import rescaled
 from tql.storage.columns.times import from_datetime64, is_not_a_time, time_array
 from tql.storage.columns.types import BYTES, JSON, NULL, Array, DataType
@@ -49,13 +49,14 @@ def as_elements(value: Any, target: DataType = NULL) -> tuple[Array, DataType]:
 
 def first_element(value: Any) -> Any:
     """Of nested lists, and of arrays that may hold more than numbers and text."""
-    while True:
+    for _ in range(MOST_AXES):
         if isinstance(value, list | tuple) and value:
             value = value[0]
         elif _may_be_special(value) and value.size:
             value = np.asarray(value).flat[0]
         else:
-            return value
+            break
+    return value
 
 
 def _may_be_special(value: Any) -> bool:
@@ -63,7 +64,7 @@ def _may_be_special(value: Any) -> bool:
     return kind in ("M", "S", "O") and not isinstance(value, np.generic)
 
 
-def _flattened(value: Any) -> tuple[list[Any], tuple[int, ...]]:
+def _flattened(value: Any, depth: int = 0) -> tuple[list[Any], tuple[int, ...]]:
     """Not by NumPy, which drops the zeros that end a byte string, and lets times wrap around in a common unit."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise SampleError("an element is masked, but only a whole sample can be NULL")
@@ -74,7 +75,9 @@ def _flattened(value: Any) -> tuple[list[Any], tuple[int, ...]]:
         value = list(array)
     if not isinstance(value, list | tuple):
         return [value], ()
-    parts = [([part], ()) if isinstance(part, SPECIAL_ELEMENTS) else _flattened(part) for part in value]
+    if depth >= MOST_AXES:
+        raise SampleError(f"this {type(value).__name__} contains itself, or has more than {MOST_AXES} axes")
+    parts = [([part], ()) if isinstance(part, SPECIAL_ELEMENTS) else _flattened(part, depth + 1) for part in value]
     if len(shapes := {shape for _, shape in parts}) > 1:
         raise SampleError(f"this {type(value).__name__} is not a rectangular array")
     return [item for items, _ in parts for item in items], (len(parts), *next(iter(shapes), ()))
