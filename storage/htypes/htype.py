@@ -16,8 +16,8 @@ from tql.storage.codecs.tiling import encode_sample, tile_file
 from tql.storage.columns.column import Column
 from tql.storage.columns.encoded import EncodedColumn, EncodedSample
 from tql.storage.columns.fitting import fit
-from tql.storage.columns.python import as_array
-from tql.storage.columns.types import NULL, Array, DataType, Shape, format_shape
+from tql.storage.columns.samples import as_elements
+from tql.storage.columns.types import NULL, STORED_KINDS, Array, DataType, Shape, format_shape
 from tql.storage.errors import ArgumentError, CorruptionError, SampleError
 from tql.storage.schema import TensorSpec
 
@@ -29,7 +29,7 @@ class Htype:
 
     name = "generic"
     default_dtype: DataType = NULL
-    kinds: tuple[str, ...] = ("bool", "int", "uint", "float", "text")
+    kinds: tuple[str, ...] = STORED_KINDS
     shapes: tuple[Shape, ...] = ()
     """The shapes that a sample may have, at most one for each rank. Empty allows any."""
     compressions: tuple[str, ...] = ()
@@ -98,7 +98,7 @@ class Htype:
         if isinstance(value, FileSample | LinkSample):
             return self._conform_file(spec, value, links)
         spec, adapted = self.adapt(spec, value)
-        array, dtype = as_array(adapted)
+        array, dtype = as_elements(adapted, spec.dtype)
         if not array.size:
             is_list = not hasattr(value, "dtype")  # which says nothing of its elements, or of its inner axes
             if is_list or array.shape == (0,):
