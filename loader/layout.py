@@ -28,7 +28,7 @@ class Layout:
 
 
 def layout_of(rows: Batch, expr: Expr, ragged: str) -> Layout:
-    if expr.dtype.kind in ("text", "null"):
+    if not expr.dtype.is_numeric_array:
         return Layout("list")
     if list_depth(rows, expr):
         return Layout("list")

@@ -17,7 +17,7 @@ from tql.engine.tables.relation import Relation, stored_tensor
 from tql.storage.codecs.decoding import file_of
 from tql.storage.columns.arrow import to_arrow, without_null_padding
 from tql.storage.columns.column import Column, Rows, from_flat, offsets_of
-from tql.storage.columns.python import column_of_samples, for_user, samples_of
+from tql.storage.columns.python import column_of_samples, for_user, raw_bytes_of, samples_of
 from tql.storage.columns.types import Array, ColumnType, DataType
 from tql.storage.errors import Error
 from tql.storage.htypes import htype_named
@@ -115,10 +115,7 @@ def read_bytes(row: Batch, expr: Expr) -> bytes | None:
             stored_file = reader.read_files(positions).sample(0)
             with naming_place(reader, positions[0]):
                 return None if stored_file is None else file_of(reader.codec, stored_file, expr.dtype.numpy)
-    (sample,) = samples_of(read_values(row, expr))
-    if sample is None:
-        return None
-    return "\n".join(np.ravel(np.array(sample, object))).encode() if expr.dtype.kind == "text" else sample.tobytes()
+    return raw_bytes_of(read_column(row, expr), expr.dtype)
 
 
 def pieces_of(relation: Relation, most_rows: int = _PIECE_ROWS) -> Iterator[Relation]:

@@ -16,7 +16,7 @@ from tql.engine.tables.relation import stored_tensor
 from tql.handles.positions import is_single, positions_of
 from tql.handles.sample_parts import read_indexed
 from tql.storage.codecs.sequences import SequenceCodec
-from tql.storage.columns.types import NULL, TEXT, Array, Shape
+from tql.storage.columns.types import Array, Shape
 from tql.storage.errors import ArgumentError, Error, OutOfRangeError, UnknownNameError, UnsupportedError
 from tql.storage.htypes import htype_named
 from tql.storage.htypes.downsampling import downsampled_specs
@@ -42,10 +42,9 @@ class Tensor:
         return self._owner._relation().column(self.name)
 
     @property
-    def dtype(self) -> np.dtype[Any] | None:
-        """None until a sample has settled it."""
-        dtype = self._expr.dtype
-        return None if dtype == NULL else np.dtype(str) if dtype == TEXT else dtype.numpy
+    def dtype(self) -> np.dtype[Any] | str | None:
+        """NumPy's dtype, or a name such as "decimal(10,2)" where NumPy has none. None until a sample settles it."""
+        return self._expr.dtype.public
 
     @property
     def htype(self) -> str:
