@@ -25,7 +25,7 @@ def collate_column(name: str, column: Column, layout: Layout) -> dict[str, Any]:
 
 def collate_samples(name: str, samples: Sequence[Any], layout: Layout) -> dict[str, Any]:
     if layout.form == "list":
-        return {name: [sample.tolist() if _is_text_array(sample) else sample for sample in samples]}
+        return {name: [_with_text_as_lists(sample) for sample in samples]}
     if not samples:
         empty = np.zeros((0, *(length or 0 for length in layout.shape)), layout.dtype)
         shapes = np.zeros((0, len(layout.shape)), np.int64)
@@ -45,5 +45,7 @@ def _lengths(shapes: Any, layout: Layout) -> Any:
     return shapes if None in layout.shape[1:] else shapes[:, 0].copy()
 
 
-def _is_text_array(sample: Any) -> bool:
-    return isinstance(sample, np.ndarray) and sample.dtype.kind in "OUT"
+def _with_text_as_lists(sample: Any) -> Any:
+    if isinstance(sample, list):
+        return [_with_text_as_lists(item) for item in sample]
+    return sample.tolist() if isinstance(sample, np.ndarray) and sample.dtype.kind in "OUT" else sample

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -49,8 +50,10 @@ def null_unless(condition: Expr, value: Expr) -> Expr:
 
 def with_shape(column_type: ColumnType, shape: Shape) -> ColumnType:
     """The type of some of a tensor's elements. Labels stay labels; any other htype describes a whole sample."""
-    keeps_htype = column_type.htype == "class_label" or len(shape) == column_type.rank
-    return replace(column_type, shape=shape, htype=column_type.htype if keeps_htype else "generic")
+    htype = re.sub(r"link\[(\w+)\]", r"\1", column_type.htype)  # a part of a linked file is no link
+    if len(shape) != column_type.rank or "polygon" in htype:
+        htype = "class_label" if column_type.holds_labels else "generic"
+    return replace(column_type, shape=shape, htype=htype)
 
 
 def mismatch(expected: str, arg: Expr, hint: str | None = None) -> BindError:

@@ -58,7 +58,7 @@ def cast(expr: Expr, target: DataType) -> Expr:
 
 def without_meaning(expr: Expr) -> Expr:
     """Class labels as plain numbers, which no longer compare by name."""
-    return elementwise("cast", _same, expr.dtype, expr) if expr.type.htype == "class_label" else expr
+    return elementwise("cast", _same, expr.dtype, expr) if expr.type.holds_labels else expr
 
 
 def without_lossless_casts(expr: Expr) -> Expr:

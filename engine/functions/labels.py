@@ -47,7 +47,7 @@ def comparable(left: Expr, right: Expr) -> tuple[Expr, Expr]:
 
 
 def _beside(own: Expr, other: Expr) -> Expr:
-    if other.type.htype == "class_label" and isinstance(own, Constant) and own.dtype == TEXT:
+    if other.type.holds_labels and isinstance(own, Constant) and own.dtype == TEXT:
         return _ids_of(own, other.type.class_names)
     if own.type.class_names and other.dtype == TEXT and not isinstance(other, Constant):
         return class_name(own)

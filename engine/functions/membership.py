@@ -40,7 +40,7 @@ def contains(container: Expr, value: Expr) -> Expr:
         return null_of(ColumnType(BOOL))
     if container.dtype == TEXT:
         return has_substring(container, value)
-    if container.type.htype != "class_label":
+    if not container.type.holds_labels:
         raise mismatch("a tensor or text", container)
     return compare("=", container, value)
 

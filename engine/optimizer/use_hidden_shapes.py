@@ -38,6 +38,8 @@ def _shapes_of(tensor: Expr, known: dict[Expr, Expr]) -> Expr:
     match tensor:
         case ColumnRef(shapes=ColumnRef() as hidden):
             return hidden
+        case Subscript() | Map() if any(arg.rank > 1 and arg.type.htype.startswith("sequence[") for arg in tensor.args):
+            return plain  # its recorded shape only bounds those of items that differ
         case Subscript(args=(base, *bounds)) if tensor.rank:
             args = (shapes_of(base, known), *bounds)
             return Columnwise(plain.type, "shape", subscript_shapes, (tensor.steps,), makes_nulls=True, args=args)

@@ -22,6 +22,13 @@ _SMALLEST_BLOCK = 64 << 10
 _MOST_BLOCKS = 4096  # so that the checksums of a very large file stay a small read
 
 
+class BrokenLinkError(StorageError, SampleError):
+    """A linked file is missing or has changed. That spoils one sample, and not the dataset."""
+
+
+BrokenLinkError.__module__ = __name__  # `tql` does not export it, and pickle must find it
+
+
 class LinkedFiles:
     """One handle's access to linked files, with its `storage_options`."""
 
@@ -37,7 +44,7 @@ class LinkedFiles:
         try:
             return provider.get(key, start, stop)
         except MissingObjectError:
-            raise StorageError(f"the linked file {url} does not exist") from None
+            raise BrokenLinkError(f"the linked file {url} does not exist") from None
 
     def _locate(self, url: str) -> tuple[Provider, str]:
         scheme, is_url, rest = link(url).url.partition("://")
@@ -100,7 +107,7 @@ class LinkedBytes:
         found = [xxh3_64_intdigest(view[at : at + self.block]) for at in range(0, len(data), self.block)]
         if len(data) != last - first or found != self.checksums[blocks.start : blocks.stop].tolist():
             hint = "Put the file back as it was, or link it again."
-            raise StorageError(f"the linked file {self.url} has changed since it was linked", hint=hint)
+            raise BrokenLinkError(f"the linked file {self.url} has changed since it was linked", hint=hint)
         return data[start - first : stop - first]
 
 

@@ -262,6 +262,11 @@ class ColumnType:
         return len(self.shape)
 
     @property
+    def holds_labels(self) -> bool:
+        """Whether each element is a class id."""
+        return any(name in self.htype for name in ("class_label", "segment_mask"))
+
+    @property
     def fixed_shape(self) -> tuple[int, ...] | None:
         """The shape, if every axis is known."""
         known = tuple(length for length in self.shape if length is not None)

@@ -45,7 +45,7 @@ def downsampled(pixels: Array, factor: int) -> Array:
     sums, counts = pixels, np.ones((1,) * pixels.ndim)
     for axis in (0, 1):
         lines = np.moveaxis(sums, axis, 0)
-        total = lines[::factor].astype(np.uint32 if pixels.dtype == np.uint8 else np.float64)
+        total: Array = lines[::factor].astype(np.uint32 if pixels.dtype == np.uint8 else np.float64)
         for offset in range(1, min(factor, len(lines))):
             total[: len(lines[offset::factor])] += lines[offset::factor]
         sums = np.moveaxis(total, 0, axis)

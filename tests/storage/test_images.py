@@ -1,5 +1,7 @@
 """Decoded pixels are Pillow's, upright, and have the shape that was stored."""
 
+import io
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
@@ -109,10 +111,45 @@ def test_a_missing_file_and_a_bare_path_say_what_to_do(memory_url, tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (5, 7, 1), (5, 7, 2), (5, 7, 3), (5, 7, 4)])
-@pytest.mark.parametrize("compression", [None, "png"])
+@pytest.mark.parametrize("compression", [None, "png", "webp"])
 def test_arrays_are_kept_exactly(memory_url, shape, compression):
     pixels = np.random.default_rng(1).integers(256, size=(3, *shape), dtype=np.uint8)
     assert_same(stored(memory_url, pixels, htype="image", sample_compression=compression)["x"][:], pixels)
+
+
+def test_webp_is_lossless_even_under_transparent_pixels(memory_url):
+    pixels = np.asarray(photo(channels=4)) * np.uint8([1, 1, 1, 0])
+    tensor = stored(memory_url, [pixels], htype="image", sample_compression="webp")["x"]
+    with Image.open(io.BytesIO(tensor.tobytes(0)), formats=["WEBP"]) as image:
+        assert_same([tensor[0], np.asarray(image)], [pixels, pixels])
+
+
+def test_photos_of_every_kind_batch_as_rgb(memory_url, samples, tmp_path):
+    paths = sorted((samples / "pngsuite").glob("bas*.png"))  # gray, palette, alpha and 16-bit, each 32 x 32
+    paths += [tmp_path / name for name in ("png.JPEG", "cmyk.jpg", "progressive.jpg")]
+    paths[-3].write_bytes(paths[0].read_bytes())
+    with Image.open(samples / "cmyk/pil_sample_cmyk.jpg") as cmyk, Image.open(samples / "exif/Landscape_1.jpg") as rgb:
+        cmyk.resize((32, 32)).save(paths[-2])
+        rgb.resize((32, 32)).save(paths[-1], progressive=True)
+    ds = stored(memory_url, [tql.read(path) for path in paths], htype="image")
+    assert_same([next(iter(ds.batches(len(paths))))["x"]], [np.stack([by_pillow(path) for path in paths])])
+
+
+def test_sixteen_bits_are_scaled_or_kept_and_never_clipped(memory_url, samples):
+    path = samples / "pngsuite/basn0g16.png"
+    with Image.open(path) as image:
+        deep = np.asarray(image)
+        assert_same(stored(memory_url, [image], htype="image", dtype="uint16")["x"][:], [deep])
+    scaled = stored(memory_url, [tql.read(path)], htype="image", channels=1)["x"][0, ..., 0]
+    assert deep.max() > 60_000 and np.abs(scaled - deep / 257).max() <= 1
+
+
+def test_one_photo_in_eight_orientations_looks_the_same(memory_url, samples):
+    files = [tql.read(samples / f"exif/Landscape_{code}.jpg") for code in range(1, 9)]
+    tensor = stored(memory_url, files, htype="image")["x"]
+    assert [tensor.sample_info(row)["orientation"] for row in range(8)] == list(range(1, 9))
+    photos = tensor[:, ::8, ::8].astype(int)
+    assert np.abs(photos - photos[0]).mean(axis=(1, 2, 3)).max() < 5  # each shows its own number
 
 
 def test_an_array_becomes_a_jpeg_that_is_close_to_it(memory_url):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tql.engine.execution.reading import read_values
+from tql.engine.execution.reading import list_depth, read_samples, read_values
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.relation import Relation
 from tql.storage.columns.column import Column
@@ -15,7 +15,12 @@ from tql.storage.columns.python import samples_of
 
 
 def to_data_frame(relation: Relation) -> pd.DataFrame:
-    columns = {name: _series(read_values(relation.rows, expr), expr) for name, expr in relation.columns.items()}
+    columns = {
+        name: pd.Series(read_samples(relation.rows, expr), dtype=object)
+        if list_depth(relation.rows, expr)
+        else _series(read_values(relation.rows, expr), expr)
+        for name, expr in relation.columns.items()
+    }
     return pd.DataFrame(columns, copy=False)
 
 

@@ -115,7 +115,7 @@ class Tensor:
         row, expr = self._one_row("tobytes", index)
         if item is None:
             return read_bytes(row, expr)
-        reader, positions = stored_tensor(row, expr) or (None, ())
+        reader, positions = stored_tensor(row, expr) or (None, range(0))
         if reader is None or not reader.spec.encoded or not isinstance(codec := reader.codec, SequenceCodec):
             raise ArgumentError(f'"{self.name}" is not a sequence of files or arrays, so tobytes takes no item')
         sample: Any = reader.read_files(positions).sample(0)
