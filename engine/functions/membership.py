@@ -132,8 +132,9 @@ def _lookup(column: Column, members: tuple[Any, ...]) -> Column:
     if column.dictionary is not None:
         import pyarrow.compute as pc  # slow to import, and only text needs it
 
+        wanted = pa.array(members, column.dictionary.type)
         column = column.compact()
-        found = pc.is_in(column.dictionary, pa.array(members, column.dictionary.type)).to_numpy(zero_copy_only=False)
+        found = pc.is_in(column.dictionary, wanted).to_numpy(zero_copy_only=False)
         return column.with_values(found.take(column.values))
     values = column.values
     if values.dtype == WIDE_INTEGER:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
@@ -16,6 +18,7 @@ from tql.storage.errors import ExecutionError, UnsupportedError
 def special_cast(expr: Expr, target: DataType) -> Expr:
     """Between scaled types, this is asked only for a target whose step is no coarser."""
     source = expr.dtype
+    convert: Callable[[Column, DataType, DataType], Column]
     if target == TEXT and source.kind != "complex":
         convert = _to_text
     elif source.kind == "decimal" and target in (FLOAT32, FLOAT64):

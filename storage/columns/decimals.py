@@ -27,7 +27,7 @@ def decimal_array(numbers: Sequence[Any]) -> tuple[Array, DataType]:
         what = f"the number {numbers[0]} needs" if len(numbers) == 1 else "these numbers together need"
         raise SampleError(f"{what} {precision} digits, but a decimal has at most {MOST_DIGITS}")
     dtype = decimal_type(precision, scale)
-    return stored_array(np.array(scaled, object), dtype), dtype
+    return stored_array(scaled[0] if len(scaled) == 1 else np.array(scaled, object), dtype).reshape(-1), dtype
 
 
 def _digits_and_places(number: Any) -> tuple[int, int]:

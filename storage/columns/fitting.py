@@ -50,11 +50,11 @@ def _fit_scaled(values: Array, dtype: DataType, target: DataType) -> Array:
     if target.kind == "float":
         # A decimal and a float are the same number if the float's shortest digits are the decimal's.
         decimals = decimals_of(values, dtype)
-        floats = decimals.astype(np.float64)
+        floats = fit(decimals.astype(np.float64), FLOAT64, target)
         for exact, rounded in zip(decimals.flat, floats.flat, strict=True):
             if exact != Decimal(str(rounded)):
                 raise _cannot_hold(exact, target)
-        return fit(floats, FLOAT64, target)
+        return floats
     shape = values.shape
     if dtype.kind == "float":
         values, dtype = decimal_array(list(values.flat))

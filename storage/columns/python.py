@@ -12,10 +12,11 @@ from tql.storage.columns.column import Column, DenseColumn, as_dictionary, from_
 from tql.storage.columns.decimals import decimals_of
 from tql.storage.columns.json_text import json_value
 from tql.storage.columns.scaled import as_integers
-from tql.storage.columns.types import NULL, TEXT, Array, DataType, type_of_numpy
+from tql.storage.columns.types import FLOAT64, INT64, NULL, TEXT, Array, DataType, type_of_numpy
 from tql.storage.errors import SampleError
 
 MOST_AXES = 64  # NumPy's limit
+_NUMPY_VALUES = (np.ndarray, np.generic)
 _EXACT_INTEGERS = np.float64(2**53)
 
 
@@ -24,8 +25,16 @@ def as_array(value: Any) -> tuple[Array, DataType]:
 
     Dates, decimals and the like are refused, so that their stored forms are never taken for numbers.
     """
+    if type(value) is float:
+        return np.array(value), FLOAT64
+    if type(value) is int and -(2**63) <= value < 2**63:
+        return np.array(value, np.int64), INT64
+    if type(value) is str and value.isascii():
+        return np.array(value, object), TEXT
     if isinstance(value, str):
         return _checked_text(np.array(value, object)), TEXT
+    if isinstance(value, _NUMPY_VALUES) and value.dtype.kind in "biufc" and not isinstance(value, np.ma.MaskedArray):
+        return np.asarray(value), type_of_numpy(value.dtype)
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise SampleError("an element is masked, but only a whole sample can be NULL")
     try:

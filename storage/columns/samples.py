@@ -20,7 +20,7 @@ from tql.storage.columns.times import from_datetime64, is_not_a_time, time_array
 from tql.storage.columns.types import BYTES, JSON, NULL, Array, DataType
 from tql.storage.errors import Error, SampleError, UnsupportedError
 
-_BASIC = frozenset({int, float, str, bool})
+_BASIC = frozenset({int, float, str, bool, *(np.dtype(code).type for code in "?bhilqBHILQefdFD")})
 _TIMES = (date, np.datetime64)
 SPECIAL_ELEMENTS = (bytes, bytearray, Decimal, *_TIMES)
 """Python's types for the elements that NumPy or Arrow would change, or could not type."""
@@ -28,7 +28,8 @@ SPECIAL_ELEMENTS = (bytes, bytearray, Decimal, *_TIMES)
 
 def as_elements(value: Any, target: DataType = NULL) -> tuple[Array, DataType]:
     """One sample in stored form, and its own type. The `target` settles what is ambiguous, and `fit` converts to it."""
-    if type(value) in _BASIC and target.kind not in ("json", "decimal"):
+    leading = value[0] if type(value) is list and value else value
+    if type(leading) in _BASIC and target.kind not in ("json", "decimal"):
         return as_array(value)
     if target.kind == "json":
         return np.array(_as_json(value), object), JSON
@@ -39,12 +40,17 @@ def as_elements(value: Any, target: DataType = NULL) -> tuple[Array, DataType]:
     first = first_element(value)
     if isinstance(first, dict):
         return np.array(json_text(value), object), JSON
-    is_exact = target.kind == "decimal" and isinstance(first, int | float)  # NumPy has no room for 38 digits
-    if not (is_exact or isinstance(first, SPECIAL_ELEMENTS) or (target == BYTES and isinstance(first, memoryview))):
+    if not _is_special(first, target):
         return as_array(value)
     items, shape = _flattened(value)
     array, dtype = _from_items(items, target)
     return array.reshape(shape), dtype
+
+
+def _is_special(element: Any, target: DataType) -> bool:
+    # On the way to a decimal, NumPy would have no room for 38 digits, and would make floats of integers among floats.
+    also = (int, float) if target.kind == "decimal" else memoryview if target.kind == "bytes" else ()
+    return isinstance(element, (SPECIAL_ELEMENTS, also))
 
 
 def first_element(value: Any) -> Any:
@@ -123,8 +129,8 @@ def special_column(values: Any, target: DataType, first_row: int) -> tuple[Colum
         if np.ma.is_masked(values):
             return None, NULL
         present = ~np.isnat(values) if values.dtype.kind == "M" and values.ndim == 1 else np.ones(len(values), bool)
-        kept = values[present]
-    elif isinstance(values, list | np.ndarray) and isinstance(_first_sample(values), SPECIAL_ELEMENTS):
+        kept: Any = values[present]
+    elif (isinstance(values, list) or _may_be_special(values)) and _is_special(_first_sample(values), target):
         present = np.array([value is not None and not is_not_a_time(value) for value in values])
         kept = [value for value, is_present in zip(values, present, strict=True) if is_present]
     else:

@@ -34,13 +34,21 @@ def as_integers(values: Array) -> Array:
 def stored_array(values: Any, dtype: DataType) -> Array:
     """A Python scalar in stored form, or an array of them, as a column of this type holds it."""
     if dtype.is_wide:
-        return as_wide(values if isinstance(values, np.ndarray) else np.array(values, object))
+        return (
+            as_wide(values) if isinstance(values, np.ndarray) else np.array(divmod(values, 2**64)[::-1], WIDE_INTEGER)
+        )
     return np.asarray(values, object if dtype.is_coded else dtype.numpy)
 
 
 def rescaled(values: Array, source: DataType, target: DataType) -> tuple[Array, Array]:
     """The same quantities in the target's steps, and a mask of those that it cannot hold exactly."""
     up, down = (source.step / target.step).as_integer_ratio()
+    low, high = target.limits
+    if values.size == 1:  # as rows are appended, Python is the faster by far
+        item = values.item()
+        number, rest = divmod((item[0] + (item[1] << 64) if isinstance(item, tuple) else item) * up, down)
+        fits = not rest and low <= number <= high
+        return stored_array(number * fits, target).reshape(values.shape), np.full(values.shape, not fits)
     numbers = as_integers(values)
     if max(down, up, up * int(numbers.max(initial=0)), -up * int(numbers.min(initial=0))) >= 2**63:
         numbers = numbers.astype(object)
@@ -48,7 +56,6 @@ def rescaled(values: Array, source: DataType, target: DataType) -> tuple[Array, 
     failed = np.zeros(len(numbers), bool)
     if down > 1:
         numbers, failed = numbers // down, numbers % down != 0
-    low, high = target.limits
     failed |= (numbers < low) | (numbers > high)
     numbers[failed] = 0
     return stored_array(numbers, target).reshape(values.shape), failed.reshape(values.shape)

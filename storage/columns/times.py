@@ -15,12 +15,13 @@ from tql.storage.errors import SampleError
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH, _EPOCH_DAY = _EPOCH.replace(tzinfo=UTC), _EPOCH.toordinal()
 _MICROSECOND = timedelta(microseconds=1)
+_MAY_BE_NAT = (datetime, np.datetime64)
 _NANOSECONDS = {"D": 86_400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 def is_not_a_time(value: Any) -> bool:
     """NumPy's and pandas' NaT, which is NULL."""
-    return isinstance(value, (datetime, np.datetime64)) and value != value
+    return isinstance(value, _MAY_BE_NAT) and value != value
 
 
 def from_datetime64(array: Array) -> tuple[Array, DataType]:
@@ -58,8 +59,8 @@ def _count_of(time: Any) -> tuple[int, str]:
     if is_not_a_time(time):
         raise SampleError("an element is NaT, but only a whole sample can be NULL")
     if isinstance(time, np.datetime64):
-        count, dtype = from_datetime64(np.array([time]))
-        return int(count[0]), dtype.unit
+        counts, dtype = from_datetime64(np.array([time]))
+        return int(counts[0]), dtype.unit
     if not isinstance(time, date):
         raise SampleError(f"{time!r} is not a date or a time, but the values beside it are")
     if not isinstance(time, datetime):

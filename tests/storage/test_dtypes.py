@@ -198,6 +198,10 @@ def test_a_value_of_another_type_is_taken_if_nothing_is_lost(memory_url, dtype, 
             assert repr(stored(memory_url, [value], how, dtype=dtype)["x"][0]) == repr(expected)
 
 
+def test_an_integer_among_floats_reaches_a_decimal_whole(memory_url):
+    assert list(stored(memory_url, [0.5, 2**60], dtype="decimal(30,1)")["x"]) == [0.5, 2**60]
+
+
 CYCLE = []
 CYCLE.append(CYCLE)
 
@@ -217,6 +221,7 @@ CYCLE.append(CYCLE)
         ("int64", Decimal("1.5"), "cannot hold the value 1.5"),
         ("int64", DAY, "the sample is date"),
         ("float64", Decimal("0.1000000000000000000001"), "cannot hold"),
+        ("float32", Decimal(2**24 + 1), "cannot hold"),
         ("float64", 1j, "cannot hold the value 1j"),
         ("complex64", 1e300j, "cannot hold"),
         ("complex128", 2**53 + 1, "cannot hold"),
