@@ -62,7 +62,8 @@ class FrameIndex:
         assert self.decoder is not None
         context = av.CodecContext.create(self.decoder["name"], "r")
         for name in (*_SETTINGS, *_COLOURS):
-            setattr(context, name, self.decoder[name])
+            if name in self.decoder and hasattr(context, name):  # older releases of PyAV lack some
+                setattr(context, name, self.decoder[name])
         context.extradata = bytes.fromhex(self.decoder["extradata"]) or None
         if self.decoder["tag"]:
             context.codec_tag = self.decoder["tag"]
@@ -75,8 +76,9 @@ def fingerprint(frame: Any) -> int:
     for number, plane in enumerate(frame.planes):
         bits = sum(part.bits for part in layout.components if part.plane == number)
         if plane.line_size > 0:
+            used = plane.width * -(-bits // 8) if bits >= 8 else plane.width * bits // 8
             lines = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)
-            digest.update(np.ascontiguousarray(lines[:, : plane.width * -(-bits // 8)]).data)
+            digest.update(np.ascontiguousarray(lines[:, :used]).data)
     return digest.intdigest() & 0xFFFFFFFF
 
 
@@ -109,7 +111,7 @@ def index_video(data: bytes) -> tuple[tuple[int, ...], FrameIndex]:
 
 
 def _settings_of(context: Any) -> dict[str, Any]:
-    settings = {name: int(getattr(context, name)) for name in (*_SETTINGS, *_COLOURS)}
+    settings = {name: int(getattr(context, name)) for name in (*_SETTINGS, *_COLOURS) if hasattr(context, name)}
     try:
         tag = context.codec_tag if context.codec_tag.isprintable() else None
     except UnicodeDecodeError:

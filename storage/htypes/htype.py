@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
+
 from tql.storage.codecs.codec import Codec
 from tql.storage.codecs.decoding import decode_sample
 from tql.storage.codecs.files import FileSample, LinkSample
@@ -22,6 +24,8 @@ from tql.storage.errors import ArgumentError, CorruptionError, SampleError
 from tql.storage.schema import TensorSpec
 
 Sample = Array | EncodedSample | None
+_NUMBERS = (int, float, np.ndarray)
+_FILES = (FileSample, LinkSample)
 
 
 class Htype:
@@ -95,9 +99,12 @@ class Htype:
 
     def conform(self, spec: TensorSpec, value: Any, links: LinkedFiles) -> tuple[TensorSpec, Array | EncodedSample]:
         """One sample that is not NULL, as it is stored."""
-        if isinstance(value, FileSample | LinkSample):
+        if isinstance(value, _FILES):
             return self._conform_file(spec, value, links)
         spec, adapted = self.adapt(spec, value)
+        if not spec.encoded and (array := _as_first_sample(adapted, spec)) is not None:
+            self.check_values(spec, array)
+            return spec, array
         array, dtype = as_elements(adapted, spec.dtype)
         if not array.size:
             is_list = not hasattr(value, "dtype")  # which says nothing of its elements, or of its inner axes
@@ -183,6 +190,14 @@ class Htype:
 
     def check_values(self, spec: TensorSpec, values: Array) -> None:
         """Refuse elements that the dtype holds but that have no meaning here."""
+
+
+def _as_first_sample(value: Any, spec: TensorSpec) -> Array | None:
+    """A copy of numbers that have the dtype and shape of the first sample, and so need none of its checks again."""
+    if type(value) not in _NUMBERS or not spec.dtype.is_number:
+        return None
+    array = np.asarray(value)
+    return array.copy() if array.dtype == spec.dtype.numpy and array.shape == spec.first_shape else None
 
 
 class Wrapper(Htype):

@@ -81,7 +81,8 @@ def test_copies_are_hidden_and_follow_their_rows(memory_url):
 
 def test_a_factor_that_was_not_asked_for_is_refused(memory_url):
     tensor = stored(memory_url, [None], htype="image", downsample=[2, 4])["x"]
-    assert tensor.downsampled(2)[:] == [None]
+    with pytest.raises(tql.UnknownNameError, match="no image yet"):
+        tensor.downsampled(2)
     with pytest.raises(tql.ArgumentError, match=r"factors \[2, 4\]"):
         tensor.downsampled(3)
     for factor in (1, 2.0, True, "4", [2, 0]):

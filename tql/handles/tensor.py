@@ -153,7 +153,7 @@ class Tensor:
             hint = f"It has the factors {list(copies)}." if copies else "Ask for one with create_tensor's downsample."
             raise ArgumentError(f'"{self.name}" has no copy that is downsampled by {factor!r}', hint=hint)
         if copy.rank is None:
-            return self  # there is no image yet, so every row of either is NULL
+            raise UnknownNameError(f'"{self.name}" has no image yet, and so no downsampled copy')
         if copy.name not in relation.hidden:
             hint = "Take it from the dataset, with the view's source_rows."
             raise UnknownNameError(f'this view does not have the downsampled copies of "{self.name}"', hint=hint)
