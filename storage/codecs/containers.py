@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tql.storage.codecs.extras import require
+from tql.storage.columns.types import Array
 from tql.storage.errors import Error, SampleError
 
 # FFmpeg knows many more formats, and some are playlists that would have it open other files and URLs.
@@ -38,4 +39,20 @@ def first_stream(data: bytes | memoryview, kind: str) -> Iterator[Any]:
         stream = next((s for s in streams if not s.disposition & av.stream.Disposition.attached_pic), None)
         if stream is None or stream.codec_context is None:
             raise SampleError(f"the file has no {kind} stream that FFmpeg can decode")
+        stream.codec_context.thread_count = 1
         yield stream
+
+
+class RgbConverter:
+    """Converts frames on the calling thread.
+
+    PyAV's own converter keeps a pool of threads for good. A forked process lacks them, and would wait for them forever.
+    """
+
+    def __init__(self) -> None:
+        av = require("av", "video")
+        self._reformatter = av.video.reformatter.VideoReformatter()
+        self._options = {"threads": 1} if "threads" in (self._reformatter.reformat.__doc__ or "") else {}
+
+    def __call__(self, frame: Any) -> Array:
+        return self._reformatter.reformat(frame, format="rgb24", **self._options).to_ndarray()

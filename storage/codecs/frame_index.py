@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64
 
-from tql.storage.codecs.containers import ffmpeg_errors, first_stream
+from tql.storage.codecs.containers import RgbConverter, ffmpeg_errors, first_stream
 from tql.storage.columns.types import Array
 from tql.storage.errors import SampleError
 
@@ -64,6 +64,7 @@ class FrameIndex:
         for name in (*_SETTINGS, *_COLOURS):
             if name in self.decoder and hasattr(context, name):  # older releases of PyAV lack some
                 setattr(context, name, self.decoder[name])
+        context.thread_count = 1
         context.extradata = bytes.fromhex(self.decoder["extradata"]) or None
         if self.decoder["tag"]:
             context.codec_tag = self.decoder["tag"]
@@ -101,7 +102,7 @@ def index_video(data: bytes) -> tuple[tuple[int, ...], FrameIndex]:
                 shown.append((len(places) - 1 if frame.pts is None else frame.pts, fingerprint(frame)))
         if first is None:
             raise SampleError("the video has no frame that can be decoded")
-        facts, pixels = _facts_of(stream, first), first.to_ndarray(format="rgb24")
+        facts, pixels = _facts_of(stream, first), RgbConverter()(first)
     own, fingerprints = np.array(shown, np.int64).T
     frames = np.column_stack([_starts(own, np.array(keys, np.int64)), own, fingerprints])
     index = FrameIndex(facts, decoder, np.array(places, np.int64), frames)
@@ -158,6 +159,6 @@ def _gives_first_frame(index: FrameIndex, data: bytes, pixels: Array) -> bool:
         with ffmpeg_errors("video", "the video cannot be decoded") as av:
             pieces = (data[at : at + size] for at, size in index.packets[start : own + 1].tolist())
             frames = index.decode(av, range(start, own + 1), pieces)
-            return any(f.pts == own and np.array_equal(f.to_ndarray(format="rgb24"), pixels) for f in frames)
+            return any(f.pts == own and np.array_equal(RgbConverter()(f), pixels) for f in frames)
     except SampleError:
         return False

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tql.storage.codecs.codec import ByteRanges, Codec
-from tql.storage.codecs.containers import ffmpeg_errors, first_stream
+from tql.storage.codecs.containers import RgbConverter, ffmpeg_errors, first_stream
 from tql.storage.codecs.frame_index import FrameIndex, fingerprint, index_video
 from tql.storage.codecs.parts import read_ranges, split_key
 from tql.storage.columns.encoded import EncodedSample
@@ -91,10 +91,11 @@ def _read_plain(data: ByteRanges, shape: tuple[int, ...], wanted: range, out: Ar
 
 
 def _decode_from_start(file: bytes | memoryview, wanted: range, out: Array) -> None:
+    to_rgb = RgbConverter()
     with first_stream(file, "video") as stream:
         for number, frame in enumerate(stream.container.decode(stream)):
             if number in wanted:
-                _put(frame, out[wanted.index(number)])
+                _put(to_rgb(frame), out[wanted.index(number)])
                 if number == wanted[-1]:
                     return
     raise SampleError(f"the video ends before frame {wanted[-1]}, which it had when it was stored")
@@ -112,7 +113,7 @@ def _decode_by_index(data: ByteRanges, index: FrameIndex, wanted: range, out: Ar
     # Read before PyAV is involved, so that a storage error is never taken for a fault in the video.
     pieces = iter(read_ranges(data, places))
     missing = {(own, mark): position for position, (_, own, mark) in enumerate(chosen)}
-    needed = {own for own, _ in missing}
+    needed, to_rgb = {own for own, _ in missing}, RgbConverter()
     if len(missing) < len(chosen):  # one packet gave two equal frames
         return False
     try:
@@ -120,7 +121,7 @@ def _decode_by_index(data: ByteRanges, index: FrameIndex, wanted: range, out: Ar
             for run in runs:
                 for frame in index.decode(av, run, pieces):
                     if frame.pts in needed and (at := missing.pop((frame.pts, fingerprint(frame)), None)) is not None:
-                        _put(frame, out[at])
+                        _put(to_rgb(frame), out[at])
     except SampleError:
         return False
     return not missing
@@ -137,10 +138,10 @@ def _runs(spans: list[tuple[int, int]]) -> list[range]:
     return runs
 
 
-def _put(frame: Any, target: Array) -> None:
-    if (frame.height, frame.width) != target.shape[:2]:
-        raise SampleError(f"a frame is {frame.height} x {frame.width}, but the shape {target.shape} was stored")
-    target[...] = frame.to_ndarray(format="rgb24")
+def _put(pixels: Array, target: Array) -> None:
+    if pixels.shape != target.shape:
+        raise SampleError(f"a frame has the shape {pixels.shape}, but {target.shape} was stored")
+    target[...] = pixels
 
 
 def _encoded_file(frames: Array, compression: str, fps: float) -> bytes:

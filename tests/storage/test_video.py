@@ -205,3 +205,17 @@ with tql.create("mem://plain") as ds:
     ds.append({"x": numpy.ones((2, 2, 2, 3))})
 assert ds["x"][0, 1].sum() == 12 and not {"av", "pydicom"} & set(sys.modules)"""
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_forked_process_decodes_after_its_parent_has():
+    code = """import gc, os, signal, numpy, tql
+with tql.create("mem://forked") as ds:
+    ds.create_tensor("x", htype="video", sample_compression="mp4")
+    ds.extend({"x": numpy.zeros((2, 3, 256, 256, 3), numpy.uint8)})
+ds["x"][0, 1], ds["x"][:], list(ds.batches(1))
+if not os.fork():
+    signal.alarm(20)
+    ds["x"][0, 1], ds["x"][0], gc.collect()
+    os._exit(0)
+assert os.wait()[1] == 0"""
+    assert subprocess.run([sys.executable, "-c", code], check=False, timeout=60).returncode == 0
