@@ -4,37 +4,80 @@ from __future__ import annotations
 
 import json
 import os
-import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
 from tql.storage import records
-from tql.storage.commits.commit import TensorVersion, write_commit
-from tql.storage.commits.history import Head
-from tql.storage.commits.refs import MAIN, Refs, publish
-from tql.storage.errors import CorruptionError, StorageError, UnsupportedError
-from tql.storage.ids import new_id
+from tql.storage.commits.commit import write_commit
+from tql.storage.commits.heads import Head
+from tql.storage.commits.refs import HINT_KEY, MAIN, REFS_KEY, Refs, listed_sequence, publish, read_refs, sequence_of
+from tql.storage.commits.version import Version
+from tql.storage.errors import ConflictError, CorruptionError, StorageError, UnsupportedError
+from tql.storage.ids import checked_id, new_id
 from tql.storage.providers import provider_for
+from tql.storage.providers.caching import CacheArgument, check_cache
 from tql.storage.providers.provider import MissingObjectError
-from tql.storage.schema import ROW_ID, ROW_ID_SPEC
 from tql.storage.store import Store
+from tql.storage.upkeep.collection import DATED_KEY, sweep
+from tql.storage.writing.editing import finished
+from tql.storage.writing.writer import Writer
 
 FORMAT_VERSION = 1
 _MARKER = "dataset.json"
-_OWN_KEY = re.compile(r"refs/\d{12}|commits/[0-9a-f]{24}|tensors/[\w-]+/(chunks|index)/[0-9a-f]{24}")
+
+Location = str | os.PathLike[str]
+StorageOptions = Mapping[str, Any] | None
 
 
-def create_store(url: str | os.PathLike[str], overwrite: bool) -> tuple[Store, Head]:
-    store = Store(provider_for(url))
+def store_at(url: Location, storage_options: StorageOptions) -> Store:
+    return Store(provider_for(url, storage_options), storage_options and dict(storage_options))
+
+
+def create_dataset(store: Store, overwrite: bool) -> Head:
     if check_vacant(store, overwrite):
         remove_dataset(store)
     dataset_id = new_id()
-    marker = records.seal({"format": "tql", "version": FORMAT_VERSION, "id": dataset_id})
-    if not store.provider.put_if_absent(_MARKER, [marker]):
+    marker = _marker(dataset_id)
+    # A provider that lost its reply and tried again finds this very marker there.
+    if not store.provider.put_if_absent(_MARKER, [marker]) and store.provider.get(_MARKER) != marker:
         raise StorageError(f"another process is creating a dataset at {store.url}")
-    commit = write_commit(store, (), "Create the dataset", 0, {ROW_ID: TensorVersion(ROW_ID_SPEC)})
-    refs = Refs(dataset_id, 0, {MAIN: commit.id})
-    if not publish(store, refs):
+    if (head := _start_history(store, Refs(dataset_id, -1, {}), "Create the dataset", Version.empty())) is None:
         raise StorageError(f"another process is creating a dataset at {store.url}")
-    return store, Head(commit, refs, MAIN)
+    return head
+
+
+def replace_dataset(writer: Writer, version: Version, message: str, cutoff: int) -> None:
+    """Switch to a new dataset with one write, then remove the old one. `cutoff` is from before the writer began."""
+    store, dataset_id = writer.store, new_id()
+    version, head = finished(writer, version, Version.empty()), None
+    while head is None:
+        newest = listed_sequence(store)
+        _require_uncollected(writer, newest)
+        head = _start_history(
+            store, Refs(dataset_id, -1 if newest is None else newest, {}, cutoff=cutoff), message, version
+        )
+    store.provider.put(_MARKER, [_marker(dataset_id)])
+    for key in reversed(list(store.provider.list("refs"))):
+        if REFS_KEY.fullmatch(key) and sequence_of(key) < head.refs.sequence:
+            store.provider.delete(key)
+    sweep(store, head.refs, cutoff)
+
+
+def _require_uncollected(writer: Writer, sequence: int | None) -> None:
+    with suppress(CorruptionError, MissingObjectError, UnsupportedError):  # a broken dataset can be replaced too
+        if sequence is not None and writer.began_before(read_refs(writer.store, sequence).cutoff):
+            raise ConflictError(f"gc() has removed, or is removing, the new chunks at {writer.store.url}")
+
+
+def _start_history(store: Store, before: Refs, message: str, version: Version) -> Head | None:
+    commit = write_commit(store, before, (), message, version)
+    refs = before.following(branches={MAIN: commit.id})
+    return Head(commit, refs, MAIN) if publish(store, refs) else None
+
+
+def _marker(dataset_id: str) -> bytes:
+    return records.seal({"format": "tql", "version": FORMAT_VERSION, "id": dataset_id})
 
 
 def check_vacant(store: Store, overwrite: bool) -> bool:
@@ -56,17 +99,24 @@ def check_vacant(store: Store, overwrite: bool) -> bool:
 def remove_dataset(store: Store) -> None:
     """Delete the dataset's own objects, and nothing else that lies among them."""
     # The log goes first, oldest entry first, so that an interrupted removal never exposes an older version.
-    for folder in ("refs", "commits", "tensors"):
-        for key in reversed(list(store.provider.list(folder))):
-            if _OWN_KEY.fullmatch(key):
-                store.provider.delete(key)
+    store.provider.delete(HINT_KEY)
+    keys = [each.key for each in store.provider.objects()]
+    for key in filter(REFS_KEY.fullmatch, reversed(keys)):
+        store.provider.delete(key)
+    store.for_each(store.provider.delete, list(filter(DATED_KEY.fullmatch, keys)))
     store.provider.delete(_MARKER)
 
 
-def open_store(url: str | os.PathLike[str]) -> Store:
-    store = Store(provider_for(url))
+def open_store(url: Location, storage_options: StorageOptions = None, cache: CacheArgument = None) -> Store:
+    store, settings = store_at(url, storage_options), check_cache(cache)
+    store.use_cache(read_marker(store), settings)
+    return store
+
+
+def read_marker(store: Store) -> str:
+    """The dataset's id."""
     try:
-        version = store.read_record(_MARKER, lambda body: int(body["version"]))
+        version, dataset_id = store.read_record(_MARKER, lambda body: (int(body["version"]), checked_id(body["id"])))
     except MissingObjectError:
         raise _no_dataset(store) from None
     except CorruptionError:
@@ -77,23 +127,23 @@ def open_store(url: str | os.PathLike[str]) -> Store:
         raise UnsupportedError(
             f"{store.url} has format version {version}, and this TQL reads up to {FORMAT_VERSION}", hint="Upgrade TQL."
         )
-    return store
+    return dataset_id
 
 
 def _is_dataset(store: Store) -> bool:
     """Other tools write a dataset.json too, so the name alone proves nothing."""
     try:
-        return bool(json.loads(store.get(_MARKER))["body"]["format"] == "tql")
+        return bool(json.loads(store.provider.get(_MARKER))["body"]["format"] == "tql")
     except MissingObjectError:
         return False
     except (ValueError, KeyError, TypeError, RecursionError):
-        return store.first_key("refs", _OWN_KEY.fullmatch) is not None
+        return store.first_key("refs", REFS_KEY.fullmatch) is not None
 
 
 def _no_dataset(store: Store) -> StorageError:
     if os.path.isfile(store.url):
         return StorageError(f"no dataset at {store.url}: it is a file, and a dataset is a folder")
-    if store.first_key("refs", _OWN_KEY.fullmatch) is not None:
+    if store.first_key("refs", REFS_KEY.fullmatch) is not None:
         return CorruptionError(
             f"{store.url}/{_MARKER} is missing or is not TQL's, but the rest of a dataset is there",
             hint="Restore that file from a copy.",

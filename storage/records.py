@@ -1,9 +1,11 @@
-"""Checksummed JSON: the form of every stored object that is not a chunk."""
+"""Checksummed JSON: the form of every stored object but chunks and index pages."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from xxhash import xxh3_64_hexdigest
@@ -20,17 +22,29 @@ def seal(body: Any) -> bytes:
     return _wrap(json.dumps(body, separators=(",", ":"), allow_nan=False).encode())
 
 
-def checksum_of(record: bytes) -> str:
-    return record[len(_OPENING) : len(_OPENING) + 16].decode()
-
-
 def unseal(record: bytes, location: str, parse: Callable[[Any], T]) -> T:
     text = record[_BODY_START : -len(_CLOSING)]
     if record != _wrap(text):
         raise CorruptionError(f"{location} is damaged: it {'does not match its checksum' if record else 'is empty'}")
-    try:
+    with well_formed(location):
         return parse(json.loads(text))
-    except (ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError, RecursionError) as error:
+
+
+@contextmanager
+def well_formed(location: str) -> Iterator[None]:
+    """Around the parsing of an object that has matched its checksum."""
+    try:
+        yield
+    except (
+        ValueError,
+        KeyError,
+        TypeError,
+        IndexError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        zlib.error,
+    ) as error:
         raise CorruptionError(f"{location} is malformed: {error!r}") from error
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from tql.storage.columns.types import INT64, NULL, UINT64, DataType, type_named
+from tql.storage.columns.types import INT64, NULL, UINT8, UINT64, DataType, type_named
 from tql.storage.errors import ArgumentError
 from tql.storage.ids import checked_id
 
@@ -36,6 +36,8 @@ class TensorSpec:
     max_chunk_size: int = DEFAULT_CHUNK_SIZE
     options: Mapping[str, Any] = field(default_factory=dict)
     """Settings that belong to the htype."""
+    aliases: tuple[str, ...] = ()
+    """The ids of tensors that other writers created under this name, and that were merged into this one."""
 
     @property
     def is_internal(self) -> bool:
@@ -68,11 +70,14 @@ class TensorSpec:
             "dtype": type_named(record["dtype"]),
             "first_shape": None if record["first_shape"] is None else tuple(record["first_shape"]),
             "class_names": tuple(record["class_names"]),
+            "aliases": tuple(record["aliases"]),
         }
         return TensorSpec(**record | parsed)
 
 
-ROW_ID_SPEC = TensorSpec("row-id", ROW_ID, dtype=UINT64, rank=1, hidden=True)
+ROW_ID_SPEC = TensorSpec("row-id", ROW_ID, dtype=UINT64, rank=1, hidden=True, chunk_compression="zstd")
+DELETED_SPEC = TensorSpec("deleted", DELETED, dtype=UINT8, rank=1, hidden=True, max_chunk_size=1 << 20)
+"""An empty vector for a deleted row and NULL for any other, so that its chunks are nothing but bitmaps."""
 
 
 def check_tensor_name(name: object, existing: Mapping[str, object]) -> None:

@@ -1,131 +1,189 @@
-"""One handle's access to a dataset's objects: their keys, the open chunks, and the I/O counts."""
+"""One handle's access to a dataset's objects: their keys, the open chunks and pages, and the I/O counts."""
 
 from __future__ import annotations
 
+import json
 import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
+
+from xxhash import xxh3_64_hexdigest
 
 from tql.storage import records
 from tql.storage.chunks.chunk import Chunk
-from tql.storage.chunks.packing import pack_chunk
+from tql.storage.chunks.open_chunks import OpenChunks
+from tql.storage.chunks.payload import ChunkSource
 from tql.storage.codecs.links import LinkedFiles
-from tql.storage.columns.column import Column
-from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.errors import CorruptionError
-from tql.storage.ids import new_id
-from tql.storage.index.entries import ChunkEntry, Entry, PageEntry, entry_from_json, entry_to_json
-from tql.storage.index.statistics import blocks_of
+from tql.storage.index.encoding import entries_from_json, entries_to_json
+from tql.storage.index.entries import ChunkRef, Node, PageEntry
+from tql.storage.index.tree import Pages
 from tql.storage.locking import Locked
-from tql.storage.providers.provider import MissingObjectError, Parts, Provider
+from tql.storage.providers.caching import with_caches
+from tql.storage.providers.counting import CountingProvider
+from tql.storage.providers.provider import MissingObjectError, Provider
+from tql.storage.transfers import Uploads, side_by_side
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
-_MOST_OPEN_CHUNKS = 4096  # each is a memory map, of which Linux allows a process 65,530
-_MOST_HEADER_BYTES = 512 << 20
+_FETCHED_WHOLE = 256 << 10  # a smaller chunk costs less to fetch at once than a second request does
 
 
 @dataclass(frozen=True)
 class IoStats:
-    """Reads so far by one handle and its views. Bytes used from a mapped file count each time."""
+    """Reads so far by one handle and its views. Mapped bytes count at each use, and cached ones never."""
 
     requests: int
     bytes_read: int
 
 
-class Store(Locked):
-    def __init__(self, provider: Provider) -> None:
+class _Tally(Locked):
+    def __init__(self) -> None:
         super().__init__()
-        self.provider, self.url = provider, provider.url
-        self.links = LinkedFiles(None)
-        self._requests = self._bytes_read = self._header_bytes = 0
-        self._chunks: OrderedDict[str, Chunk] = OrderedDict()
-        self._pages: dict[str, tuple[Entry, ...]] = {}
+        self.requests = self.bytes_read = 0
+
+    def __call__(self, size: int, requests: int = 0) -> None:
+        with self._lock:
+            self.bytes_read += size
+            self.requests += requests
+
+
+def chunk_key(tensor_id: str, chunk: ChunkRef) -> str:
+    return f"tensors/{tensor_id}/chunks/{chunk.name}"
+
+
+def page_key(tensor_id: str, page: str) -> str:
+    return f"tensors/{tensor_id}/index/{page}"
+
+
+class Store:
+    def __init__(self, provider: Provider, storage_options: Mapping[str, Any] | None = None) -> None:
+        self.url, self.storage_options = provider.url, storage_options
+        self._origin, self._tally = provider, _Tally()
+        self.provider: Provider = CountingProvider(provider, self._tally)
+        self.uploads, self.links = Uploads(provider), LinkedFiles(storage_options)
+        self._cache: tuple[str, Any] | None = None
+        self._chunks = OpenChunks()
+        self._pages: dict[str, Node] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.provider,)
+        self.uploads.finish()  # another process can read only what is in the store
+        return Store, (self._origin, self.storage_options), self._cache
+
+    def __setstate__(self, cache: tuple[str, Any]) -> None:
+        self.use_cache(*cache)
+
+    def use_cache(self, dataset_id: str, cache: Any) -> None:
+        self._cache, self.provider = (dataset_id, cache), with_caches(self.provider, dataset_id, cache)
+
+    def afresh(self) -> Store:
+        """Access to the same objects that trusts nothing read so far, and no cache."""
+        return Store(self._origin, self.storage_options)
 
     def io_stats(self) -> IoStats:
-        return IoStats(self._requests, self._bytes_read)
+        return IoStats(self._tally.requests, self._tally.bytes_read)
 
-    def _count(self, size: int, requests: int = 0) -> None:
-        with self._lock:
-            self._bytes_read += size
-            self._requests += requests
-
-    def get(self, key: str) -> bytes:
-        self._count(0, requests=1)
-        data = self.provider.get(key)
-        self._count(len(data))
-        return data
+    def for_each(self, work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+        """`map`, with the requests of a remote store side by side."""
+        return side_by_side(work, items) if self.provider.is_remote else [work(item) for item in items]
 
     def first_key(self, folder: str, accept: Callable[[str], object] = bool) -> str | None:
-        self._count(0, requests=1)
         return next(filter(accept, self.provider.list(folder)), None)
 
     def read_record(self, key: str, parse: Callable[[Any], T]) -> T:
-        return records.unseal(self.get(key), f"{self.url}/{key}", parse)
-
-    def write(self, key: str, parts: Parts) -> None:
-        self.provider.put(key, parts)
-
-    def write_chunk(self, tensor_id: str, column: Column | EncodedColumn) -> ChunkEntry:
-        packed, name = pack_chunk(column), new_id()
-        self.write(f"tensors/{tensor_id}/chunks/{name}", packed.parts)
-        return ChunkEntry(len(column), name, packed.size, packed.header_size, packed.header_checksum, blocks_of(column))
-
-    def open_chunk(self, tensor_id: str, entry: ChunkEntry, check: Callable[[Chunk], None]) -> Chunk:
-        """The chunk, kept open for later reads. `check` sees it once, before anyone reads it."""
-        key = f"tensors/{tensor_id}/chunks/{entry.chunk}"
-        with self._lock:
-            if key in self._chunks:
-                self._chunks.move_to_end(key)
-                return self._chunks[key]
-            self._requests += 1
         try:
-            data = self.provider.map(key)
-        except MissingObjectError:
-            raise self._lost(key) from None
-        chunk = Chunk(data, entry, f"{self.url}/{key}", _WeakCounter(self))
+            return records.unseal(self.provider.get(key), f"{self.url}/{key}", parse)
+        except CorruptionError:
+            self.provider.forget(key)
+            raise
+
+    def open_chunk(self, tensor_id: str, ref: ChunkRef, rows: int, check: Callable[[Chunk], None]) -> Chunk:
+        """The chunk, kept open for later reads. `check` sees it once, before anyone reads it."""
+        key = chunk_key(tensor_id, ref)
+        if chunk := self._chunks.get(key):
+            return chunk
+        growth, fetch, on_use = _Growth(self._chunks, key), None, self._tally
+        if (pending := self.uploads.pending(key)) is not None:
+            start, growth.early = memoryview(pending), len(pending)
+        elif self.provider.is_remote:
+            fetch, on_use = partial(_needed_range, self.provider, key), _Tally()  # the provider counts these bytes
+            start = memoryview(self._chunks.header(key) or fetch(0, _first_request(ref)))
+            growth.early = len(start)
+        else:
+            with needed(self.url, key):
+                start = self.provider.map(key)
+        source = ChunkSource(f"{self.url}/{key}", start, fetch, on_use, growth, partial(self.provider.forget, key))
+        chunk = Chunk(source, f"{tensor_id}/{ref.name}", rows)
         check(chunk)
-        with self._lock:
-            if self._chunks.setdefault(key, chunk) is chunk:
-                self._header_bytes += chunk.memory
-            while len(self._chunks) > _MOST_OPEN_CHUNKS or self._header_bytes > _MOST_HEADER_BYTES:
-                self._header_bytes -= self._chunks.popitem(last=False)[1].memory
-        return chunk
+        if fetch is not None:
+            self._chunks.keep_header(key, bytes(chunk.header))
+        return self._chunks.add(key, chunk, growth.early)
 
-    def write_page(self, tensor_id: str, entries: Sequence[Entry], height: int) -> PageEntry:
-        record, name = records.seal([entry_to_json(entry) for entry in entries]), new_id()
-        self.write(f"tensors/{tensor_id}/index/{name}", [record])
-        return PageEntry(sum(entry.rows for entry in entries), name, height, records.checksum_of(record))
+    def pages_of(self, tensor_id: str) -> Pages:
+        return partial(self._read_page, tensor_id)
 
-    def read_page(self, tensor_id: str, entry: PageEntry) -> tuple[Entry, ...]:
-        key = f"tensors/{tensor_id}/index/{entry.page}"
+    def write_page(self, tensor_id: str, name: str, node: Node) -> PageEntry:
+        data = zlib.compress(json.dumps(entries_to_json(node.entries), separators=(",", ":")).encode(), 9)
+        self.uploads.start(page_key(tensor_id, name), [data])
+        self._pages[page_key(tensor_id, name)] = node
+        return PageEntry(node.rows, name, node.height, xxh3_64_hexdigest(data))
+
+    def _read_page(self, tensor_id: str, entry: PageEntry) -> Node:
+        key = page_key(tensor_id, entry.page)
         if key not in self._pages:
-            try:
-                record = self.get(key)
-            except MissingObjectError:
-                raise self._lost(key) from None
-            entries = records.unseal(record, f"{self.url}/{key}", lambda body: tuple(map(entry_from_json, body)))
-            if records.checksum_of(record) != entry.checksum:
-                raise CorruptionError(f"{self.url}/{key} is not the page that was written there")
-            self._pages[key] = entries
+            with needed(self.url, key):
+                data = self.provider.get(key)
+            if xxh3_64_hexdigest(data) != entry.checksum:
+                self.provider.forget(key)
+                raise CorruptionError(f"{self.url}/{key} is damaged: it does not match its checksum")
+            with records.well_formed(f"{self.url}/{key}"):
+                self._pages[key] = _parse_page(data, entry)
         return self._pages[key]
 
-    def _lost(self, key: str) -> CorruptionError:
-        hint = "A mem:// dataset exists only in the process that wrote it." if self.url.startswith("mem:") else None
-        return CorruptionError(f"{self.url}/{key} is missing", hint=hint)
+
+def _parse_page(data: bytes, entry: PageEntry) -> Node:
+    node = Node(entries_from_json(json.loads(zlib.decompress(data))), entry.height)
+    if node.rows != entry.rows or any(getattr(child, "height", 0) != entry.height - 1 for child in node.entries):
+        raise ValueError("the page does not fit its place")
+    return node
 
 
-class _WeakCounter:
-    """Lets a chunk count its reads without a cycle, so that maps go as soon as their handle does."""
+@contextmanager
+def needed(url: str, key: str) -> Iterator[None]:
+    """Around the reading of an object that a version names, and that must therefore exist."""
+    try:
+        yield
+    except MissingObjectError:
+        hint = (
+            "If this version was expired and collected, open the dataset again. Otherwise verify() lists what is lost."
+        )
+        if url.startswith("mem:"):
+            hint = f"A mem:// dataset exists only in the process that wrote it. {hint}"
+        raise CorruptionError(f"{url}/{key} is missing", hint=hint) from None
 
-    def __init__(self, store: Store) -> None:
-        self._store = weakref.ref(store)
+
+def _needed_range(provider: Provider, key: str, start: int, stop: int) -> bytes:
+    with needed(provider.url, key):
+        return provider.get(key, start, stop)
+
+
+def _first_request(ref: ChunkRef) -> int:
+    return ref.header_size + (ref.size if ref.size <= _FETCHED_WHOLE else 0)
+
+
+class _Growth:
+    """Lets a chunk report the memory that it takes without a cycle, so that maps go as soon as their handle does."""
+
+    def __init__(self, chunks: OpenChunks, key: str) -> None:
+        self._chunks, self._key = weakref.ref(chunks), key
+        self.early = 0
+        """What it took before it was among the open chunks."""
 
     def __call__(self, size: int) -> None:
-        if store := self._store():
-            store._count(size)
+        if not ((chunks := self._chunks()) and chunks.grow(self._key, size)):
+            self.early += size

@@ -13,7 +13,8 @@ from itertools import pairwise
 import numpy as np
 
 from tql.engine.tables.fields import Field, MemoryField
-from tql.storage.columns.column import Column, Rows, concat, pick, row_array
+from tql.storage.columns.column import Column, Rows, concat, row_array
+from tql.storage.columns.rows import chosen_from
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,14 +25,7 @@ class Source:
     """A dataset or an Arrow table, as opposed to columns that a query computed."""
 
     def take(self, rows: Rows) -> Source:
-        own = self.rows
-        if not isinstance(own, range):
-            rows = pick(own, rows)
-        elif isinstance(rows, range):
-            rows = own[rows.start : rows.stop]
-        elif own.start:
-            rows = rows + own.start
-        return Source(self.fields, rows, self.is_table)
+        return Source(self.fields, chosen_from(self.rows, rows), self.is_table)
 
 
 @dataclass(frozen=True, eq=False)

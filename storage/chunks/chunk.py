@@ -3,52 +3,43 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.lib.array_utils import byte_bounds
-from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from tql.storage.chunks.layout import array_at, unpack_header
+from tql.storage.chunks.layout import array_at, header_of, unpack_header
+from tql.storage.chunks.payload import ChunkSource, Payload, offsets_from_ends
 from tql.storage.columns.column import Column, DenseColumn, RaggedColumn, Rows, offsets_of, pick, sizes_of
 from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.columns.types import Array
-from tql.storage.errors import CorruptionError
-from tql.storage.index.entries import ChunkEntry
 
-_MALFORMED = (ValueError, KeyError, TypeError, IndexError, OverflowError, RecursionError)
+_MALFORMED = (ValueError, KeyError, TypeError, IndexError, OverflowError, RecursionError, OSError)
+_DICTIONARY_TYPES = {"dictionary": pa.large_string(), "binary": pa.large_binary()}
 
 
 class Chunk:
     """An open chunk. Offsets are derived from the shapes and checked here: kernels check no bounds."""
 
-    def __init__(self, data: memoryview, entry: ChunkEntry, location: str, count_bytes: Callable[[int], None]) -> None:
-        self._location, self._count_bytes = location, count_bytes
-        if len(data) != entry.size:
-            raise self.damaged(f"it has {len(data)} bytes, not {entry.size}")
-        header, self._payload = data[: entry.header_size], data[entry.header_size :]
-        count_bytes(len(header))
-        if xxh3_64_hexdigest(header) != entry.header_checksum:
-            raise self.damaged("its header does not match its checksum")
+    def __init__(self, source: ChunkSource, name: str, rows: int) -> None:
+        self._source, self.damaged = source, source.damaged
         try:
-            self._parse(entry.rows, *unpack_header(header))
+            self.header = header_of(source.start)
+        except ValueError as error:
+            raise self.damaged(str(error)) from None
+        source.on_use(len(self.header))
+        try:
+            description, arrays = unpack_header(self.header)
+            if (description["name"], description["rows"]) != (name, rows):
+                raise self.damaged("it is not the chunk that the index describes")
+            self._parse(rows, description, arrays)
         except _MALFORMED as error:
             raise self.damaged(f"its header is malformed ({error})") from error
 
-    def damaged(self, reason: str) -> CorruptionError:
-        return CorruptionError(f"the chunk {self._location} is damaged: {reason}")
-
     def _parse(self, rows: int, description: dict[str, Any], arrays: dict[str, Array]) -> None:
-        self._checksums = arrays["block_checksums"]
-        self._block_offsets = np.concatenate([[0], arrays["block_ends"].astype(np.int64)])
-        self._unchecked = np.ones(len(self._checksums), bool)
-        self._all_checked = False
-        _require(self._block_offsets.shape == (len(self._checksums) + 1,), "blocks and checksums differ in number")
-        _require((np.diff(self._block_offsets) >= 0).all(), "blocks overlap")
-        _require(self._block_offsets[-1] == len(self._payload), "blocks do not cover the payload")
-        _require(description["rows"] == rows, "it has another number of rows than the index says")
+        self._payload = Payload(self._source, len(self.header), arrays, description.get("compression"))
         self.valid = None
         if "valid" in arrays:
             _require(arrays["valid"].shape == ((rows + 7) // 8,), "the NULL bitmap has the wrong length")
@@ -64,13 +55,15 @@ class Chunk:
         _require((distinct >= 0).all(), "a shape is negative")
         self.encoding: str = description["encoding"]
         if self.encoding == "files":
-            self._hints = arrays["hints"]
-            _require(self._hints.shape == self._checksums.shape == (rows,), "files do not match the rows")
+            self.hints, self._file_offsets = arrays["hints"], offsets_from_ends(arrays["file_ends"], rows)
+            _require(self.hints.shape == (rows,), "hints do not match the rows")
+            _require(self._file_offsets[-1] == len(self._payload.data), "files do not cover the payload")
         else:
             self._parse_buffers(rows, description["buffers"])
 
     def _parse_buffers(self, rows: int, buffers: dict[str, Any]) -> None:
-        arrays = {name: array_at(self._payload, at, dtype, [count]) for name, (at, dtype, count) in buffers.items()}
+        data = self._payload.data
+        arrays = {name: array_at(data, at, dtype, [count]) for name, (at, dtype, count) in buffers.items()}
         values = arrays["values"]
         _require(buffers["values"][0] == 0, "the values do not come first")
         self._column: Column
@@ -81,12 +74,12 @@ class Chunk:
             _require(self.shapes.astype(float).prod(axis=1).sum() == len(values), "shapes do not match the values")
             self._column = RaggedColumn(values, offsets_of(sizes_of(self.shapes)), self.shapes, self.valid)
         if self.encoding != "plain":
-            _require(self.encoding in ("dictionary", "binary") and values.dtype.kind in "iu", "the encoding is unknown")
-            self._check_blocks(range(len(self._checksums)))
+            _require(self.encoding in _DICTIONARY_TYPES and values.dtype.kind in "iu", "the encoding is unknown")
+            self.load()
             offsets, text = arrays["string_offsets"].astype(np.int64), arrays["string_bytes"]
-            self._count_bytes(len(self._payload) - values.nbytes)
-            kind = pa.large_binary() if self.encoding == "binary" else pa.large_string()
-            dictionary = pa.Array.from_buffers(kind, len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, text))])
+            self._count(len(data) - values.nbytes)
+            parts = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
+            dictionary = pa.Array.from_buffers(_DICTIONARY_TYPES[self.encoding], len(offsets) - 1, parts)
             dictionary.validate(full=True)
             _require(values.min(initial=0) >= 0 and values.max(initial=0) < len(dictionary), "a code has no string")
             self._column = self._column.with_values(self._column.values, dictionary)
@@ -94,17 +87,28 @@ class Chunk:
 
     @property
     def memory(self) -> int:
-        """Roughly the bytes that this object holds beside the mapped file."""
+        """Roughly the bytes that this object holds beside its payload."""
         per_row = (self.valid is not None) + (0 if self.shape is not None else 8 * (self.shapes.shape[1] + 1))
-        return per_row * len(self.shapes) + 9 * len(self._checksums)
+        return per_row * len(self.shapes) + 9 * self._payload.blocks
+
+    def load(self) -> None:
+        """Fetch and check every block."""
+        self._payload.load_span(0, len(self._payload.data))
+
+    def check_all(self) -> None:
+        self.load()
+        self._count(len(self._payload.data))
 
     def read(self, rows: Rows) -> Column | EncodedColumn:
+        if not self._payload.is_loaded:
+            if isinstance(rows, range):
+                self._payload.load_span(*self._byte_offsets(np.array([rows.start, rows.stop])))
+            else:
+                self._payload.load_spans(self._byte_offsets(rows), self._byte_offsets(rows + 1))
         if self.encoding == "files":
             return self._read_files(rows)
-        if not self._all_checked and len(rows):
-            self._check_rows(rows)
         column = self._column.take(rows)
-        self._count_bytes(column.values.nbytes)
+        self._count(column.values.nbytes)
         return column
 
     def read_part(self, row: int, key: tuple[Any, ...]) -> Column:
@@ -114,43 +118,51 @@ class Chunk:
             return whole
         part = whole.row(0)[None][:, *key]
         if part.size:
-            start, stop = np.subtract(byte_bounds(part), byte_bounds(self._column.values)[0])
-            first = np.searchsorted(self._block_offsets, start, "right") - 1
-            self._check_blocks(range(first, np.searchsorted(self._block_offsets, stop, "left")))
-        self._count_bytes(part.nbytes)
+            self._payload.load_span(*np.subtract(byte_bounds(part), byte_bounds(self._column.values)[0]))
+        self._count(part.nbytes)
         return DenseColumn(part, None, whole.dictionary)
 
-    def _read_files(self, rows: Rows) -> EncodedColumn:
-        indexes = rows if isinstance(rows, range) else rows.tolist()
-        self._check_blocks(indexes)
-        files = [self._block(index) for index in indexes]
-        self._count_bytes(sum(map(len, files)))
-        valid = None if self.valid is None else pick(self.valid, rows)
-        return EncodedColumn(files, pick(self.shapes, rows), pick(self._hints, rows), valid)
+    def file(self, row: int) -> StoredFile:
+        return StoredFile(self, int(self._file_offsets[row]), int(self._file_offsets[row + 1]))
 
-    def _check_rows(self, rows: Rows) -> None:
-        starts, stops = (np.array([rows.start]), np.array([rows.stop])) if isinstance(rows, range) else (rows, rows + 1)
-        first = np.searchsorted(self._block_offsets, self._byte_offsets(starts), "right") - 1
-        past = np.searchsorted(self._block_offsets, self._byte_offsets(stops), "left")
-        edges = len(self._block_offsets) + 1
-        touched = np.cumsum(np.bincount(first, minlength=edges) - np.bincount(past, minlength=edges)) > 0
-        self._check_blocks(np.flatnonzero(touched[: len(self._unchecked)] & self._unchecked).tolist())
-        self._all_checked = not self._unchecked.any()
+    def read_bytes(self, start: int, stop: int) -> memoryview:
+        self._payload.load_span(start, stop)
+        self._count(stop - start)
+        return self._payload.data[start:stop]
+
+    def _read_files(self, rows: Rows) -> EncodedColumn:
+        spans = zip(pick(self._file_offsets, rows).tolist(), pick(self._file_offsets[1:], rows).tolist(), strict=True)
+        files = [self._payload.data[start:stop] for start, stop in spans]
+        self._count(sum(map(len, files)))
+        valid = None if self.valid is None else pick(self.valid, rows)
+        return EncodedColumn(files, pick(self.shapes, rows), pick(self.hints, rows).astype(np.int64), valid)
 
     def _byte_offsets(self, rows: Array) -> Array:
+        if self.encoding == "files":
+            return self._file_offsets[rows]
         column = self._column
         elements = column.offsets[rows] if isinstance(column, RaggedColumn) else rows * math.prod(self.shape or ())
         return elements * column.values.itemsize
 
-    def _check_blocks(self, indexes: Iterable[int]) -> None:
-        for index in indexes:
-            if self._unchecked[index]:
-                if xxh3_64_intdigest(self._block(index)) != int(self._checksums[index]):
-                    raise self.damaged(f"block {index} does not match its checksum")
-                self._unchecked[index] = False
+    def _count(self, size: int) -> None:
+        if self._payload.is_in_place:  # other bytes were counted as they were loaded
+            self._source.on_use(size)
 
-    def _block(self, index: int) -> memoryview:
-        return self._payload[self._block_offsets[index] : self._block_offsets[index + 1]]
+
+@dataclass(frozen=True)
+class StoredFile:
+    """One row's file, of which only the slices that are taken are read."""
+
+    chunk: Chunk
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def __getitem__(self, part: slice) -> memoryview:
+        wanted = range(self.start, self.stop)[part]
+        return self.chunk.read_bytes(wanted.start, max(wanted.start, wanted.stop))
 
 
 def _require(holds: object, fault: str) -> None:

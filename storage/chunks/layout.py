@@ -9,14 +9,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from tql.storage.columns.types import WIDE_INTEGER, Array
 
 BLOCK_SIZE = 64 << 10
-"""The most payload bytes under one checksum, except that an encoded sample is one block."""
+"""The most payload bytes under one checksum, except that a file which is only ever read whole is one block."""
 
 _MAGIC = b"TQLC"
-_PREFIX = struct.Struct("<4sI")
+_PREFIX = struct.Struct("<4sIQ")
+_LENGTH = struct.Struct("<I")
+_DESCRIPTION_START = _PREFIX.size + _LENGTH.size
 _ALIGNMENT = 64
 _NUMPY_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
 _DTYPES = {name: np.dtype(name) for name in _NUMPY_NAMES.split()} | {"int128": WIDE_INTEGER}
@@ -34,18 +37,27 @@ def raw_bytes(array: Array) -> memoryview:
 def pack_header(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
     listing = [[name, array.dtype.name, array.shape] for name, array in arrays.items()]
     text = json.dumps({**description, "arrays": listing}, separators=(",", ":")).encode()
-    parts: list[bytes | memoryview] = [_PREFIX.pack(_MAGIC, len(text)), text, padding(_PREFIX.size + len(text))]
+    parts: list[bytes | memoryview] = [_LENGTH.pack(len(text)), text, padding(_DESCRIPTION_START + len(text))]
     for array in arrays.values():
         parts += [raw_bytes(array), padding(array.nbytes)]
-    return b"".join(parts)
+    checked = b"".join(parts)
+    return _PREFIX.pack(_MAGIC, _PREFIX.size + len(checked), xxh3_64_intdigest(checked)) + checked
+
+
+def header_of(start: memoryview) -> memoryview:
+    """The header among a chunk's first bytes. A damaged one raises a ValueError."""
+    if len(start) < _DESCRIPTION_START or start[:4] != _MAGIC:
+        raise ValueError("it does not start as a chunk does")
+    _, size, checksum = _PREFIX.unpack_from(start)
+    if not _DESCRIPTION_START <= size <= len(start) or xxh3_64_intdigest(start[_PREFIX.size : size]) != checksum:
+        raise ValueError("its header does not match its checksum")
+    return start[:size]
 
 
 def unpack_header(header: memoryview) -> tuple[dict[str, Any], dict[str, Array]]:
     """The inverse of `pack_header`. Malformed bytes raise a ValueError, KeyError or TypeError."""
-    if len(header) < _PREFIX.size or header[:4] != _MAGIC:
-        raise ValueError("it does not start as a chunk does")
-    position = _PREFIX.size + _PREFIX.unpack_from(header)[1]
-    description = json.loads(bytes(header[_PREFIX.size : position]))
+    position = _DESCRIPTION_START + _LENGTH.unpack_from(header, _PREFIX.size)[0]
+    description = json.loads(bytes(header[_DESCRIPTION_START:position]))
     arrays = {}
     for name, dtype, shape in description["arrays"]:
         position += len(padding(position))

@@ -7,27 +7,25 @@ from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
-from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest
 
+from tql.storage.chunks.compression import compress
 from tql.storage.chunks.layout import BLOCK_SIZE, DTYPE_NAMES, pack_header, padding, raw_bytes
-from tql.storage.columns.column import Column, DenseColumn, as_dictionary
+from tql.storage.columns.column import Column, DenseColumn
 from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.columns.types import Array, narrowest_integer
 
 
 @dataclass(frozen=True)
 class PackedChunk:
-    parts: list[bytes | memoryview]
-    header_size: int
-    header_checksum: str
-
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.parts))
+    header: bytes
+    payload: list[bytes | memoryview]
 
 
-def pack_chunk(column: Column | EncodedColumn) -> PackedChunk:
-    description: dict[str, Any] = {"rows": len(column)}
+def pack_chunk(
+    name: str, column: Column | EncodedColumn, compression: str | None = None, split_files: bool = False
+) -> PackedChunk:
+    description: dict[str, Any] = {"name": name, "rows": len(column)}
     arrays: dict[str, Array] = {}
     if column.valid is not None and not column.valid.all():
         arrays["valid"] = np.packbits(column.valid, bitorder="little")
@@ -37,16 +35,28 @@ def pack_chunk(column: Column | EncodedColumn) -> PackedChunk:
         arrays["shapes"] = _narrowed(column.row_shapes())
     if isinstance(column, EncodedColumn):
         description["encoding"] = "files"
-        arrays["hints"] = _narrowed(column.hints)
-        payload = blocks = cast(list[bytes | memoryview], list(column.files))
+        payload = cast(list[bytes | memoryview], list(column.files))  # tiled samples never reach a shared chunk
+        arrays["hints"], arrays["file_ends"] = _narrowed(column.hints), _ends_of(payload)
+        blocks = _cut(payload) if split_files else [file for file in payload if len(file)]
     else:
         description["encoding"] = _encoding_of(column)
         description["buffers"], payload = _lay_out(_buffers(column))
-        blocks = [part[at : at + BLOCK_SIZE] for part in payload for at in range(0, len(part), BLOCK_SIZE)]
-    arrays["block_ends"] = _narrowed(np.cumsum([len(block) for block in blocks], dtype=np.int64))
+        blocks = _cut(payload)
+    arrays["block_ends"] = _ends_of(blocks)
+    if compression is not None:
+        description["compression"] = compression
+        payload = blocks = [compress(block, compression) for block in blocks]
+        arrays["stored_ends"] = _ends_of(blocks)
     arrays["block_checksums"] = np.array([xxh3_64_intdigest(block) for block in blocks], np.uint64)
-    header = pack_header(description, arrays)
-    return PackedChunk([header, *payload], len(header), xxh3_64_hexdigest(header))
+    return PackedChunk(pack_header(description, arrays), payload)
+
+
+def _cut(parts: list[bytes | memoryview]) -> list[bytes | memoryview]:
+    return [memoryview(part)[at : at + BLOCK_SIZE] for part in parts for at in range(0, len(part), BLOCK_SIZE)]
+
+
+def _ends_of(parts: list[bytes | memoryview]) -> Array:
+    return _narrowed(np.cumsum([len(part) for part in parts], dtype=np.int64))
 
 
 def _encoding_of(column: Column) -> str:
@@ -59,7 +69,7 @@ def _buffers(column: Column) -> dict[str, Array]:
     if column.dictionary is None:
         return {"values": _narrowed(column.values.reshape(-1))}
     coded = column.strings().dictionary_encode()
-    dictionary = as_dictionary(coded.dictionary)
+    dictionary = coded.dictionary if len(coded.dictionary) else column.dictionary[:1]
     return {"values": _narrowed(coded.indices.to_numpy()), **_string_buffers(dictionary)}
 
 

@@ -1,112 +1,87 @@
-"""Finding a version by name, and walking back from it."""
+"""Walking the graph of commits, newest first."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
 
 from tql.storage.commits.commit import Commit, read_commit
-from tql.storage.commits.refs import MAIN, Refs, catch_up, key_of, newest_sequence, read_refs
-from tql.storage.errors import CorruptionError, StorageError, UnknownNameError, suggest
-from tql.storage.providers.provider import MissingObjectError
+from tql.storage.commits.refs import Refs
+from tql.storage.errors import ConflictError, CorruptionError
+from tql.storage.ids import time_of
 from tql.storage.store import Store
 
-_COMMIT_ID = re.compile(r"[0-9a-f]{24}")
+_LEFT, _RIGHT, _BELOW_A_BASE = 1, 2, 4
 
 
-@dataclass(frozen=True)
-class Head:
-    """Where a handle stands. Only a handle on a branch can commit."""
-
-    commit: Commit
-    refs: Refs | None = None
-    branch: str | None = None
+def parents_of(commit: Commit, refs: Refs) -> tuple[str, ...]:
+    return refs.grafts.get(commit.id, commit.parents)
 
 
-def find_version(store: Store, version: str | None) -> Head:
-    """The head of a branch, or a tag or commit. None is the first branch."""
-    sequence = newest_sequence(store)
-    if sequence is None:
-        raise StorageError(
-            f"the dataset at {store.url} has no versions: its refs folder is missing, or its creation was cut short",
-            hint="tql.create(url, overwrite=True) starts it afresh, and deletes what is left of it.",
-        )
-    name = MAIN if version is None else str(version)
-    if _COMMIT_ID.fullmatch(name):
-        commit = _find_commit(store, name, sequence)
-        if commit is None:
-            raise UnknownNameError(f'no commit "{name}" in {store.url}')
-        return Head(commit)
-    with _offering_way_back(store):
-        refs = read_refs(store, sequence)
-        if name in refs.branches:
-            return Head(read_commit(store, refs.branches[name]), refs, name)
-    if name in refs.tags:
-        return Head(read_commit(store, refs.tags[name]))
-    hint = suggest(name, [*refs.branches, *refs.tags], "versions")
-    raise UnknownNameError(f'no branch, tag or commit named "{name}" in {store.url}', hint=hint)
+class Walk:
+    """Gives each commit after all its descendants, so that the marks which they pass down to it are complete."""
+
+    def __init__(self, store: Store, refs: Refs) -> None:
+        self._store, self._refs = store, refs
+        self._queue: list[tuple[int, str, Commit]] = []
+        self.marks: dict[str, int] = {}
+
+    def add(self, commit: Commit | str, marks: int = 0, child: Commit | None = None) -> None:
+        commit_id = commit if isinstance(commit, str) else commit.id
+        if commit_id not in self.marks:
+            commit = read_commit(self._store, commit) if isinstance(commit, str) else commit
+            if child is not None and commit.sequence >= child.sequence:
+                raise CorruptionError(f"the history of {self._store.url} is out of order at commit {child.id}")
+            heapq.heappush(self._queue, (-commit.sequence, commit_id, commit))
+        self.marks[commit_id] = self.marks.get(commit_id, 0) | marks
+
+    def waiting_marks(self) -> list[int]:
+        return [self.marks[commit_id] for _, commit_id, _ in self._queue]
+
+    def __iter__(self) -> Iterator[Commit]:
+        while self._queue:
+            commit = heapq.heappop(self._queue)[2]
+            yield commit
+            for parent in parents_of(commit, self._refs):
+                self.add(parent, self.marks[commit.id], commit)
 
 
-def newest_on_branch(store: Store, head: Head) -> Head:
-    """Where a handle's branch stands now. A handle at a fixed version stays where it is."""
-    if head.refs is None or head.branch is None:
-        return head
-    with _offering_way_back(store):
-        refs = catch_up(store, head.refs)
-        commit_id = refs.branches[head.branch]
-        return Head(head.commit if commit_id == head.commit.id else read_commit(store, commit_id), refs, head.branch)
+def ancestry(store: Store, refs: Refs, commits: Iterable[Commit | str]) -> Iterator[Commit]:
+    """The commits and all that lead to them."""
+    walk = Walk(store, refs)
+    for commit in commits:
+        walk.add(commit)
+    return iter(walk)
 
 
-def ancestry(store: Store, commit: Commit) -> Iterator[Commit]:
-    """The commit and its first parents, newest first."""
-    seen = {commit.id}
-    yield commit
-    while commit.parents:
-        commit = read_commit(store, commit.parents[0])
-        if commit.id in seen:
-            raise CorruptionError(f"the history of {store.url} runs in a circle at commit {commit.id}")
-        seen.add(commit.id)
-        yield commit
-
-
-def _find_commit(store: Store, commit_id: str, sequence: int) -> Commit | None:
-    # The newest readable entry says which features a reader needs; a damaged one must not bar the way back.
-    for earlier in range(sequence, -1, -1):
-        try:
-            read_refs(store, earlier)
+def merge_bases(store: Store, refs: Refs, left: Sequence[Commit], right: Sequence[Commit]) -> list[Commit]:
+    """The common ancestors that lead to no other. There are several after merges that crossed."""
+    walk, bases = Walk(store, refs), []
+    for commits, side in ((left, _LEFT), (right, _RIGHT)):
+        for commit in commits:
+            walk.add(commit, side)
+    for commit in walk:
+        if walk.marks[commit.id] == _LEFT | _RIGHT:
+            bases.append(commit)
+            walk.marks[commit.id] |= _BELOW_A_BASE
+        if all(marks & _BELOW_A_BASE for marks in (walk.marks[commit.id], *walk.waiting_marks())):
             break
-        except CorruptionError:
-            continue
-    try:
-        store.get(f"commits/{commit_id}")
-    except MissingObjectError:
-        return None
-    return read_commit(store, commit_id)
+    return bases
 
 
-@contextmanager
-def _offering_way_back(store: Store) -> Iterator[None]:
-    try:
-        yield
-    except CorruptionError as error:
-        error.hint = _way_back(store)
-        raise
-
-
-def _way_back(store: Store) -> str | None:
-    newest = newest_sequence(store) or 0
-    for sequence in range(newest, -1, -1):
-        try:
-            commit = read_commit(store, read_refs(store, sequence).branches[MAIN])
-        except StorageError:
-            continue
-        if sequence == newest:
-            return "The newest version is whole: open the dataset again."
-        later = ", ".join(key_of(after) for after in range(sequence + 1, newest + 1))
-        return (
-            f'The last good version opens with tql.open(url, version="{commit.id}"). '
-            f"To make it the newest for good, delete {later}."
-        )
-    return None
+def require_whole(store: Store, refs: Refs, commit: Commit) -> None:
+    """Refuse to build on a commit of which a cleanup, finished or still running, may take a part."""
+    if not refs.cutoff or commit.id in refs.roots:
+        return
+    walk = Walk(store, refs)
+    walk.add(commit, _LEFT)
+    for root in refs.roots:
+        walk.add(root, _RIGHT)
+    for each in walk:
+        if walk.marks[each.id] == _LEFT and time_of(each.id) < refs.cutoff:
+            raise ConflictError(
+                f"the commit {each.id} is on no branch, tag or saved view, and gc() has begun to remove it",
+                hint="Nothing was changed. While it can still be read, materialize() copies it.",
+            )
+        if _LEFT not in (walk.marks[each.id], *walk.waiting_marks()):
+            return

@@ -41,6 +41,8 @@ class Htype:
     """The extra arguments of `create_tensor`, with their defaults."""
     always_ragged = False
     """Whether batches are lists even when every row happens to have one shape."""
+    is_tiled = True
+    """Whether an array above the chunk size is cut into tiles."""
     takes_class_names = False
     takes_files = False
     """Whether `inspect` accepts some kind of file."""

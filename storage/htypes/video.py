@@ -17,6 +17,7 @@ from tql.storage.schema import TensorSpec
 
 class Video(Htype):
     name = "video"
+    is_tiled = False
     default_dtype = UINT8
     kinds = ("uint",)
     shapes = ((None, None, None, 3),)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ _LONGEST_STRING = 64
 
 
 class Block(NamedTuple):
-    """`low` and `high` bound the values other than NaN. None means that no bound is known."""
+    """`low` and `high` bound the values other than NaN. None, or -1 for a count, means that it is not known."""
 
     rows: int
     nulls: int = 0
@@ -28,9 +28,18 @@ class Block(NamedTuple):
     low: Any = None
     high: Any = None
 
+    def part(self, rows: int) -> Block:
+        """What still holds of any `rows` of its rows."""
+        if rows == self.rows:
+            return self
+        nulls = rows if self.nulls == self.rows else -bool(self.nulls)
+        return Block(rows, nulls, -bool(self.nans), self.low, self.high)
+
 
 def blocks_of(column: Column | EncodedColumn) -> tuple[Block, ...]:
     rows = len(column)
+    if isinstance(column, EncodedColumn) or column.rank:
+        return (_block_of(column),)
     # A power of two keeps the blocks of tensors with different chunk sizes aligned.
     step = max(_FEWEST_ROWS, 1 << (-(-rows // _MOST_BLOCKS) - 1).bit_length())
     return tuple(_block_of(column.take(range(at, min(at + step, rows)))) for at in range(0, rows, step))
@@ -59,10 +68,13 @@ def _block_of(column: Column | EncodedColumn) -> Block:
 
 @dataclass(frozen=True)
 class Summary:
-    """A whole tensor. The bounds are None while nothing has set them."""
+    """A whole tensor, its deleted rows included. Overwritten samples may still count, until it is re-chunked."""
 
     nulls: int = 0
+    """No fewer than the NULL rows, so 0 promises that there are none."""
     elements: int = 0
+    size: int = 0
+    """Bytes, as they count against the chunk size. Like `elements`, it only serves to size batches."""
     shape_bounds: tuple[tuple[int, ...], tuple[int, ...]] | None = None
     """The least and the greatest length of each axis."""
     integer_bounds: tuple[int, int] | None = None
@@ -80,13 +92,21 @@ class Summary:
         if self.integer_bounds and other.integer_bounds:
             both = self.integer_bounds + other.integer_bounds
             integers = min(both), max(both)
-        return Summary(self.nulls + other.nulls, self.elements + other.elements, shapes, integers)
+        return Summary(
+            self.nulls + other.nulls, self.elements + other.elements, self.size + other.size, shapes, integers
+        )
+
+    def share(self, samples: int, rows: int, nulls: int) -> Summary:
+        """An estimate for `samples` of the samples among its `rows` rows, and `nulls` NULLs. Negative takes away."""
+        part = max(-1, min(1, samples / max(1, rows - self.nulls)))
+        return replace(self, nulls=nulls, elements=int(self.elements * part), size=int(self.size * part))
 
     @staticmethod
-    def of(column: Column | EncodedColumn) -> Summary:
-        """The summary of a column that has a row which is not NULL."""
+    def of(column: Column | EncodedColumn, size: int) -> Summary:
         shapes = column.row_shapes() if column.valid is None else column.row_shapes()[column.valid]
         nulls = len(column) - len(shapes)
+        if not len(shapes):
+            return Summary(nulls)
         if isinstance(column, DenseColumn):
             elements, bounds = len(shapes) * math.prod(column.values.shape[1:]), shape_bounds(shapes[:1])
         else:
@@ -96,7 +116,7 @@ class Summary:
             values = column.values
             if values.dtype.kind in "iu" and values.itemsize > 1 and values.size:
                 integers = int(values.min()), int(values.max())
-        return Summary(nulls, elements, bounds, integers)
+        return Summary(nulls, elements, size, bounds, integers)
 
     def to_json(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -107,6 +127,7 @@ class Summary:
         return Summary(
             int(record["nulls"]),
             int(record["elements"]),
+            int(record["size"]),
             shapes and (tuple(map(int, shapes[0])), tuple(map(int, shapes[1]))),
             integers and (int(integers[0]), int(integers[1])),
         )

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
-from tql.storage.commits.commit import TensorVersion
+from tql.storage.commits.version import Version
+from tql.storage.reading.deletions import Deletions
 from tql.storage.reading.tensor_reader import TensorReader
+from tql.storage.schema import DELETED
 from tql.storage.store import Store
 
 
 class Snapshot:
-    def __init__(self, store: Store, rows: int, tensors: Mapping[str, TensorVersion]) -> None:
-        self.store, self.rows, self.tensors = store, rows, tensors
-        self.readers = {name: TensorReader(store, tensor) for name, tensor in tensors.items()}
+    def __init__(self, store: Store, version: Version, deletions: Deletions | None = None) -> None:
+        """`deletions` may be those of an earlier version from which no row has been deleted since."""
+        self.store, self.version, self.rows = store, version, version.rows
+        self.deletions = deletions or deletions_of(store, version)
+        self.readers = {name: TensorReader(store, each, self.deletions) for name, each in version.tensors.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Snapshot, (self.store, self.rows, self.tensors)
+        return Snapshot, (self.store, self.version)
 
     def shapes_reader(self, name: str) -> TensorReader | None:
         """The hidden tensor that holds a tensor's shapes. Scalars have none."""
-        return self.readers.get(self.tensors[name].spec.shapes_name)
+        return self.readers.get(self.version.tensors[name].spec.shapes_name)
+
+
+def deletions_of(store: Store, version: Version) -> Deletions:
+    return Deletions(TensorReader(store, version.tensors[DELETED]).present_runs, version.deleted)

@@ -2,71 +2,90 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Iterator
-from itertools import accumulate, pairwise
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tql.storage.chunks.chunk import Chunk
 from tql.storage.codecs.codec import Codec
 from tql.storage.codecs.decoding import decode_column
+from tql.storage.codecs.tiling import needs_tiles
 from tql.storage.columns.column import (
     Column,
     DenseColumn,
     Rows,
     concat,
     null_column,
+    pick,
     row_array,
     typed_if_empty,
     unpadded_null_column,
 )
 from tql.storage.columns.encoded import EncodedColumn
+from tql.storage.columns.rows import runs_of, shifted
 from tql.storage.columns.types import Array, ColumnType, narrowest_integer
-from tql.storage.commits.commit import TensorVersion
+from tql.storage.commits.version import TensorVersion
 from tql.storage.errors import CorruptionError, SampleError
 from tql.storage.htypes import htype_named
-from tql.storage.index import tree
-from tql.storage.index.entries import ChunkEntry, Entry, HeldEntry, NullEntry, RunEntry
-from tql.storage.index.statistics import Block, shape_bounds
+from tql.storage.index.entries import ChunkEntry, HeldEntry, NullEntry, RunEntry, TiledEntry
+from tql.storage.index.statistics import Block
+from tql.storage.reading.chunk_checks import are_within_bounds, check_chunk, check_elements
+from tql.storage.reading.deletions import NO_DELETIONS, Deletions
+from tql.storage.reading.locating import Locator, Piece
+from tql.storage.reading.tiles import TiledSample
 from tql.storage.store import Store
+
+T = TypeVar("T")
+Stored = Column | EncodedColumn
 
 
 class TensorReader:
-    def __init__(self, store: Store, tensor: TensorVersion) -> None:
-        self._store, self._tensor = store, tensor
-        self.spec, self.summary = tensor.spec, tensor.summary
+    def __init__(self, store: Store, tensor: TensorVersion, deletions: Deletions = NO_DELETIONS) -> None:
+        self._store, self.tensor, self._deletions = store, tensor, deletions
+        self.spec, self.summary, self.links = tensor.spec, tensor.summary, store.links
         self.type = _column_type(tensor)
         self._width = _integer_width(tensor)
-        self._index: tuple[list[Entry], list[int], Array] | None = None
+        self._locator = Locator(store, self.spec.id, tensor.index)
+        self._boundaries: list[int] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TensorReader, (self._store, self._tensor)
+        return TensorReader, (self._store, self.tensor, self._deletions)
 
     @property
     def codec(self) -> Codec:
-        return htype_named(self.spec.htype).codec(self.spec, self._store.links)
+        return htype_named(self.spec.htype).codec(self.spec, self.links)
+
+    @property
+    def reads_parts(self) -> bool:
+        """Whether a part of a sample may cost much less than the whole: of a video, say, or of a tiled sample."""
+        if self.spec.encoded and self.codec.reads_parts:
+            return True
+        largest = math.prod(self.summary.shape_bounds[1]) if self.summary.shape_bounds else 0
+        return not self.type.dtype.is_coded and needs_tiles(largest * self.type.dtype.numpy.itemsize, self.spec)
 
     @property
     def elements_per_row(self) -> float:
-        return self.summary.elements / max(1, sum(entry.rows for entry in self._tensor.index))
-
-    def _load_index(self) -> tuple[list[Entry], list[int], Array]:
-        """The entries, and the row at which each starts followed by the row count: as a list and an array."""
-        if self._index is None:
-            entries = list(tree.leaves(self._store, self.spec.id, self._tensor.index))
-            starts = list(accumulate((entry.rows for entry in entries), initial=0))
-            self._index = entries, starts, np.array(starts, np.int64)
-        return self._index
+        return self.summary.elements / max(1, self.tensor.index.rows)
 
     def boundaries(self) -> list[int]:
         """The rows at which a chunk starts or ends. A range between two of them is read without a copy."""
-        return self._load_index()[1]
+        if self._boundaries is None:
+            self._boundaries = self._deletions.rows_at(np.array(self._locator.all_leaves().starts)).tolist()
+        return self._boundaries
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> list[Block]:
         """Statistics that cover every row, in order."""
-        for entry in self._load_index()[0]:
+        blocks = list(self._stored_blocks())
+        if not self._deletions.count:
+            return blocks
+        live = np.diff(self._deletions.rows_at(np.cumsum([0, *(block.rows for block in blocks)]))).tolist()
+        return [block.part(rows) for block, rows in zip(blocks, live, strict=True) if rows]
+
+    def _stored_blocks(self) -> Iterator[Block]:
+        for entry in self._locator.all_leaves().entries:
             if isinstance(entry, ChunkEntry):
                 yield from entry.blocks
             elif isinstance(entry, NullEntry):
@@ -78,107 +97,137 @@ class TensorReader:
         """The rows, decoded. Integers come at one width for the whole tensor, which may be narrow."""
         if not len(rows):
             return null_column(self.type, 0).with_valid(None)
-        if not self.spec.encoded:
-            pieces, order = self._read_pieces(rows)
-            column = concat([piece for piece in pieces if isinstance(piece, Column)])
-            column = column if self._width is None else column.astype(self._width)
-            return column if order is None else column.take(order)
+        stored = self.read_stored(rows)
+        if isinstance(stored, Column):
+            return stored
         try:
-            return decode_column(self.codec, self.read_files(rows), self.type.dtype.numpy, rows)
+            return decode_column(self.codec, stored, self.type.dtype.numpy, rows)
         except SampleError as error:
             raise error.within(f'tensor "{self.spec.name}"') from error.__cause__
 
     def read_files(self, rows: Rows) -> EncodedColumn:
         """The rows of an encoded tensor, as stored."""
-        pieces, order = self._read_pieces(rows)
-        column = EncodedColumn.concat([piece for piece in pieces if isinstance(piece, EncodedColumn)])
+        stored = self.read_stored(rows)
+        assert isinstance(stored, EncodedColumn)
+        return stored
+
+    def read_stored(self, rows: Rows) -> Stored:
+        """One or more rows, with any files left as they are."""
+        pieces, order = self.pieces(rows)
+        column = joined_columns(self._for_each(self._read_piece, pieces))
+        if self._width is not None and isinstance(column, Column):
+            column = column.astype(self._width)
         return column if order is None else column.take(order)
 
+    def validity(self, rows: Rows) -> Array:
+        """Which rows are not NULL. No sample is read."""
+        if not self.summary.nulls or not len(rows):
+            return np.ones(len(rows), bool)
+        pieces, order = self.pieces(rows)
+        valid = np.concatenate(self._for_each(self._validity_of, pieces))
+        return valid if order is None else valid[order]
+
+    def present_runs(self) -> tuple[Array, Array]:
+        """The starts and stops of the runs of positions that are not NULL."""
+
+        def runs(piece: Piece) -> Array:
+            if isinstance(piece.leaf, RunEntry):
+                return np.array([[piece.first], [piece.first + piece.leaf.rows]])
+            return piece.first + np.stack(runs_of(np.flatnonzero(self._validity_of(piece))))
+
+        pieces = self._locator.pieces(range(self.tensor.index.rows))[0]
+        found = self._for_each(runs, [piece for piece in pieces if not isinstance(piece.leaf, NullEntry)])
+        starts, stops = np.concatenate([np.zeros((2, 0), np.int64), *found], axis=1)
+        return starts, stops
+
     def read_part(self, row: int, key: tuple[Any, ...]) -> Column | None:
-        """One row under a basic index. None where that would save nothing: a file, or a row in no chunk."""
-        entries, starts, _ = self._load_index()
-        position = bisect_right(starts, row) - 1
-        if self.spec.encoded and self.codec.reads_parts and (sample := self.read_files(range(row, row + 1)).sample(0)):
-            assert isinstance(sample.data, bytes | memoryview)
-            part = self.codec.decode_part(sample.data, sample.hint, sample.shape, self.type.dtype.numpy, key)
-            return DenseColumn(part[None])
-        if self.spec.encoded or not isinstance(entry := entries[position], ChunkEntry):
-            return None
-        try:
-            chunk = self._store.open_chunk(self.spec.id, entry, self._check_chunk)
-            return typed_if_empty(chunk.read_part(row - starts[position], key), self.type.dtype)
-        except CorruptionError as error:
-            raise error.within(self._place_of(position)) from error.__cause__
+        """One row under a basic index. None where that would save nothing over reading the row."""
+        return self._for_each(partial(self._read_part, key), self.pieces(range(row, row + 1))[0])[0]
 
-    def _place_of(self, position: int) -> str:
-        starts = self.boundaries()
-        return f'tensor "{self.spec.name}", rows {starts[position]} to {starts[position + 1] - 1}'
+    def pieces(self, rows: Rows) -> tuple[list[Piece], Array | None]:
+        return self._locator.pieces(self._deletions.positions_of(rows))
 
-    def _read_pieces(self, rows: Rows) -> tuple[list[Column | EncodedColumn], Array | None]:
-        """The rows entry by entry, and the order that restores the one asked for, if it differs."""
-        _, starts, start_array = self._load_index()
-        if isinstance(rows, range):
-            pieces = []
-            for at in range(bisect_right(starts, rows.start) - 1, bisect_right(starts, rows.stop - 1)):
-                start, stop = max(rows.start, starts[at]), min(rows.stop, starts[at + 1])
-                pieces.append(self._read_entry(at, range(start - starts[at], stop - starts[at])))
-            return pieces, None
-        first = bisect_right(starts, int(rows.min())) - 1
-        if rows.max() < starts[first + 1]:
-            return [self._read_entry(first, rows - starts[first])], None
-        owners = np.searchsorted(start_array, rows, "right") - 1
-        order = None
-        if (owners[1:] < owners[:-1]).any():
-            # A narrow type gets NumPy's radix sort.
-            by_owner = np.argsort(owners.astype(narrowest_integer(0, len(starts))), kind="stable")
-            rows, owners, order = rows[by_owner], owners[by_owner], np.empty_like(by_owner)
-            order[by_owner] = np.arange(len(rows))
-        local = rows - start_array[owners]
-        cuts = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), len(rows)]
-        return [self._read_entry(int(owners[a]), local[a:b]) for a, b in pairwise(cuts)], order
+    def tiled(self, entry: TiledEntry) -> TiledSample:
+        if not are_within_bounds(self.tensor, np.array([entry.shape])):
+            raise CorruptionError("a tiled sample's shape is outside its tensor's bounds")
+        codec = self.codec if self.spec.encoded else None
+        return TiledSample(self._store, self.spec, entry, codec, partial(check_elements, self.tensor))
 
-    def _read_entry(self, position: int, rows: Rows) -> Column | EncodedColumn:
-        match entry := self._load_index()[0][position]:
+    def _for_each(self, work: Callable[[Piece], T], pieces: Sequence[Piece]) -> list[T]:
+        def placed(piece: Piece) -> T:
+            try:
+                return work(piece)
+            except CorruptionError as error:
+                rows = self._deletions.rows_between(piece.first, piece.first + piece.leaf.rows)
+                raise error.within(place_of(self.spec.name, rows)) from error.__cause__
+
+        return self._store.for_each(placed, pieces)
+
+    def _open(self, entry: ChunkEntry) -> Chunk:
+        return self._store.open_chunk(self.spec.id, entry.chunk, entry.chunk_rows, partial(check_chunk, self.tensor))
+
+    def _read_piece(self, piece: Piece) -> Stored:
+        column: Stored
+        match entry := piece.leaf:
             case ChunkEntry():
-                try:
-                    column = self._store.open_chunk(self.spec.id, entry, self._check_chunk).read(rows)
-                except CorruptionError as error:
-                    raise error.within(self._place_of(position)) from error.__cause__
+                column = self._open(entry).read(shifted(piece.rows, entry.start))
             case HeldEntry():
-                column = entry.column.take(rows)
+                column = entry.column.take(piece.rows)
             case RunEntry():
-                return self._read_run(entry, rows)
+                return self._read_run(entry, piece.rows)
+            case TiledEntry() if self.spec.encoded:
+                return EncodedColumn.of([self.tiled(entry).files()], len(entry.shape)).take(piece.rows)
+            case TiledEntry():
+                return DenseColumn(self.tiled(entry).read()[None]).take(piece.rows)
+            case _ if self.spec.encoded:
+                return EncodedColumn.of([None] * len(piece.rows), self.type.rank)
             case _:
-                if self.spec.encoded:
-                    return EncodedColumn.of([None] * len(rows), self.type.rank)
-                return unpadded_null_column(self.type, len(rows))
+                return unpadded_null_column(self.type, len(piece.rows))
         return typed_if_empty(column, self.type.dtype) if isinstance(column, Column) else column
 
+    def _read_part(self, key: tuple[Any, ...], piece: Piece) -> Column | None:
+        entry, dtype = piece.leaf, self.type.dtype
+        if isinstance(entry, TiledEntry):
+            return DenseColumn(self.tiled(entry).read(key)[None])
+        if not isinstance(entry, ChunkEntry) or (self.spec.encoded and not self.codec.reads_parts):
+            return None
+        chunk, row = self._open(entry), entry.start + int(piece.rows[0])
+        if not self.spec.encoded:
+            return typed_if_empty(chunk.read_part(row, key), dtype)
+        if chunk.valid is not None and not chunk.valid[row]:
+            return None
+        shape = tuple(chunk.shapes[row].tolist())
+        return DenseColumn(
+            self.codec.decode_part(chunk.file(row), int(chunk.hints[row]), shape, dtype.numpy, key)[None]
+        )
+
+    def _validity_of(self, piece: Piece) -> Array:
+        entry, valid, rows = piece.leaf, None, piece.rows
+        if isinstance(entry, HeldEntry):
+            valid = entry.column.valid
+        elif isinstance(entry, ChunkEntry) and any(block.nulls for block in entry.blocks):
+            valid, rows = self._open(entry).valid, shifted(rows, entry.start)
+        return np.full(len(rows), not isinstance(entry, NullEntry)) if valid is None else pick(valid, rows)
+
     def _read_run(self, entry: RunEntry, rows: Rows) -> Column:
-        if self.type.shape != (len(entry.first),) or len(entry.step) != len(entry.first):
-            raise CorruptionError(f'the index of tensor "{self.spec.name}" has a run of the wrong shape')
+        if len(entry.step) != len(entry.first) or not are_within_bounds(self.tensor, np.array([[len(entry.first)]])):
+            raise CorruptionError("its index has a run of the wrong shape")
         first = np.array(entry.first, self._width)
         if not any(entry.step):
             return DenseColumn(np.broadcast_to(first, (len(rows), len(first))))
         return DenseColumn(first + row_array(rows).astype(first.dtype)[:, None] * np.array(entry.step, first.dtype))
 
-    def _check_chunk(self, chunk: Chunk) -> None:
-        """Kernels trust the tensor's type, so a chunk that contradicts it must not reach them."""
-        dtype = self.type.dtype
-        if self.spec.encoded != (chunk.encoding == "files") or chunk.shapes.shape[1] != self.type.rank:
-            raise chunk.damaged("its encoding or rank is not its tensor's")
-        if not self.spec.encoded and chunk.dtype is not None:
-            kinds = "iu" if dtype.numpy.kind in "iu" else "iuV" if dtype.numpy.kind == "V" else dtype.numpy.kind
-            if chunk.dtype.kind not in kinds or dtype.is_coded == (chunk.encoding == "plain"):
-                raise chunk.damaged(f"its values are not {dtype}")
-        shapes = chunk.shapes[:1] if chunk.shape is not None else chunk.shapes
-        if chunk.valid is not None and chunk.shape is None:
-            shapes = shapes[chunk.valid]
-        if len(shapes):
-            lows, highs = shape_bounds(shapes)
-            least, greatest = self.summary.shape_bounds or ((), ())
-            if len(least) != len(lows) or np.less(lows, least).any() or np.greater(highs, greatest).any():
-                raise chunk.damaged("its shapes are outside its tensor's bounds")
+
+def place_of(name: str, rows: range) -> str:
+    if not rows:
+        return f'tensor "{name}", deleted rows'
+    return f'tensor "{name}", ' + (f"rows {rows[0]} to {rows[-1]}" if len(rows) > 1 else f"row {rows[0]}")
+
+
+def joined_columns(columns: Sequence[Stored]) -> Stored:
+    if isinstance(columns[0], EncodedColumn):
+        return EncodedColumn.concat([column for column in columns if isinstance(column, EncodedColumn)])
+    return concat([column for column in columns if isinstance(column, Column)])
 
 
 def _column_type(tensor: TensorVersion) -> ColumnType:

@@ -1,1 +1,1 @@
-"""Staging new rows and committing them."""
+"""Changing a version, and committing it."""

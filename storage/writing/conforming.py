@@ -25,7 +25,7 @@ from tql.storage.htypes.htype import Sample
 from tql.storage.index.statistics import shape_bounds
 from tql.storage.schema import TensorSpec
 
-__all__ = ["Sample", "column_of", "conform_column", "conform_sample"]
+__all__ = ["Sample", "column_of", "conform_column", "conform_computed", "conform_sample"]
 
 
 def conform_sample(spec: TensorSpec, value: Any, links: LinkedFiles) -> tuple[TensorSpec, Sample]:
@@ -59,6 +59,11 @@ def conform_column(
     spec, row = _first_refused_row(spec, column, dtype)
     _conform_one_by_one(spec, samples_of(for_user(column.take(range(row, row + 1)), dtype)), first_row + row, links)
     raise refusal.within(f'tensor "{spec.name}", row {first_row + row}')
+
+
+def conform_computed(spec: TensorSpec, column: Column, dtype: DataType) -> tuple[TensorSpec, Column | None]:
+    """A column that a query gave, for a tensor that holds arrays."""
+    return _conform_at_once(spec, column.astype(dtype.numpy), dtype) if column.validity().any() else (spec, None)
 
 
 def _first_refused_row(spec: TensorSpec, column: Column, dtype: DataType) -> tuple[TensorSpec, int]:

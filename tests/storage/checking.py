@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import tql
-from tql.storage.commits.history import find_version
+from tql.storage.commits.heads import find_version
 from tql.storage.lifecycle import open_store
 from tql.storage.reading.snapshot import Snapshot
 
@@ -63,7 +63,7 @@ def stored(url, values, **options):
 def snapshot_of(url):
     store = open_store(url)
     commit = find_version(store, None).commit
-    return Snapshot(store, commit.rows, commit.tensors)
+    return Snapshot(store, commit.version)
 
 
 def files_in(folder):

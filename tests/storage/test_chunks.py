@@ -13,7 +13,8 @@ from tests.storage.checking import DTYPES, INTEGERS, assert_same, plain, random_
 from tql.storage.index import tree
 from tql.storage.index.entries import PageEntry
 from tql.storage.schema import ROW_ID
-from tql.storage.writing import transaction
+from tql.storage.store import chunk_key
+from tql.storage.writing import draft
 
 SHAPES = {
     "scalar": lambda rng: (),
@@ -26,8 +27,13 @@ SHAPES = {
 
 def chunk_entries(url, name="x"):
     snapshot = snapshot_of(url)
-    tensor = snapshot.tensors[name]
-    return list(tree.leaves(snapshot.store, tensor.spec.id, tensor.index))
+    tensor = snapshot.version.tensors[name]
+    return list(tree.leaves(snapshot.store.pages_of(tensor.spec.id), tensor.index))
+
+
+def stored_chunks(url):
+    snapshot = snapshot_of(url)
+    return [snapshot.store.provider.get(chunk_key(snapshot.readers["x"].spec.id, e.chunk)) for e in chunk_entries(url)]
 
 
 @pytest.mark.parametrize("null_share", [0, 0.4])
@@ -60,7 +66,7 @@ def test_chunks_narrowed_to_any_two_widths_read_as_one(memory_url, dtype):
 def test_small_integers_and_repeated_strings_take_a_byte_each(memory_url):
     for values in (np.arange(50_000) % 200, ["a long enough word", "another one"] * 25_000):
         stored(memory_url, values)
-        assert sum(entry.size for entry in chunk_entries(memory_url)) < 51_000
+        assert sum(map(len, stored_chunks(memory_url))) < 51_000
 
 
 @pytest.mark.parametrize("one_by_one", [True, False])
@@ -71,18 +77,21 @@ def test_chunks_lie_between_half_the_bound_and_the_bound(memory_url, one_by_one)
         ds.create_tensor("x", max_chunk_size=20_000)
         for rows in [[sample] for sample in samples] if one_by_one else [samples[:7], samples[7:]]:
             ds.append({"x": rows[0]}) if one_by_one else ds.extend({"x": rows})
-    *full, last = [entry.size - entry.header_size for entry in chunk_entries(memory_url)]
+    chunks = stored_chunks(memory_url)
+    headers = [int.from_bytes(chunk[4:8], "little") for chunk in chunks]
+    *full, last = [len(chunk) - header for chunk, header in zip(chunks, headers, strict=True)]
     assert min(full) >= 10_000 and max(*full, last) <= 20_000
-    assert all(entry.header_size % 64 == 0 for entry in chunk_entries(memory_url))
+    assert all(header % 64 == 0 for header in headers)
 
 
-def test_a_sample_above_the_bound_has_a_chunk_to_itself(memory_url):
+def test_a_sample_above_the_bound_has_an_entry_to_itself(memory_url):
     samples = [np.ones(2), np.ones(50_000), np.ones(3)]
     assert_same(stored(memory_url, samples, max_chunk_size=1000)["x"][:], samples)
     assert [entry.rows for entry in chunk_entries(memory_url)] == [1, 1, 1]
 
 
-def test_the_index_is_paged_and_a_commit_record_stays_small(memory_url):
+def test_the_index_is_paged_and_a_commit_record_stays_small(memory_url, monkeypatch):
+    monkeypatch.setattr(tree, "_PAGE_WEIGHT", 64)
     rng, expected, versions = np.random.default_rng(2), [], {}
     ds = tql.create(memory_url)
     ds.create_tensor("x", max_chunk_size=64)
@@ -91,9 +100,10 @@ def test_the_index_is_paged_and_a_commit_record_stays_small(memory_url):
         ds.extend({"x": samples})
         expected += samples
         versions[ds.commit()] = len(expected)
-    for tensor in snapshot_of(memory_url).tensors.values():
-        assert len(tensor.index) < 3 * 16
-    assert max(e.height for e in snapshot_of(memory_url).tensors["x"].index if isinstance(e, PageEntry)) == 2
+    for tensor in snapshot_of(memory_url).version.tensors.values():
+        assert len(tensor.index.entries) < 3 * 16
+    root = snapshot_of(memory_url).version.tensors["x"].index
+    assert max(entry.height for entry in root.entries if isinstance(entry, PageEntry)) == 2
     tensor = tql.open(memory_url)["x"]
     for _ in range(20):
         start, stop = sorted(rng.integers(len(expected), size=2))
@@ -107,7 +117,7 @@ def test_the_index_is_paged_and_a_commit_record_stays_small(memory_url):
 
 def test_shapes_come_from_the_hidden_tensor(tmp_path):
     stored(tmp_path, [np.ones((2, 3)), None, np.ones((0, 5))])
-    (chunk,) = (tmp_path / "tensors" / snapshot_of(tmp_path).tensors["x"].spec.id / "chunks").iterdir()
+    (chunk,) = (tmp_path / "tensors" / snapshot_of(tmp_path).version.tensors["x"].spec.id / "chunks").iterdir()
     chunk.unlink()
     ds = tql.open(tmp_path)
     assert ds["x"].shapes().tolist() == [[2, 3], [-1, -1], [0, 5]]
@@ -123,7 +133,7 @@ def test_row_ids_are_distinct_stay_put_and_need_no_chunks(memory_url):
     after = snapshot_of(memory_url).readers[ROW_ID].read(range(10_006)).values
     assert (after[:10_000] == before).all() and len(np.unique(after, axis=0)) == 10_006
     assert len(chunk_entries(memory_url, ROW_ID)) == 2
-    assert len(chunk_entries(memory_url, snapshot_of(memory_url).tensors["x"].spec.shapes_name)) == 1
+    assert len(chunk_entries(memory_url, snapshot_of(memory_url).version.tensors["x"].spec.shapes_name)) == 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -172,7 +182,7 @@ def test_nulls_do_not_take_the_room_of_large_samples(memory_url, sample):
 
 
 def test_a_large_extend_goes_in_slabs_and_is_still_all_or_nothing(memory_url, monkeypatch, tmp_path):
-    monkeypatch.setattr(transaction, "_SLAB_BYTES", 1000)
+    monkeypatch.setattr(draft, "_SLAB_BYTES", 1000)
     values = np.lib.format.open_memmap(tmp_path / "values.npy", "w+", np.int64, (1000, 2))
     values[:] = np.arange(2000).reshape(1000, 2)
     ds = stored(memory_url, values, dtype="int16", max_chunk_size=256)

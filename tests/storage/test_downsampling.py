@@ -67,7 +67,6 @@ def test_files_with_alpha_in_a_jpeg_tensor(tmp_path):
     assert small.tolist() == [[[1, 2, 3, 4]]]
 
 
-@pytest.mark.xfail(strict=False, reason="companions are not written yet")
 def test_copies_are_hidden_and_follow_their_rows(memory_url):
     ds = stored(memory_url, [None, *PIXELS], htype="image", sample_compression="png", downsample=4)
     small = ds["x"].downsampled(4)

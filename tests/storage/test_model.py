@@ -11,7 +11,7 @@ import tql
 from tests.storage.checking import DTYPES, assert_same, plain, random_sample
 from tests.storage.plain_reader import read_dataset
 from tql.storage.providers import provider_for
-from tql.storage.writing import transaction
+from tql.storage.writing import draft
 
 
 @dataclass
@@ -110,7 +110,7 @@ class Machine:
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_dataset_behaves_as_lists_do(memory_url, seed, monkeypatch):
-    monkeypatch.setattr(transaction, "_MOST_LOOSE_ROWS", 5)
+    monkeypatch.setattr(draft, "_MOST_LOOSE", 5)
     machine = Machine(memory_url, seed)
     steps = ["create_tensor", "append", "extend", "commit", "read"] * 2 + ["fail", "reset", "reopen", "extend_in_bulk"]
     for step in [*machine.rng.choice(steps, 40), "commit", "reopen", "read"]:

@@ -159,7 +159,7 @@ def test_old_versions_and_read_only_handles_do_not_change(memory_url):
     second = ds.commit("more")
     assert [(entry.id, entry.message, entry.rows) for entry in ds.log()[:2]] == [(second, "more", 2), (first, "", 1)]
     for handle, rows in ((tql.open(memory_url, version=first), 1), (tql.open(memory_url, read_only=True), 2)):
-        with pytest.raises(tql.StorageError, match="was opened"):
+        with pytest.raises(tql.StorageError, match=r"read_only=True|cannot change"):
             handle.append({"x": 3})
         handle.reset()
         assert len(handle) == rows

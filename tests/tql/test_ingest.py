@@ -70,7 +70,7 @@ def test_overwrite_removes_the_old_dataset_and_nothing_else(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     before = {path for path, data in files_in(tmp_path).items() if data}
     new = tql.ingest(NEW, tmp_path, overwrite=True)
-    assert {path.name for path in before & set(files_in(tmp_path))} == {"dataset.json", "notes.txt"}
+    assert {path.name for path in before & set(files_in(tmp_path))} == {"dataset.json", "newest", "notes.txt"}
     assert [entry.rows for entry in new.log()] == [2, 0]
     (refs,) = (tmp_path / "refs").iterdir()
     marker = json.loads((tmp_path / "dataset.json").read_text())

@@ -85,14 +85,14 @@ def test_changing_what_was_read_changes_nothing(memory_url, state, values):
     ds.reset()
 
 
-def test_a_tensor_follows_its_dataset_and_cannot_be_assigned_to(memory_url):
+def test_a_tensor_follows_its_dataset_and_a_views_cannot_be_assigned_to(memory_url):
     with stored(memory_url, []) as ds:
         tensor = ds["x"]
         assert len(tensor[:]) == 0
         ds.append({"x": 5})
     assert tensor[0] == 5 and isinstance(tensor[0], np.int64)
-    with pytest.raises(tql.UnsupportedError):
-        tensor[0] = 1
+    with pytest.raises(tql.UnsupportedError, match="a view cannot be changed"):
+        ds[:]["x"][0] = 1
     with pytest.raises(KeyError, match='no tensor named "y"'):
         ds["y"]
 

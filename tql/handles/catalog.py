@@ -9,10 +9,14 @@ from typing import Any
 
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation, relation_of_arrow, relation_of_snapshot
+from tql.handles.origins import Origin, OutsideOrigin, QueryOrigin, Traced, VersionOrigin
 from tql.handles.outside_tables import as_arrow_table
+from tql.handles.saved_parameters import encoded_parameters
 from tql.language import syntax
+from tql.language.binder.constants import Parameters
 from tql.language.binder.scope import match_name
-from tql.storage.commits.history import find_version
+from tql.language.running import run_query
+from tql.storage.commits.heads import find_version
 from tql.storage.errors import BindError, Error, UnsupportedError, suggest
 from tql.storage.lifecycle import open_store
 from tql.storage.reading.snapshot import Snapshot
@@ -24,13 +28,15 @@ _TABLE_FILES = (".parquet", ".csv", ".tsv", ".jsonl", ".json", ".arrow")
 
 @dataclass(frozen=True)
 class Table:
-    relation: Callable[[], Relation]
+    traced: Callable[[], Traced]
     store: Store | None = None
     """Where its other versions are, if it is a dataset."""
 
     @staticmethod
     def of_outside(name: str, value: Any) -> Table:
-        return Table(lambda: relation_of_arrow(as_arrow_table(value, f'the table "{name}"')))
+        return Table(
+            lambda: Traced(relation_of_arrow(as_arrow_table(value, f'the table "{name}"')), OutsideOrigin(name))
+        )
 
 
 @dataclass(frozen=True)
@@ -39,21 +45,35 @@ class TableCatalog:
     default: str | None = None
     """The table of a query without FROM. If there is none, such a query has one row."""
 
-    def __call__(self, source: syntax.Source | None) -> tuple[str, Relation]:
+    def run(self, text: str, parameters: Parameters) -> tuple[Traced, str]:
+        """A query's result, and its plan."""
+        origins: list[Origin] = []
+        names: list[str] = []
+
+        def look_up(source: syntax.Source | None) -> tuple[str, Relation]:
+            name, (relation, origin) = self._look_up(source)
+            origins.append(origin)
+            names.append(name)
+            return name, relation
+
+        relation, plan = run_query(text, parameters, look_up)
+        return Traced(relation, QueryOrigin(tuple(origins), tuple(names), text, encoded_parameters(parameters))), plan
+
+    def _look_up(self, source: syntax.Source | None) -> tuple[str, Traced]:
+        if source is None and self.default:
+            return self.default, self.tables[self.default].traced()
         if source is None:
-            return (
-                (self.default, self.tables[self.default].relation()) if self.default else ("", Relation(Batch(1), {}))
-            )
+            return "", Traced(Relation(Batch(1), {}), OutsideOrigin(""))
         try:
             name, table = self._find(source.table)
             if source.version is None:
-                return name, table.relation()
+                return name, table.traced()
         except Error as error:
             raise error.at(source.table.span) from None
         try:
             if table.store is None:
                 raise BindError(f'"{name}" is not a dataset, so it has no versions')
-            return name, _relation_at(table.store, str(source.version.value))
+            return name, version_of(table.store, str(source.version.value))
         except Error as error:
             raise error.at(source.version.span) from None
 
@@ -69,9 +89,11 @@ class TableCatalog:
             hint = "Read it into an Arrow table, and pass that to tql.query in tables=."
             raise UnsupportedError(f"querying a {os.path.splitext(path)[1]} file is not supported", hint=hint)
         store = open_store(path)
-        return os.path.basename(store.url), Table(lambda: _relation_at(store, None), store)
+        return os.path.basename(store.url), Table(lambda: version_of(store, None), store)
 
 
-def _relation_at(store: Store, version: str | None) -> Relation:
-    commit = find_version(store, version).commit
-    return relation_of_snapshot(Snapshot(store, commit.rows, commit.tensors))
+def version_of(store: Store, name: str | None) -> Traced:
+    commit = find_version(store, name).commit
+    return Traced(
+        relation_of_snapshot(Snapshot(store, commit.version)), VersionOrigin(store, commit.id, commit.version.info)
+    )

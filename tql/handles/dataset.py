@@ -5,76 +5,71 @@ from __future__ import annotations
 import os
 import warnings
 import weakref
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Collection, Iterable, Mapping, MutableMapping
 from typing import Any, Self
 
-from tql.engine.tables.relation import Relation, relation_of_snapshot
+from tql.engine.tables.relation import relation_of_snapshot
+from tql.handles.assigning import assign
 from tql.handles.catalog import Table
 from tql.handles.display import count_of, format_schema
+from tql.handles.groups import Group, groups_among, spread_over_groups
+from tql.handles.info import Info
+from tql.handles.origins import Traced, VersionOrigin
 from tql.handles.outside_tables import as_columns
+from tql.handles.positions import positions_of
 from tql.handles.tensor import Tensor
+from tql.handles.versioning import Versioned
 from tql.handles.view import Queryable
-from tql.storage.commits.history import Head, ancestry
-from tql.storage.errors import ArgumentError, StorageError, UnsupportedError
+from tql.storage.commits.heads import Head
+from tql.storage.errors import ArgumentError, UnsupportedError
 from tql.storage.htypes import define_tensor
-from tql.storage.locking import Locked
 from tql.storage.reading.snapshot import Snapshot
 from tql.storage.schema import DEFAULT_CHUNK_SIZE
 from tql.storage.store import IoStats, Store
-from tql.storage.writing.transaction import Transaction
+from tql.storage.versions.transaction import Transaction
+from tql.storage.writing import schema_edits
 
 
-@dataclass(frozen=True)
-class LogEntry:
-    id: str
-    message: str
-    time: datetime
-    rows: int
-
-
-class Dataset(Queryable, Locked):
+class Dataset(Queryable, Versioned):
     """Made by `tql.create`, `tql.open` or `tql.ingest`. Others see its changes once they are committed."""
 
     __module__ = "tql"
 
-    def __init__(self, store: Store, head: Head, read_only: bool = False) -> None:
-        Locked.__init__(self)
-        self._store, self._read_only = store, read_only
-        self._transaction = Transaction(store, head)
-        self._current: tuple[Snapshot, Relation] | None = None
-        weakref.finalize(self, _warn_if_unsaved, self._transaction, os.getpid())
+    def __init__(self, transaction: Transaction, read_only: bool = False, strict: bool = True) -> None:
+        Versioned.__init__(self, transaction, read_only)
+        self.strict = strict
+        """With False, assigning past the end adds rows, which are NULL in everything else."""
+        self._current: tuple[Snapshot, Traced] | None = None
+        weakref.finalize(self, _warn_if_unsaved, transaction, os.getpid())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._transaction.has_changes:
+        if self.has_changes:
             hint = "Commit first, or pickle a view of it, such as ds[:]."
             raise ArgumentError("a dataset with uncommitted changes cannot be pickled", hint=hint)
-        return Dataset, (self._store, self._transaction.head, self._read_only)
+        return _reopened, (self._store, self._transaction.head, self._read_only, self.strict)
 
-    def _relation(self) -> Relation:
+    def _traced(self) -> Traced:
         with self._lock:
-            snapshot = self._transaction.snapshot()
+            snapshot = self._transaction.draft.snapshot()
             if self._current is None or self._current[0] is not snapshot:
-                self._current = snapshot, relation_of_snapshot(snapshot)
+                origin = VersionOrigin(
+                    self._store, self.commit_id, snapshot.version.info, self.has_changes, self._read_only
+                )
+                self._current = snapshot, Traced(relation_of_snapshot(snapshot), origin)
             return self._current[1]
 
-    def _as_table(self) -> Table:
-        return Table(self._relation, self._store)
+    def _names(self) -> Collection[str]:
+        return self._transaction.draft.specs  # which needs no snapshot, so that ds["t"][i] = x stays cheap
 
-    def _writable(self) -> Transaction:
-        if self._read_only:
-            raise StorageError(f"{self.url} was opened with read_only=True")
-        if self._transaction.head.branch is None:
-            hint = "Open it without a version to write to it."
-            raise StorageError(f"{self.url} was opened at the commit {self.commit_id}, which cannot change", hint=hint)
-        return self._transaction
+    def _as_table(self) -> Table:
+        return Table(self._traced, self._store)
 
     def __len__(self) -> int:
-        return self._transaction.rows
+        return self._transaction.draft.rows
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise UnsupportedError("assigning to a dataset is not supported", hint="Use create_tensor, append and extend.")
+        hint = 'Assign to samples, as in ds["labels"][5] = 1 or ds["labels"][:] = values.'
+        raise UnsupportedError("a whole row or tensor cannot be assigned", hint=hint)
 
     def __repr__(self) -> str:
         return f"Dataset({self.url!r}, {count_of(len(self), 'row')}, tensors={self.columns})"
@@ -88,12 +83,35 @@ class Dataset(Queryable, Locked):
         """The tensors that are not hidden, by name."""
         return {name: Tensor(self, name) for name in self.columns}
 
+    @property
+    def groups(self) -> dict[str, Group]:
+        """The outermost groups, by name."""
+        return {name: Group(self, name) for name in groups_among(self.columns)}
+
+    @property
+    def info(self) -> MutableMapping[str, Any]:
+        """Your own metadata about the dataset, as JSON values. It is committed with the data."""
+        return self._info_of(None)
+
+    def _info_of(self, name: str | None) -> MutableMapping[str, Any]:
+        def read() -> Mapping[str, Any]:
+            with self._lock:
+                draft = self._transaction.draft
+                return draft.version().info if name is None else draft.version().tensors[draft.spec_of(name).name].info
+
+        def write(info: Mapping[str, Any]) -> None:
+            with self._lock:
+                self._draft().edit(lambda version: schema_edits.with_info(version, name, info))
+
+        return Info(read, write)
+
     def summary(self) -> str:
         """The size, the version and a table of the tensors, as text."""
         with self._lock:
-            unsaved = ", with uncommitted changes" * self._transaction.has_changes
-            schema = format_schema(self._relation(), list(self._transaction.specs.values()))
-            return f"{self.url}: {count_of(len(self), 'row')} at commit {self.commit_id}{unsaved}\n\n{schema}"
+            place = f"commit {self.commit_id}" + f" on {self.branch}" * (self.branch is not None)
+            schema = format_schema(self._relation(), list(self._transaction.draft.specs.values()))
+            unsaved = ", with uncommitted changes" * self.has_changes
+            return f"{self.url}: {count_of(len(self), 'row')} at {place}{unsaved}\n\n{schema}"
 
     def create_tensor(
         self,
@@ -109,40 +127,55 @@ class Dataset(Queryable, Locked):
         **options: Any,
     ) -> Tensor:
         """Add a tensor, which is NULL in the existing rows. The first sample settles what is not stated."""
-        if chunk_compression is not None:
-            raise UnsupportedError("chunk_compression is not supported")
         spec = define_tensor(
             name, htype, dtype, sample_compression, chunk_compression, class_names, hidden, max_chunk_size, options
         )
         with self._lock:
-            self._writable().create_tensor(spec)
+            self._draft().edit(lambda version: schema_edits.with_tensor(version, spec))
         return Tensor(self, name)
+
+    def rename_tensor(self, name: str, new_name: str) -> None:
+        """Give a tensor, or a whole group, another name. No data moves."""
+        with self._lock:
+            self._draft().edit(lambda version: schema_edits.with_name(version, name, new_name))
+
+    def delete_tensor(self, name: str) -> None:
+        """Drop a tensor, or a whole group. Earlier commits keep it."""
+        with self._lock:
+            self._draft().edit(lambda version: schema_edits.without_tensor(version, name))
 
     def append(self, row: Mapping[str, Any]) -> None:
         """Add one row. A tensor that the row leaves out is NULL. If it fails, nothing has changed."""
         if not isinstance(row, Mapping):
             raise ArgumentError(f"append takes a dict from tensor names to samples, not a {type(row).__name__}")
         with self._lock:
-            self._writable().append(row)
+            draft = self._draft()
+            draft.append(spread_over_groups(row, draft.specs))
 
     def extend(self, data: Any) -> None:
         """Add rows from a dict of columns, dicts of rows, an Arrow table or a DataFrame: all, or none."""
-        json_names = {name for name, spec in self._transaction.specs.items() if spec.dtype.kind == "json"}
-        columns = as_columns(data, json_names)
+        specs = self._transaction.draft.specs
+        columns = as_columns(data, [name for name, spec in specs.items() if spec.dtype.kind == "json"], specs)
         with self._lock:
-            self._writable().extend(columns)
+            self._draft().extend(columns)
 
-    def commit(self, message: str = "") -> str:
-        """Save the changes, atomically and durably, and return the commit's id. Without changes it does nothing."""
-        if not isinstance(message, str):
-            raise ArgumentError(f"a commit message is a string, not a {type(message).__name__}")
+    def _assign(self, name: str, key: Any, value: Any) -> None:
         with self._lock:
-            return self._writable().commit(message)
+            assign(self._draft(), name, key, value, self.strict)
 
-    def reset(self) -> None:
-        """Drop uncommitted changes, and move to the newest commit."""
+    def delete(self, rows: Any) -> None:
+        """Delete rows, chosen by a number, a slice, a list or a mask. Later rows move up."""
         with self._lock:
-            self._transaction.reset()
+            draft = self._draft()
+            draft.delete(positions_of(rows, draft.rows))
+
+    def rechunk(self) -> None:
+        """Rewrite what small commits, updates and deletes have fragmented.
+
+        It commits by itself, unless there are uncommitted changes: then it is committed with them.
+        """
+        with self._lock:
+            self._on_branch().rechunk()
 
     def __enter__(self) -> Self:
         return self
@@ -151,24 +184,19 @@ class Dataset(Queryable, Locked):
         with self._lock:
             if error_type is not None:
                 self._transaction.discard()
-            elif self._transaction.has_changes:
+            elif self.has_changes:
                 self.commit()
-
-    @property
-    def commit_id(self) -> str:
-        return self._transaction.head.commit.id
-
-    def log(self) -> list[LogEntry]:
-        """The commits that lead to this version, newest first."""
-        commits = ancestry(self._store, self._transaction.head.commit)
-        return [LogEntry(commit.id, commit.message, commit.time, commit.rows) for commit in commits]
 
     def io_stats(self) -> IoStats:
         """The `requests` made and `bytes_read` so far by this handle and its views."""
         return self._store.io_stats()
 
 
+def _reopened(store: Store, head: Head, read_only: bool, strict: bool) -> Dataset:
+    return Dataset(Transaction(store, head), read_only, strict)
+
+
 def _warn_if_unsaved(transaction: Transaction, owner_process: int) -> None:
-    if transaction.has_changes and os.getpid() == owner_process:
+    if transaction.draft.has_changes and os.getpid() == owner_process:
         message = f"uncommitted changes to {transaction.store.url} were dropped: call commit() to keep them"
         warnings.warn(message, stacklevel=3)

@@ -2,29 +2,43 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
+from tql.handles.arguments import check_flags
 from tql.handles.catalog import Table, TableCatalog
 from tql.handles.dataset import Dataset
 from tql.handles.view import Queryable, View
 from tql.language.binder.constants import Parameters
-from tql.language.running import run_query
-from tql.storage.commits.history import find_version
+from tql.storage.commits.heads import find_version
 from tql.storage.errors import ArgumentError
-from tql.storage.lifecycle import create_store, open_store
+from tql.storage.lifecycle import Location, StorageOptions, create_dataset, open_store, store_at
+from tql.storage.providers.caching import CacheArgument
+from tql.storage.versions.transaction import Transaction
 
 
-def create(url: str | os.PathLike[str], *, overwrite: bool = False) -> Dataset:
-    """An empty dataset in a new or empty folder, or at `mem://name`. `overwrite` replaces only a dataset."""
-    return Dataset(*create_store(url, overwrite))
+def create(
+    url: Location, *, overwrite: bool = False, storage_options: StorageOptions = None, strict: bool = True
+) -> Dataset:
+    """An empty dataset in a new or empty folder, a bucket or `mem://name`. `overwrite` replaces only a dataset."""
+    check_flags(overwrite=overwrite, strict=strict)
+    store = store_at(url, storage_options)
+    return Dataset(Transaction(store, create_dataset(store, overwrite)), strict=strict)
 
 
-def open(url: str | os.PathLike[str], *, version: str | None = None, read_only: bool = False) -> Dataset:
-    """The dataset at its newest commit, or at the commit with the id `version`."""
-    store = open_store(url)
-    return Dataset(store, find_version(store, version), read_only)
+def open(
+    url: Location,
+    *,
+    version: str | None = None,
+    read_only: bool = False,
+    storage_options: StorageOptions = None,
+    cache: CacheArgument = None,
+    strict: bool = True,
+) -> Dataset:
+    """The dataset at a branch, a tag or a commit, by default the branch `main`."""
+    check_flags(read_only=read_only, strict=strict)
+    store = open_store(url, storage_options, cache)
+    return Dataset(Transaction(store, find_version(store, version)), read_only, strict)
 
 
 def query(text: str, params: Parameters = None, *, tables: Mapping[str, Any] | None = None) -> View:
@@ -38,4 +52,4 @@ def query(text: str, params: Parameters = None, *, tables: Mapping[str, Any] | N
         name: value._as_table() if isinstance(value, Queryable) else Table.of_outside(name, value)
         for name, value in (tables or {}).items()
     }
-    return View(*run_query(text, params, TableCatalog(known)))
+    return View(*TableCatalog(known).run(text, params))

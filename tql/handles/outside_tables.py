@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tql.handles.groups import spread_over_groups
 from tql.storage.columns.arrow import to_arrow
 from tql.storage.columns.python import without_torch
 from tql.storage.columns.samples import SPECIAL_ELEMENTS, column_of_cells, first_element, json_column
@@ -98,10 +99,11 @@ def _leaves(name: str, column: pa.ChunkedArray, json_names: Collection[str]) -> 
     return [leaf for member, values in members for leaf in _leaves(f"{name}/{member.name}", values, json_names)]
 
 
-def as_columns(data: Any, json_names: Collection[str] = ()) -> Mapping[str, Sized]:
+def as_columns(data: Any, json_names: Collection[str], tensors: Collection[str]) -> Mapping[str, Sized]:
     """What `extend` takes, as a list, an array or an Arrow array for each tensor."""
     if isinstance(data, Mapping):
-        return {name: _as_sequence(name, values, json_names) for name, values in data.items()}
+        given = spread_over_groups(data, tensors)
+        return {name: as_sequence(name, values, json_names) for name, values in given.items()}
     if _is_pandas(data):
         return _columns_of_frame(data, json_names)
     if is_outside_table(data):
@@ -114,6 +116,7 @@ def as_columns(data: Any, json_names: Collection[str] = ()) -> Mapping[str, Size
             raise ArgumentError(
                 f"extend takes a dict of columns, dicts of rows or a table, but found a {type(row).__name__}"
             )
+    rows = [spread_over_groups(row, tensors) for row in rows]
     names = dict.fromkeys(name for row in rows for name in row)
     if rows and not names:
         raise ArgumentError("the rows name no tensor", hint="For a row of NULLs, give some tensor the value None.")
@@ -146,7 +149,7 @@ def _columns_of_series(name: str, series: Any, json_names: Collection[str]) -> l
     return list(zip(table.column_names, table.columns, strict=True))
 
 
-def _as_sequence(name: str, values: Any, json_names: Collection[str]) -> Sized:
+def as_sequence(name: str, values: Any, json_names: Collection[str]) -> Sized:
     try:
         values = without_torch(values)
     except (TypeError, RuntimeError) as error:

@@ -10,19 +10,23 @@ import numpy as np
 from tql.storage.columns.column import Rows
 from tql.storage.errors import ArgumentError, OutOfRangeError
 
+_MOST_ROWS = 1 << 48
+
 
 def is_single(key: Any) -> bool:
     return hasattr(key, "__index__") and not isinstance(key, bool) and not getattr(key, "ndim", 0)
 
 
-def positions_of(key: Any, length: int) -> Rows:
+def positions_of(key: Any, length: int, may_grow: bool = False) -> Rows:
+    """With `may_grow`, rows past the end are allowed, and a slice that names its stop reaches it."""
+    limit = _MOST_ROWS if may_grow else length
     if is_single(key):
         index = operator.index(key)
-        if not -length <= index < length:
+        if not -length <= index < limit:
             raise _out_of_range(index, length)
-        return range(index % length, index % length + 1)
+        return range(index := index + length * (index < 0), index + 1)
     try:
-        chosen = range(length)[key] if isinstance(key, slice) else np.asarray(key)
+        chosen = _sliced(key, length, limit) if isinstance(key, slice) else np.asarray(key)
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"rows cannot be chosen by {key!r}: {error}") from None
     if isinstance(chosen, range):
@@ -34,9 +38,18 @@ def positions_of(key: Any, length: int) -> Rows:
             raise OutOfRangeError(f"the mask has {len(chosen)} values, for {length} rows")
         return np.flatnonzero(chosen)
     for extreme in (int(chosen.min()), int(chosen.max())) if chosen.size else ():
-        if not -length <= extreme < length:
+        if not -length <= extreme < limit:
             raise _out_of_range(extreme, length)
-    return chosen.astype(np.int64) % max(1, length)
+    positions = chosen.astype(np.int64)
+    positions[positions < 0] += length
+    return positions
+
+
+def _sliced(key: slice, length: int, limit: int) -> range:
+    rows = range(length)[key]
+    if limit > length and rows.step > 0 and key.stop is not None and key.stop > length:
+        return range(rows.start if (key.start or 0) < 0 else key.start or 0, min(key.stop, limit), rows.step)
+    return rows
 
 
 def _out_of_range(index: int, length: int) -> OutOfRangeError:

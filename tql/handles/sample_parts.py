@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,12 @@ from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import stored_tensor
 from tql.storage.columns.python import for_user, samples_of, stacked
+from tql.storage.reading.tiles import is_basic_index
 
 
 def read_indexed(rows: Batch, expr: Expr, within: tuple[Any, ...], single: bool) -> Any:
     """A bad index raises NumPy's or Python's own error."""
-    is_basic = all(map(_is_basic_index, within))
+    is_basic = is_basic_index(within)
     if depth := list_depth(rows, expr):
         if within and is_basic and depth == 1 and _reads_parts(rows, expr):
             samples = [_read_items(row, expr, within) for row in _each_row(rows)]
@@ -41,7 +41,7 @@ def _each_row(rows: Batch) -> list[Batch]:
 
 def _reads_parts(rows: Batch, expr: Expr) -> bool:
     stored = stored_tensor(rows, expr)
-    return stored is not None and stored[0].spec.encoded and stored[0].codec.reads_parts
+    return stored is not None and stored[0].reads_parts
 
 
 def _read_part(row: Batch, expr: Expr, within: tuple[Any, ...]) -> Any:
@@ -86,11 +86,6 @@ def _chosen_items(count: int, within: tuple[Any, ...]) -> tuple[int | list[int],
     if within[0] is None:
         raise IndexError("a list of items cannot get a new axis")
     return np.arange(count)[within[0]].tolist(), within[1:]
-
-
-def _is_basic_index(index: Any) -> bool:
-    """Whether it means the same with an axis of rows before it. An index array may move that axis."""
-    return isinstance(index, int | np.integer | slice | EllipsisType | None) and not isinstance(index, bool)
 
 
 def _stacked_if_equal(samples: list[Any], dtype: np.dtype[Any] | None) -> Any:

@@ -3,42 +3,56 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Collection, Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from tql.engine.execution.reading import pieces_of, read_arrow, read_rows
-from tql.engine.tables.relation import Relation
+from tql.engine.tables.relation import Relation, stored_tensor
+from tql.handles.arguments import check_flags
 from tql.handles.catalog import OWN_NAME, Table, TableCatalog
 from tql.handles.display import format_rows
+from tql.handles.groups import Group, has_group
+from tql.handles.info import Info
+from tql.handles.materializing import materialize
+from tql.handles.origins import Traced, with_rows
 from tql.handles.positions import is_single, positions_of
+from tql.handles.saving import save_view
 from tql.handles.tensor import Tensor
 from tql.language.binder.constants import Parameters
-from tql.language.running import run_query
 from tql.loader.loader import Loader
 from tql.loader.options import LoaderOptions
 from tql.loader.torch_support import TorchDataset, require_torch, to_torch
 from tql.storage.columns.types import Array
 from tql.storage.errors import UnsupportedError
+from tql.storage.lifecycle import Location, StorageOptions, store_at
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from tql.handles.dataset import Dataset
+
 
 class Queryable(ABC):
     @abstractmethod
+    def _traced(self) -> Traced:
+        """The rows and columns as they are now, and where they come from."""
+
     def _relation(self) -> Relation:
-        """The rows and columns as they are now."""
+        return self._traced().relation
 
     def _as_table(self) -> Table:
-        return Table(self._relation)
+        return Table(self._traced)
 
     def _assign(self, name: str, key: Any, value: Any) -> None:
-        raise UnsupportedError("changing a stored sample is not supported", hint="Rows can only be appended.")
+        hint = f'Assign through its dataset, as in ds["{name}"][view.source_rows] = values.'
+        raise UnsupportedError("a view cannot be changed", hint=hint)
 
     def _info_of(self, name: str) -> MutableMapping[str, Any]:
-        raise UnsupportedError("metadata is not supported")
+        relation = self._relation()
+        stored = stored_tensor(relation.rows, relation.column(name))
+        return Info(lambda: stored[0].tensor.info if stored else {}, lambda _: self._assign(name, None, None))
 
     def __len__(self) -> int:
         return len(self._relation())
@@ -53,16 +67,26 @@ class Queryable(ABC):
         return self._relation().source_rows()
 
     def __getitem__(self, key: Any) -> Any:
-        """A name gives a `Tensor`, a number a row as a dict, and a slice, list or mask a `View`."""
-        relation = self._relation()
+        """A name gives a `Tensor` or a group, a number a row as a dict, and a slice, list or mask a `View`."""
         if isinstance(key, str):
-            relation.column(key)
+            names = self._names()
+            if key not in names and has_group(names, key):
+                return Group(self, key)
+            if key not in names:
+                self._relation().column(key)
             return Tensor(self, key)
-        rows = relation.take(positions_of(key, len(relation)))
-        return read_rows(rows)[0] if is_single(key) else View(rows, self.explain())
+        relation, origin = self._traced()
+        rows = positions_of(key, len(relation))
+        if is_single(key):
+            return read_rows(relation.take(rows))[0]
+        return View(Traced(relation.take(rows), with_rows(origin, rows)), self.explain())
+
+    def _names(self) -> Collection[str]:
+        """Of the columns, the hidden ones too."""
+        return {**self._relation().columns, **self._relation().hidden}
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and (name in self._relation().columns or name in self._relation().hidden)
+        return isinstance(name, str) and (name in self._names() or has_group(self._names(), name))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for piece in pieces_of(self._relation(), most_rows=1024):
@@ -70,7 +94,19 @@ class Queryable(ABC):
 
     def query(self, text: str, params: Parameters = None) -> View:
         """Run a query on these rows. FROM may be left out, or be `dataset`."""
-        return View(*run_query(text, params, TableCatalog({OWN_NAME: self._as_table()}, OWN_NAME)))
+        return View(*TableCatalog({OWN_NAME: self._as_table()}, OWN_NAME).run(text, params))
+
+    def save(self, name: str) -> None:
+        """Record these rows in their dataset, with their query and commit, for `load_view`."""
+        save_view(name, self._traced())
+
+    def materialize(self, url: Location, *, overwrite: bool = False, storage_options: StorageOptions = None) -> Dataset:
+        """A new, dense dataset of these rows. Linked files are copied in, and no file is encoded again."""
+        from tql.handles.opening import open as open_dataset  # a dataset is itself queryable
+
+        check_flags(overwrite=overwrite)
+        materialize(self._traced(), store_at(url, storage_options), overwrite)
+        return open_dataset(url, storage_options=storage_options)
 
     def explain(self) -> str:
         """The plan of the query that chose these rows."""
@@ -120,14 +156,14 @@ class View(Queryable):
 
     __module__ = "tql"
 
-    def __init__(self, relation: Relation, plan: str) -> None:
-        self._rows, self._plan = relation, plan
+    def __init__(self, source: Traced, plan: str) -> None:
+        self._source, self._plan = source, plan
 
-    def _relation(self) -> Relation:
-        return self._rows
+    def _traced(self) -> Traced:
+        return self._source
 
     def explain(self) -> str:
         return self._plan
 
     def __repr__(self) -> str:
-        return format_rows(self._rows, most_rows=10)
+        return format_rows(self._relation(), most_rows=10)

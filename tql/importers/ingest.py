@@ -8,12 +8,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tql.handles import opening
+from tql.handles.arguments import check_flags
 from tql.handles.dataset import Dataset
 from tql.importers.arrow import ARROW
-from tql.importers.destination import building
 from tql.importers.format import Format, Job
 from tql.importers.image_folder import IMAGE_FOLDER
+from tql.storage.building import building
 from tql.storage.errors import ArgumentError, StorageError, UnsupportedError, suggest
+from tql.storage.lifecycle import StorageOptions, store_at
 
 FORMATS = {each.name: each for each in (IMAGE_FOLDER, ARROW)}
 """In the order in which they are tried."""
@@ -27,6 +29,7 @@ def ingest(
     *,
     format: str | None = None,
     overwrite: bool = False,
+    storage_options: StorageOptions = None,
     progress: bool | None = None,
     **options: Any,
 ) -> Dataset:
@@ -35,8 +38,7 @@ def ingest(
     A folder takes the options `channels` and `verify`; a table takes `columns` and `tensors`.
     If the import fails, `url` stays as it was. What is left out is named in a warning.
     """
-    if not isinstance(overwrite, bool):
-        raise ArgumentError(f"overwrite is True or False, not {overwrite!r}")
+    check_flags(overwrite=overwrite)
     if not isinstance(progress, bool | None):
         raise ArgumentError(f"progress is True, False or None, not {progress!r}")
     if isinstance(source, str | os.PathLike):
@@ -44,15 +46,14 @@ def ingest(
     chosen = _choose_format(source, format)
     for option in options:
         if option not in chosen.options:
-            hint = suggest(option, [*chosen.options, "format", "overwrite", "progress"], "options")
+            hint = suggest(option, [*chosen.options, "format", "overwrite", "storage_options", "progress"], "options")
             raise ArgumentError(f'the format {chosen.name} has no option "{option}"', hint=hint)
-    with building(url, overwrite) as dataset:
-        job = Job(source, dataset, {**chosen.options, **options}, progress)
+    with building(store_at(url, storage_options), overwrite, f"Ingest {chosen.takes}") as transaction:
+        job = Job(source, Dataset(transaction), {**chosen.options, **options}, progress)
         chosen.load(job)
-        dataset.commit(f"Ingest {chosen.takes}")
     if job.skipped:
         warnings.warn(_describe_skipped(job.skipped), stacklevel=2)
-    return opening.open(dataset.url)
+    return opening.open(url, storage_options=storage_options)
 
 
 def _existing_path(source: str | os.PathLike[str]) -> str:

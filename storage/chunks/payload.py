@@ -1,0 +1,129 @@
+"""A chunk's payload, in which a block is fetched, checked and decompressed when it is first needed."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from tql.storage.chunks.compression import decompress, is_known
+from tql.storage.columns.types import Array
+from tql.storage.errors import CorruptionError
+
+_LONGEST_GAP = 128 << 10  # bytes that are fetched for nothing, to save a request
+_SMALL_BUFFER = 256 << 10
+
+
+@dataclass(frozen=True)
+class ChunkSource:
+    """Where a chunk's bytes come from, and who keeps count of them."""
+
+    location: str
+    start: memoryview
+    """Its first bytes, which include the header. All of them, unless there is a `fetch`."""
+    fetch: Callable[[int, int], bytes] | None
+    on_use: Callable[[int], None]
+    on_load: Callable[[int], None]
+    """Told of the bytes that the payload has come to hold in memory."""
+    on_damage: Callable[[], None]
+
+    def damaged(self, reason: str) -> CorruptionError:
+        self.on_damage()
+        return CorruptionError(f"the chunk {self.location} is damaged: {reason}")
+
+
+class Payload:
+    """`data` has the payload's full length from the start. Only its loaded blocks mean anything."""
+
+    def __init__(
+        self, source: ChunkSource, header_size: int, arrays: Mapping[str, Array], compression: str | None
+    ) -> None:
+        self._source, self._header_size, self._compression = source, header_size, compression
+        self._checksums = arrays["block_checksums"]
+        self._offsets = self._stored_offsets = offsets_from_ends(arrays["block_ends"], len(self._checksums))
+        if compression is not None:
+            if not is_known(compression):
+                raise ValueError(f"the compression {compression!r} is unknown")
+            self._stored_offsets = offsets_from_ends(arrays["stored_ends"], len(self._checksums))
+        size = header_size + int(self._stored_offsets[-1])
+        if source.fetch is None and len(source.start) != size:
+            raise source.damaged(f"it has {len(source.start)} bytes, not {size}")
+        self._missing = np.ones(len(self._checksums), bool)
+        self.is_loaded = False
+        self.is_in_place = compression is None and len(source.start) >= size
+        self._buffer = source.start[header_size:size] if self.is_in_place else _untouched(int(self._offsets[-1]))
+        self.data = self._buffer.toreadonly()
+
+    @property
+    def blocks(self) -> int:
+        return len(self._checksums)
+
+    def load_span(self, start: int, stop: int) -> None:
+        if not self.is_loaded and start < stop:
+            first = np.searchsorted(self._offsets, start, "right") - 1
+            past = np.searchsorted(self._offsets, stop, "left")
+            self._load((first + np.flatnonzero(self._missing[first:past])).tolist())
+
+    def load_spans(self, starts: Array, stops: Array) -> None:
+        filled = starts < stops
+        first = np.searchsorted(self._offsets, starts[filled], "right") - 1
+        past = np.searchsorted(self._offsets, stops[filled], "left")
+        edges = len(self._offsets) + 1
+        touched = np.cumsum(np.bincount(first, minlength=edges) - np.bincount(past, minlength=edges)) > 0
+        self._load(np.flatnonzero(touched[: self.blocks] & self._missing).tolist())
+
+    def _load(self, blocks: Sequence[int]) -> None:
+        for group in self._neighbours(blocks):
+            start, stop = int(self._stored_offsets[group[0]]), int(self._stored_offsets[group[-1] + 1])
+            stored = self._stored(start, stop)
+            for block in group:
+                self._admit(
+                    block, stored[self._stored_offsets[block] - start : self._stored_offsets[block + 1] - start]
+                )
+        if blocks:
+            self.is_loaded = not self._missing.any()
+
+    def _neighbours(self, blocks: Sequence[int]) -> Iterator[Sequence[int]]:
+        first = 0
+        for at in range(1, len(blocks) if self._source.fetch else 0):
+            if self._stored_offsets[blocks[at]] - self._stored_offsets[blocks[at - 1] + 1] > _LONGEST_GAP:
+                yield blocks[first:at]
+                first = at
+        if blocks:
+            yield blocks[first:]
+
+    def _stored(self, start: int, stop: int) -> memoryview:
+        source, start, stop = self._source, self._header_size + start, self._header_size + stop
+        if source.fetch is None or stop <= len(source.start):
+            return source.start[start:stop]
+        return memoryview(source.fetch(start, stop))
+
+    def _admit(self, block: int, stored: memoryview) -> None:
+        if xxh3_64_intdigest(stored) != int(self._checksums[block]):
+            raise self._source.damaged(f"block {block} does not match its checksum")
+        if not self.is_in_place:
+            target = self._buffer[self._offsets[block] : self._offsets[block + 1]]
+            try:
+                target[:] = decompress(stored, len(target), self._compression) if self._compression else stored
+            except ValueError as error:
+                raise self._source.damaged(f"block {block} does not decompress ({error})") from error
+            self._source.on_use(len(stored))
+            self._source.on_load(len(target))
+        self._missing[block] = False
+
+
+def offsets_from_ends(ends: Array, count: int) -> Array:
+    offsets = np.concatenate([[0], ends.astype(np.int64)])
+    if offsets.shape != (count + 1,) or (np.diff(offsets) < 0).any():
+        raise ValueError("its offsets are out of order, or too few or too many")
+    return offsets
+
+
+def _untouched(size: int) -> memoryview:
+    """Memory that takes up room only where it has been written."""
+    if size <= _SMALL_BUFFER:
+        return memoryview(bytearray(size))
+    return memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE))

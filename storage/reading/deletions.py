@@ -1,0 +1,74 @@
+"""Between the numbers that users give rows, and their positions among the deleted ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tql.storage.columns.column import Rows, offsets_of
+from tql.storage.columns.types import Array
+from tql.storage.errors import CorruptionError
+
+
+class Deletions:
+    """The bitmaps are read on first use, and kept as runs."""
+
+    def __init__(self, read_runs: Callable[[], tuple[Array, Array]], count: int) -> None:
+        self._read_runs, self.count = read_runs, count
+        self._runs: tuple[Array, Array, Array, Array] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Deletions, (self._read_runs, self.count)
+
+    def _load(self) -> tuple[Array, Array, Array, Array]:
+        """Each run's start and stop, the deleted rows before each and in all, and the live rows before each."""
+        if self._runs is None:
+            starts, stops = self._read_runs()
+            gone = offsets_of(stops - starts)
+            if gone[-1] != self.count:
+                raise CorruptionError(f"the version has {gone[-1]} rows marked as deleted, but counts {self.count}")
+            self._runs = starts, stops, gone, starts - gone[:-1]
+        return self._runs
+
+    def positions_of(self, rows: Rows) -> Rows:
+        if not self.count or not len(rows):
+            return rows
+        _, _, gone, live = self._load()
+        if not isinstance(rows, range):
+            return rows + gone[np.searchsorted(live, rows, "right")]
+        first, last = np.searchsorted(live, [rows.start, rows.stop - 1], "right").tolist()
+        if first == last:
+            return range(rows.start + int(gone[first]), rows.stop + int(gone[first]))
+        lengths = np.diff(live[first:last], prepend=rows.start, append=rows.stop)
+        return np.arange(rows.start, rows.stop) + np.repeat(gone[first : last + 1], lengths)
+
+    def rows_at(self, positions: Array) -> Array:
+        """How many live rows lie before each position: a live row's number."""
+        if not self.count:
+            return positions
+        starts, stops, gone, _ = self._load()
+        passed = np.searchsorted(stops, positions, "right")
+        within = np.where(passed < len(starts), positions - starts[np.minimum(passed, len(starts) - 1)], 0)
+        return positions - gone[passed] - np.maximum(within, 0)
+
+    def are_live(self, positions: Array) -> Array:
+        if not self.count:
+            return np.ones(len(positions), bool)
+        starts, stops, _, _ = self._load()
+        return np.searchsorted(starts, positions, "right") == np.searchsorted(stops, positions, "right")
+
+    def rows_between(self, start: int, stop: int) -> range:
+        return range(*self.rows_at(np.array([start, stop])).tolist())
+
+    def live_between(self, start: int, stop: int) -> Rows:
+        return self.positions_of(self.rows_between(start, stop))
+
+
+def _no_runs() -> tuple[Array, Array]:
+    raise AssertionError("nothing is deleted")
+
+
+NO_DELETIONS = Deletions(_no_runs, 0)
+"""With these, a reader's rows are positions."""

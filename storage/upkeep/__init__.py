@@ -1,0 +1,1 @@
+"""Checking a dataset, letting go of its history, and removing what nothing needs."""

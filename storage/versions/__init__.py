@@ -1,0 +1,1 @@
+"""Comparing and merging versions, and the names that they go by."""

@@ -1,0 +1,188 @@
+"""Where a handle stands and what it has changed, and all that moves it: commits, merges, checkouts and resets.
+
+Nobody takes a lock. A writer builds on the newest commit and tries to publish; if another wins, it builds again.
+"""
+
+from __future__ import annotations
+
+import os
+import random
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tql.storage.commits.commit import Commit, write_commit
+from tql.storage.commits.heads import Head, find_version, newest_on_branch
+from tql.storage.commits.history import merge_bases, require_whole
+from tql.storage.commits.refs import is_published, publish
+from tql.storage.commits.version import Version
+from tql.storage.errors import ArgumentError, ConflictError, StorageError
+from tql.storage.store import Store
+from tql.storage.upkeep.collection import Garbage, collect, cutoff_now
+from tql.storage.versions.branch_merging import merged_commits
+from tql.storage.versions.conflicts import Conflicts, Policy
+from tql.storage.versions.merging import merged
+from tql.storage.versions.names import add_name, move_branch
+from tql.storage.writing.draft import Draft, RowIds
+from tql.storage.writing.editing import finished, with_all_flushed
+from tql.storage.writing.rechunking import rechunked
+from tql.storage.writing.writer import Writer
+
+_LONGEST_PAUSE = 2.0
+_AGAIN = "Nothing was committed. Call reset(), and make the changes again."
+
+Build = Callable[[Head, Writer], Commit]
+"""Gives the commit that is to follow the branch's newest, or that one itself."""
+
+
+class _Place(NamedTuple):
+    head: Head
+    draft: Draft
+
+
+class Transaction:
+    def __init__(self, store: Store, head: Head) -> None:
+        self.store, self._ids = store, RowIds()
+        self._attempt: Head | None = None
+        """A commit whose publication was started, and may or may not have succeeded."""
+        self._move_to(head)
+
+    @property
+    def head(self) -> Head:
+        return self._place.head
+
+    @property
+    def draft(self) -> Draft:
+        return self._place.draft
+
+    def _move_to(self, head: Head) -> None:
+        self._place = _Place(head, Draft(Writer(self.store, head.refs.cutoff), head.commit.version, self._ids))
+        self._attempt = None
+
+    def settle(self) -> None:
+        """Find out whether an interrupted commit took effect, so that its rows are never added twice."""
+        if (attempt := self._attempt) is None:
+            return
+        if is_published(self.store, attempt.refs):
+            publish(self.store, attempt.refs)  # the entry is there, but the failure may have left it unsynced
+            self._move_to(attempt)
+        self._attempt = None
+
+    def commit(self, message: str) -> str:
+        """Publish the changes. Rows that other writers have appended meanwhile come before ours."""
+        base, draft = self.head.commit, self.draft
+        if not draft.has_changes:
+            return base.id
+        if draft.appending_process not in (None, os.getpid()):
+            message = "the handle had uncommitted rows when this process was forked, and its parent may commit them too"
+            raise StorageError(message, hint="Commit before forking, or call reset() in the child.")
+        version, flushed = draft.version(), dict[Writer, Version]()
+
+        def build(head: Head, writer: Writer) -> Commit:
+            if draft.writer.began_before(head.refs.cutoff):
+                hint = f"{_AGAIN} Give gc() an older_than that is longer than any write takes."
+                raise ConflictError("gc() has removed, or is removing, the chunks of these changes", hint=hint)
+            result = version
+            if head.commit.id != base.id:
+                if writer not in flushed:  # once, so that a further attempt need not write the rows again
+                    flushed[writer] = with_all_flushed(writer, version)
+                conflicts = Conflicts(None, "another writer's commit", "this commit", _AGAIN, is_rebase=True)
+                result = merged(writer, base.version, head.commit.version, flushed[writer], conflicts)
+            return self._write(head, writer, message, result)
+
+        return self._publish(build)
+
+    def merge(self, name: str, policy: Policy, message: str) -> str:
+        self._require_no_changes("merge")
+        theirs = find_version(self.store, name, self.head.refs).commit
+
+        def build(head: Head, writer: Writer) -> Commit:
+            require_whole(self.store, head.refs, theirs)
+            bases = merge_bases(self.store, head.refs, [head.commit], [theirs])
+            if [base.id for base in bases] in ([theirs.id], [head.commit.id]):
+                return head.commit if bases[0].id == theirs.id else theirs
+            hint = 'Nothing was merged. Settle it on one side, or choose with conflict_resolution="ours" or "theirs".'
+            conflicts = Conflicts(policy, f'"{head.branch}"', f'"{name}"', hint)
+            version = merged_commits(writer, head.refs, bases, head.commit, theirs, conflicts)
+            return self._write(head, writer, message, version, theirs)
+
+        return self._publish(build)
+
+    def rechunk(self) -> None:
+        """Commits by itself, unless there are other changes: then it is one of them."""
+        draft = self.draft
+        if draft.has_changes:
+            return draft.edit(lambda version: rechunked(draft.writer, version), moves_rows=True)
+        done: dict[Writer, tuple[Commit, Version]] = {}
+
+        def build(head: Head, writer: Writer) -> Commit:
+            if writer not in done:
+                done[writer] = head.commit, rechunked(writer, head.commit.version)
+            start, version = done[writer]
+            if version is start.version:
+                return head.commit
+            if start.id != head.commit.id:
+                # What others did meanwhile goes on top of the new layout, which changed no row and so cannot clash.
+                require_whole(self.store, head.refs, start)
+                conflicts = Conflicts("theirs", "the re-chunking", "another writer's commit", _AGAIN, is_rebase=True)
+                version = merged(writer, start.version, version, head.commit.version, conflicts)
+            return self._write(head, writer, "Re-chunk", version)
+
+        self._publish(build)
+
+    def _write(self, head: Head, writer: Writer, message: str, version: Version, *merged_in: Commit) -> Commit:
+        parents = tuple(commit.id for commit in (head.commit, *merged_in))
+        return write_commit(self.store, head.refs, parents, message, finished(writer, version, head.commit.version))
+
+    def _publish(self, build: Build) -> str:
+        head, writer, losses = self.head, None, 0
+        while True:
+            began = time.monotonic()
+            head = newest_on_branch(self.store, head)
+            if writer is None or writer.began_before(head.refs.cutoff):
+                writer = Writer(self.store, head.refs.cutoff)
+            if (commit := build(head, writer)) is head.commit:
+                self._move_to(head)
+                return commit.id
+            refs = head.refs.following(branches={**head.refs.branches, str(head.branch): commit.id})
+            self._attempt = Head(commit, refs, head.branch)
+            if publish(self.store, refs):
+                self._move_to(self._attempt)
+                return commit.id
+            self._attempt, losses = None, losses + 1
+            # Rivals that all try again at once mostly lose again.
+            time.sleep(random.SystemRandom().random() * min(_LONGEST_PAUSE, losses * (time.monotonic() - began)))
+
+    def collect(self, age: float, dry_run: bool) -> Garbage:
+        """Remove what is unreachable and older than `age` seconds, but never what this handle has yet to commit."""
+        cutoff = max(0, cutoff_now() - round(age * 1000))
+        if self.draft.has_changes:
+            cutoff = min(cutoff, self.draft.writer.began or cutoff)
+        return collect(self.store, self.head.refs, cutoff, dry_run)
+
+    def discard(self) -> None:
+        """Drop the changes. Storage is not asked for anything, so this cannot fail."""
+        self._move_to(self.head)
+        self.store.uploads.abandon()
+
+    def reset(self, name: str | None) -> None:
+        """Drop the changes, and move to the branch's newest commit, or move the branch to another version."""
+        if name is None:
+            self.discard()
+            return self._move_to(newest_on_branch(self.store, self.head))
+        target, branch = find_version(self.store, name, self.head.refs), str(self.head.branch)
+        self._move_to(Head(target.commit, move_branch(self.store, target.refs, branch, target.commit), branch))
+
+    def checkout(self, name: str) -> None:
+        self._require_no_changes("check out another version")
+        self._move_to(find_version(self.store, name, self.head.refs))
+
+    def create_branch(self, name: str) -> None:
+        """Uncommitted changes come along."""
+        head = self.head
+        refs = add_name(self.store, head.refs, "branches", name, head.commit)
+        self._place = _Place(Head(head.commit, refs, name), self.draft)
+
+    def _require_no_changes(self, action: str) -> None:
+        if self.draft.has_changes:
+            raise ArgumentError(f"cannot {action} with uncommitted changes", hint="Call commit() or reset() first.")

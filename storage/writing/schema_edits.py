@@ -1,0 +1,49 @@
+"""Adding, renaming and dropping tensors and groups, and setting metadata, with the checks that users' input needs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tql.storage.commits.version import Version
+from tql.storage.errors import UnknownNameError, suggest
+from tql.storage.schema import TensorSpec, check_tensor_name
+from tql.storage.writing import editing
+
+
+def with_tensor(version: Version, spec: TensorSpec) -> Version:
+    check_tensor_name(spec.name, version.specs)
+    return editing.with_specs(version, [spec])
+
+
+def without_tensor(version: Version, name: str) -> Version:
+    return editing.without_tensors(version, _members(version, name))
+
+
+def with_name(version: Version, name: str, new_name: str) -> Version:
+    members = _members(version, name)
+    if new_name == name:
+        return version
+    others = {other: None for other in version.specs if other not in members}
+    if members == [name] or not isinstance(new_name, str):
+        check_tensor_name(new_name, others)
+    new_names = {member: new_name + member[len(name) :] for member in members}
+    for each in new_names.values():
+        check_tensor_name(each, others)
+    return editing.renamed(version, new_names)
+
+
+def with_info(version: Version, name: str | None, info: Mapping[str, Any]) -> Version:
+    """Of a tensor, or with None of the dataset."""
+    return (
+        replace(version, info=info) if name is None else version.with_tensors(replace(version.tensors[name], info=info))
+    )
+
+
+def _members(version: Version, name: str) -> list[str]:
+    """The tensor of this name, or those in the group."""
+    members = [other for other in version.specs if other == name or other.startswith(f"{name}/")]
+    if not members or not isinstance(name, str):
+        raise UnknownNameError(f'no tensor or group named "{name}"', hint=suggest(str(name), version.specs, "tensors"))
+    return members

@@ -1,0 +1,48 @@
+"""What rows count against a chunk's upper bound: their bytes before integers are narrowed and strings shared."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tql.storage.columns.column import Column, DenseColumn, offsets_of, typed_if_empty
+from tql.storage.columns.encoded import EncodedColumn, Tiles
+from tql.storage.columns.types import Array
+from tql.storage.index.entries import HeldEntry
+from tql.storage.schema import TensorSpec
+
+ENTRY_COST = 24 << 10
+"""The bytes that are worth rewriting to be rid of one entry of an index."""
+
+_STRING_OFFSET_BYTES = 8
+
+
+def held(spec: TensorSpec, column: Column | EncodedColumn) -> HeldEntry:
+    if isinstance(column, Column):
+        column = typed_if_empty(column, spec.dtype).compact()
+    if isinstance(column, DenseColumn) and column.dictionary is None:
+        return HeldEntry(len(column), column, len(column) * _dense_row_size(spec, column))
+    return HeldEntry(len(column), column, int(byte_offsets(spec, column)[-1]))
+
+
+def byte_offsets(spec: TensorSpec, column: Column | EncodedColumn) -> Array:
+    """Where each row would start in a chunk, and where the last would end."""
+    if isinstance(column, EncodedColumn):
+        # A tiled sample counts as too large for a chunk, however well its tiles compress.
+        sizes = [max(len(file), spec.max_chunk_size * isinstance(file, Tiles)) for file in column.files]
+        offsets = offsets_of(np.array(sizes, np.int64))
+    elif isinstance(column, DenseColumn) and column.dictionary is None:
+        return np.arange(len(column) + 1) * _dense_row_size(spec, column)
+    elif column.dictionary is None:
+        offsets = column.as_ragged().offsets * spec.dtype.numpy.itemsize
+    else:
+        import pyarrow.compute as pc  # slow to import, and only text needs it
+
+        lengths = pc.binary_length(column.dictionary).to_numpy()[column.values.reshape(-1)]
+        offsets = offsets_of(lengths + _STRING_OFFSET_BYTES)[column.as_ragged().offsets]
+    return offsets + np.arange(len(offsets))  # a byte a row, so that empty rows fill a chunk too
+
+
+def _dense_row_size(spec: TensorSpec, column: DenseColumn) -> int:
+    return max(1, math.prod(column.values.shape[1:]) * spec.dtype.numpy.itemsize)

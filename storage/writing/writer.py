@@ -1,0 +1,73 @@
+"""Writing new chunks and index pages, under names that say when the writing began."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from tql.storage.chunks.packing import pack_chunk
+from tql.storage.codecs.tiling import tile_shape_of, tile_windows
+from tql.storage.columns.column import Column, DenseColumn
+from tql.storage.columns.encoded import EncodedColumn, EncodedSample, Tiles
+from tql.storage.columns.types import Array
+from tql.storage.commits.version import TensorVersion
+from tql.storage.htypes import htype_named
+from tql.storage.ids import new_id, time_of
+from tql.storage.index import tree
+from tql.storage.index.entries import ChunkRef, TiledEntry, rounded_up
+from tql.storage.schema import TensorSpec
+from tql.storage.store import Store, chunk_key
+
+
+class Writer:
+    def __init__(self, store: Store, cutoff: int) -> None:
+        self.store, self._cutoff = store, cutoff
+        self._id, self._process = "", 0
+        self._numbers: Counter[str] = Counter()
+        self.began: int | None = None
+
+    def began_before(self, cutoff: int) -> bool:
+        """Whether a cleanup with this cutoff may have taken what was written."""
+        return self.began is not None and self.began < cutoff
+
+    def new_id(self) -> str:
+        name = new_id(max(self._cutoff, self.began or 0))
+        self.began = self.began or time_of(name)
+        return name
+
+    def write_chunk(self, spec: TensorSpec, column: Column | EncodedColumn) -> ChunkRef:
+        if self._process != os.getpid():  # a forked child must not go on with its parent's numbers
+            self._id, self._process = self.new_id(), os.getpid()
+        ref = ChunkRef(self._id, self._numbers[spec.id], 0, 0)
+        self._numbers[spec.id] += 1
+        split_files = spec.encoded and htype_named(spec.htype).codec(spec, self.store.links).reads_parts
+        packed = pack_chunk(f"{spec.id}/{ref.name}", column, spec.chunk_compression, split_files)
+        self.store.uploads.start(chunk_key(spec.id, ref), [packed.header, *packed.payload])
+        return ref._replace(size=rounded_up(sum(map(len, packed.payload))), header_size=rounded_up(len(packed.header)))
+
+    def chunk_keys(self) -> Iterator[str]:
+        for tensor_id, count in self._numbers.items():
+            yield from (chunk_key(tensor_id, ChunkRef(self._id, number, 0, 0)) for number in range(count))
+
+    def write_tile(self, spec: TensorSpec, tile: Array | EncodedSample) -> ChunkRef:
+        if isinstance(tile, EncodedSample):
+            return self.write_chunk(spec, EncodedColumn.of([tile], len(tile.shape)))
+        return self.write_chunk(spec, DenseColumn(np.ascontiguousarray(tile)[None]))
+
+    def write_tiled_array(self, spec: TensorSpec, sample: Array) -> TiledEntry:
+        tile_shape = tile_shape_of(sample.shape, spec)
+        tiles = tuple(self.write_tile(spec, sample[window]) for window in tile_windows(sample.shape, tile_shape))
+        return TiledEntry(sample.shape, tile_shape, tiles)
+
+    def write_tiled_files(self, spec: TensorSpec, shape: tuple[int, ...], files: Tiles) -> TiledEntry:
+        tiles = tuple(self.write_tile(spec, tile) for tile in files.tiles)
+        original = None if files.original is None else self.write_tile(spec, files.original)
+        return TiledEntry(shape, files.tile_shape, tiles, original)
+
+    def write_pages(self, tensor: TensorVersion) -> TensorVersion:
+        index = tree.sealed(tensor.index, lambda node: self.store.write_page(tensor.spec.id, self.new_id(), node))
+        return replace(tensor, index=index)

@@ -1,0 +1,68 @@
+"""How a table came to be: the steps that lead to it from committed versions. Saving and lineage record them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tql.engine.tables.relation import Relation
+from tql.storage.columns.column import Rows
+from tql.storage.columns.rows import chosen_from
+from tql.storage.store import Store
+
+
+@dataclass(frozen=True, eq=False)
+class VersionOrigin:
+    store: Store
+    commit: str
+    info: Mapping[str, Any]
+    has_changes: bool = False
+    is_read_only: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class OutsideOrigin:
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class RowsOrigin:
+    source: Origin
+    rows: Rows
+
+
+@dataclass(frozen=True, eq=False)
+class QueryOrigin:
+    sources: tuple[Origin, ...]
+    """In the order in which the query asked for its tables."""
+    names: tuple[str, ...]
+    """What those tables were called."""
+    text: str
+    parameters: Any
+    """As JSON, from `encoded_parameters`."""
+
+
+Origin = VersionOrigin | OutsideOrigin | RowsOrigin | QueryOrigin
+
+
+class Traced(NamedTuple):
+    relation: Relation
+    origin: Origin
+
+
+def steps_of(origin: Origin) -> list[Origin]:
+    """Every step, after those that it builds on."""
+    sources = [origin.source] if isinstance(origin, RowsOrigin) else getattr(origin, "sources", ())
+    return [*(step for source in sources for step in steps_of(source)), origin]
+
+
+def with_rows(origin: Origin, rows: Rows) -> RowsOrigin:
+    """Choices of rows that follow each other are one step."""
+    if isinstance(origin, RowsOrigin):
+        return RowsOrigin(origin.source, chosen_from(origin.rows, rows))
+    return RowsOrigin(origin, rows)
+
+
+def queries_of(origin: Origin) -> list[str]:
+    return [step.text for step in steps_of(origin) if isinstance(step, QueryOrigin)]
