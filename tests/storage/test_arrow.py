@@ -80,7 +80,7 @@ def test_chunks_whose_dictionaries_overflow_their_index_type_together(memory_url
         (pa.ListArray.from_arrays([0, 1, 2], ARRAYS["dictionary with null"]), "row 1 has a NULL inside a list"),
         (pa.ListArray.from_arrays([0, 1, 2], ARRAYS["dictionary of numbers"]), "row 1 has a NULL inside a list"),
         (pa.array([[], [[1], [2, 3]]]), "row 1 is not a rectangular array"),
-        (pa.array([b"bytes"]), "Arrow type binary"),
+        (pa.array([1], pa.duration("s")), "Arrow type duration"),
         (pa.array([[("key", 1)]], pa.map_(pa.string(), pa.int8())), "Arrow type map"),
     ],
 )

@@ -99,7 +99,7 @@ def test_a_large_table_is_cut_into_pieces_without_loss(memory_url):
         (TABLE, {"tensors": {"vector": "bbox"}}, r'"vector", row 0'),
         (TABLE, {"columns": ["nme"]}, r'Did you mean "name"'),
         (TABLE, {"columns": "name"}, "columns is a list"),
-        (pa.table({"day": [datetime.date(2020, 1, 1)]}), {}, r'column "day".*date32.*\n.*columns='),
+        (pa.table({"day": [datetime.timedelta(1)]}), {}, r'column "day".*duration.*\n.*columns='),
         (pa.table([[1], [2]], names=["a", "a"]), {}, 'two columns named "a"'),
         (pa.table({}), {}, "no columns"),
         (pa.table({"m": [[[1]], [[1, 2], [3]]]}).to_batches(max_chunksize=1), {}, r'"m": row 1 is not a rectangular'),
