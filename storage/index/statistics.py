@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tql.storage.columns.column import Column, DenseColumn, sizes_of
 from tql.storage.columns.encoded import EncodedColumn
-from tql.storage.columns.types import Array, Shape, common_shape
+from tql.storage.columns.types import Array, DataType, Shape, common_shape
 
 # Bounded per chunk, so that the index grows with chunks and never with rows.
 _MOST_BLOCKS = 16
@@ -102,7 +102,7 @@ class Summary:
         return replace(self, nulls=nulls, elements=int(self.elements * part), size=int(self.size * part))
 
     @staticmethod
-    def of(column: Column | EncodedColumn, size: int) -> Summary:
+    def of(column: Column | EncodedColumn, dtype: DataType, size: int) -> Summary:
         shapes = column.row_shapes() if column.valid is None else column.row_shapes()[column.valid]
         nulls = len(column) - len(shapes)
         if not len(shapes):
@@ -114,7 +114,8 @@ class Summary:
         integers = None
         if isinstance(column, Column) and column.dictionary is None:
             values = column.values
-            if values.dtype.kind in "iu" and values.itemsize > 1 and values.size:
+            # By the tensor's dtype, since the column itself may have been narrowed.
+            if dtype.numpy.kind in "iu" and dtype.numpy.itemsize > 1 and values.size:
                 integers = int(values.min()), int(values.max())
         return Summary(nulls, elements, size, bounds, integers)
 

@@ -115,9 +115,18 @@ class TensorReader:
         """One or more rows, with any files left as they are."""
         pieces, order = self.pieces(rows)
         column = joined_columns(self._for_each(self._read_piece, pieces))
-        if self._width is not None and isinstance(column, Column):
-            column = column.astype(self._width)
+        if self._width is not None and isinstance(column, Column) and column.values.dtype != self._width:
+            column = self._at_one_width(column, self._width)
         return column if order is None else column.take(order)
+
+    def _at_one_width(self, column: Column, width: np.dtype[Any]) -> Column:
+        if column.values.size and not np.can_cast(column.values.dtype, width):
+            limits = np.iinfo(width)
+            if not limits.min <= int(column.values.min()) <= int(column.values.max()) <= limits.max:
+                raise CorruptionError(
+                    f'tensor "{self.spec.name}" has a value outside the bounds that its commit records'
+                )
+        return column.astype(width)
 
     def validity(self, rows: Rows) -> Array:
         """Which rows are not NULL. No sample is read."""

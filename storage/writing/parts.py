@@ -35,7 +35,10 @@ def with_part(writer: Writer, version: Version, name: str, position: int, key: t
     version, entry = editing.with_specs(version, [spec]), reader.pieces(row)[0][0].leaf
     if isinstance(entry, TiledEntry) and is_basic_index(key) and not htype.companions(spec):
         entry = _with_tiles(writer, reader, entry, key, elements)
-        tensor, bounds = version.tensors[name], Summary.of(DenseColumn(elements.reshape(1, -1)), 0).integer_bounds
+        tensor, bounds = (
+            version.tensors[name],
+            Summary.of(DenseColumn(elements.reshape(1, -1)), spec.dtype, 0).integer_bounds,
+        )
         index = tree.spliced(writer.store.pages_of(spec.id), tensor.index, [(position, entry)])
         return version.with_tensors(
             replace(tensor, index=index, summary=tensor.summary + Summary(integer_bounds=bounds))

@@ -48,7 +48,7 @@ def spilled(writer: Writer, tensor: TensorVersion) -> TensorVersion:
 
 def with_rows(writer: Writer, tensor: TensorVersion, column: Stored) -> TensorVersion:
     entry = held(tensor.spec, column)
-    summary = tensor.summary + Summary.of(entry.column, entry.raw_size)
+    summary = tensor.summary + Summary.of(entry.column, tensor.spec.dtype, entry.raw_size)
     return spilled(writer, replace(tensor, index=tree.appended(tensor.index, [entry]), summary=summary))
 
 
@@ -71,7 +71,7 @@ def overwritten(writer: Writer, tensor: TensorVersion, positions: Rows, column: 
     if column is None and tensor.summary.shape_bounds is None:
         return tensor
     new = held(tensor.spec, _nulls(tensor.spec, len(positions)) if column is None else column)
-    tensor = _recounted(writer, tensor, positions, Summary.of(new.column, new.raw_size))
+    tensor = _recounted(writer, tensor, positions, Summary.of(new.column, tensor.spec.dtype, new.raw_size))
     edits, size = [], 0
     for start, entry in _replacements(TensorReader(writer.store, tensor), positions, new):
         edits.append((start, entry))
