@@ -9,7 +9,7 @@ from typing import Any
 
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation, relation_of_arrow, relation_of_snapshot
-from tql.handles.origins import Origin, OutsideOrigin, QueryOrigin, Traced, VersionOrigin
+from tql.handles.origins import NO_TABLE, Origin, OutsideOrigin, QueryOrigin, Traced, VersionOrigin, versions_of
 from tql.handles.outside_tables import as_arrow_table
 from tql.handles.saved_parameters import encoded_parameters
 from tql.language import syntax
@@ -31,6 +31,7 @@ class Table:
     traced: Callable[[], Traced]
     store: Store | None = None
     """Where its other versions are, if it is a dataset."""
+    is_handle: bool = True
 
     @staticmethod
     def of_outside(name: str, value: Any) -> Table:
@@ -63,7 +64,7 @@ class TableCatalog:
         if source is None and self.default:
             return self.default, self.tables[self.default].traced()
         if source is None:
-            return "", Traced(Relation(Batch(1), {}), OutsideOrigin(""))
+            return "", Traced(Relation(Batch(1), {}), NO_TABLE)
         try:
             name, table = self._find(source.table)
             if source.version is None:
@@ -73,7 +74,9 @@ class TableCatalog:
         try:
             if table.store is None:
                 raise BindError(f'"{name}" is not a dataset, so it has no versions')
-            return name, version_of(table.store, str(source.version.value))
+            # A handle that may not write must not gain that right by naming a version.
+            is_read_only = table.is_handle and any(each.is_read_only for each in versions_of(table.traced().origin))
+            return name, version_of(table.store, str(source.version.value), is_read_only)
         except Error as error:
             raise error.at(source.version.span) from None
 
@@ -89,11 +92,10 @@ class TableCatalog:
             hint = "Read it into an Arrow table, and pass that to tql.query in tables=."
             raise UnsupportedError(f"querying a {os.path.splitext(path)[1]} file is not supported", hint=hint)
         store = open_store(path)
-        return os.path.basename(store.url), Table(lambda: version_of(store, None), store)
+        return os.path.basename(store.url), Table(lambda: version_of(store, None), store, is_handle=False)
 
 
-def version_of(store: Store, name: str | None) -> Traced:
+def version_of(store: Store, name: str | None, is_read_only: bool = False) -> Traced:
     commit = find_version(store, name).commit
-    return Traced(
-        relation_of_snapshot(Snapshot(store, commit.version)), VersionOrigin(store, commit.id, commit.version.info)
-    )
+    origin = VersionOrigin(store, commit.id, commit.version.info, is_read_only=is_read_only)
+    return Traced(relation_of_snapshot(Snapshot(store, commit.version)), origin)

@@ -15,6 +15,7 @@ from tql.engine.tables.relation import Relation
 from tql.storage.columns.python import samples_of
 from tql.storage.columns.spelling import spelled
 from tql.storage.columns.types import format_shape
+from tql.storage.htypes import htype_named
 from tql.storage.schema import TensorSpec
 
 _WIDEST_CELL = 60
@@ -29,31 +30,35 @@ def format_rows(relation: Relation, most_rows: int) -> str:
         (expr.dtype.is_number or expr.dtype.kind == "decimal") and not expr.rank and not expr.type.class_names
         for expr in exprs
     ]
-    table = _layout(list(relation.columns), [_cells(rows, expr) for expr in exprs], numeric)
+    table = format_table(list(relation.columns), [_cells(rows, expr) for expr in exprs], numeric)
     shown = f", the first {len(rows)} shown" if len(rows) < len(relation) else ""
     return f"{table}\n({count_of(len(relation), 'row')}{shown})"
 
 
 def format_schema(relation: Relation, specs: Sequence[TensorSpec]) -> str:
     types = [relation.column(spec.name).type for spec in specs]
-    notes = [
-        ["hidden"] * spec.hidden
-        + [spec.sample_compression or "files"] * spec.encoded
-        + [_class_list(spec.class_names)] * bool(spec.class_names)
-        for spec in specs
-    ]
     columns = [
         [spec.name for spec in specs],
         [spec.htype for spec in specs],
         [str(each.dtype) for each in types],
         [format_shape(each.shape) for each in types],
-        [", ".join(note) for note in notes],
+        [", ".join(filter(None, _notes(spec))) for spec in specs],
     ]
-    return _layout(["tensor", "htype", "dtype", "shape", "notes"], columns, [False] * len(columns))
+    return format_table(["tensor", "htype", "dtype", "shape", "notes"], columns, [False] * len(columns))
 
 
 def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _notes(spec: TensorSpec) -> list[str | None]:
+    holds_files = spec.encoded and htype_named(spec.htype).takes_files  # a sequence of arrays is encoded too
+    return [
+        "hidden" if spec.hidden else None,
+        spec.sample_compression or ("files" if holds_files else None),
+        spec.chunk_compression and f"{spec.chunk_compression} chunks",
+        _class_list(spec.class_names) if spec.class_names else None,
+    ]
 
 
 def _class_list(names: Sequence[str]) -> str:
@@ -89,17 +94,23 @@ def _format_value(value: Any, expr: Expr) -> str:
     return str(value).lower() if isinstance(value, np.bool_) else str(value)
 
 
-def _layout(titles: Sequence[str], columns: Sequence[Sequence[str]], right_aligned: Sequence[bool]) -> str:
+def format_table(
+    titles: Sequence[str], columns: Sequence[Sequence[str]], right_aligned: Sequence[bool], is_cut: bool = True
+) -> str:
     padded = []
     for title, cells, right in zip(titles, columns, right_aligned, strict=True):
-        texts = [_tidy(text) for text in (title, *cells)]
+        texts = [_cut(text) if is_cut else escaped(text) for text in (title, *cells)]
         width = max(map(len, texts))
         texts.insert(1, "-" * width)
         padded.append([text.rjust(width) if right else text.ljust(width) for text in texts])
     return "\n".join("  ".join(line).rstrip() for line in zip(*padded, strict=True))
 
 
-def _tidy(text: str) -> str:
-    # Stored text must not be able to send control codes to the terminal.
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: _WIDEST_CELL + 1])
+def escaped(line: str) -> str:
+    """Stored text must not be able to send control codes to the terminal."""
+    return line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
+def _cut(text: str) -> str:
+    shown = escaped(text[: _WIDEST_CELL + 1])
     return shown if len(shown) <= _WIDEST_CELL else shown[: _WIDEST_CELL - 3] + "..."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tql.storage.errors import SampleError
+from tql.storage.errors import SampleError, UnknownNameError, suggest
 
 if TYPE_CHECKING:
     from tql.handles.view import Queryable
@@ -18,6 +18,9 @@ class Group(Mapping[str, Any]):
         self._owner, self.name = owner, name
 
     def __getitem__(self, name: str) -> Any:
+        if not isinstance(name, str):
+            message = f'the group "{self.name}" is indexed by the names of its members, not by {name!r}'
+            raise UnknownNameError(message, hint=suggest("", self, "members"))
         return self._owner[f"{self.name}/{name}"]
 
     def __iter__(self) -> Iterator[str]:
@@ -47,9 +50,19 @@ def spread_over_groups(values: Mapping[str, Any], tensors: Collection[str]) -> M
     found: dict[str, Any] = {}
     for name, value in values.items():
         more: Mapping[str, Any] = {name: value}
-        if isinstance(value, Mapping | None) and has_group(tensors, name):
-            more = spread_over_groups({f"{name}/{member}": each for member, each in (value or {}).items()}, tensors)
+        if has_group(tensors, name):
+            more = _members_given(name, value, tensors)
         if twice := more.keys() & found.keys():
             raise SampleError(f'the tensor "{min(twice)}" is given twice')
         found |= more
     return found
+
+
+def _members_given(group: str, value: Any, tensors: Collection[str]) -> Mapping[str, Any]:
+    members = [name for name in tensors if name.startswith(f"{group}/")]
+    if value is None:
+        return dict.fromkeys(members)
+    if not isinstance(value, Mapping):
+        message = f'"{group}" is a group, so it takes a dict of its members, not a {type(value).__name__}'
+        raise SampleError(message, hint=suggest("", members, "tensors in it"))
+    return spread_over_groups({f"{group}/{member}": each for member, each in value.items()}, tensors)

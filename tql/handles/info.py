@@ -8,6 +8,7 @@ from typing import Any
 
 from tql.storage.columns.json_text import json_text
 from tql.storage.errors import ArgumentError, SampleError, UnknownNameError, suggest
+from tql.storage.versions.diff import same_json
 
 
 class Info(MutableMapping[str, Any]):
@@ -16,11 +17,15 @@ class Info(MutableMapping[str, Any]):
     def __init__(self, read: Callable[[], Mapping[str, Any]], write: Callable[[Mapping[str, Any]], None]) -> None:
         self._read, self._write = read, write
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a plain dict, since changing it could not change the dataset."""
+        return dict, (dict(self),)
+
     def __getitem__(self, key: str) -> Any:
         return json.loads(json.dumps(self._having(key)[key]))
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self.update({key: value})
+        self.update([(key, value)])
 
     def __delitem__(self, key: str) -> None:
         self._write({other: value for other, value in self._having(key).items() if other != key})
@@ -33,7 +38,9 @@ class Info(MutableMapping[str, Any]):
             raise ArgumentError(f"info holds JSON values under string keys: {error.message}", hint=error.hint) from None
         except (TypeError, ValueError) as error:
             raise ArgumentError(f"info is updated as a dict is: {error}") from None
-        self._write({**self._read(), **values})
+        info = self._read()
+        if not all(same_json(info.get(key, ...), value) for key, value in values.items()):  # no empty commits
+            self._write({**info, **values})
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._read())

@@ -2,114 +2,107 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
-from tql.engine.execution.executor import read_column
-from tql.engine.execution.reading import pieces_of
+import numpy as np
+
+from tql.engine.execution.reading import pieces_of, read_shapes
 from tql.engine.plan.expressions import Expr, columns_of
 from tql.engine.tables.batch import Batch
-from tql.engine.tables.relation import stored_tensor
-from tql.handles.origins import Origin, OutsideOrigin, QueryOrigin, RowsOrigin, Traced, VersionOrigin, steps_of
+from tql.engine.tables.relation import Relation, stored_tensor
+from tql.handles.copied_tensors import rows_of_copy, spec_of_copy
+from tql.handles.origins import (
+    NO_TABLE,
+    Origin,
+    OutsideOrigin,
+    QueryOrigin,
+    Traced,
+    VersionOrigin,
+    steps_of,
+    versions_of,
+)
 from tql.storage.building import building
-from tql.storage.columns.encoded import EncodedColumn
-from tql.storage.columns.types import INT128, NULL, decimal_type
 from tql.storage.errors import ArgumentError, Error
-from tql.storage.htypes import define_tensor, htype_named
-from tql.storage.ids import new_id
-from tql.storage.reading.tensor_reader import Stored
-from tql.storage.schema import DEFAULT_CHUNK_SIZE, TensorSpec
 from tql.storage.store import Store
 from tql.storage.writing import schema_edits
-from tql.storage.writing.conforming import conform_computed
 from tql.storage.writing.draft import Draft
 from tql.storage.writing.tensor_edits import batch_rows
 
-_KEPT_HTYPES = ("image", "bbox", "class_label", "text", "json", "embedding", "binary_mask", "segment_mask")
-"""Those that still describe what a query has made of a sample, if its shape fits."""
+_PIECE_BYTES = 32 << 20
 
 
-def materialize(view: Traced, store: Store, overwrite: bool) -> None:
-    steps, relation = steps_of(view.origin), view.relation
-    versions = [step for step in steps if isinstance(step, VersionOrigin)]
+def materialize(view: Traced, store: Store, overwrite: bool, advance: Callable[[int], object]) -> None:
+    versions, source = versions_of(view.origin), view.relation
     if any(version.store.url == store.url for version in versions):
         raise ArgumentError(f"a view of {store.url} cannot be materialized in its place", hint="Choose another place.")
-    hidden = {name: expr for name, expr in relation.hidden.items() if not name.startswith("_tql/")}
-    relation = replace(relation, columns={**relation.columns, **hidden})
-    sources = [stored[0].tensor for expr in relation.columns.values() if (stored := stored_tensor(relation.rows, expr))]
+    # Downsampled copies follow their tensor by themselves.
+    hidden = {name: expr for name, expr in source.hidden.items() if not name.startswith("_tql/")}
+    relation = replace(source, columns={**source.columns, **hidden})
+    lineage = [_lineage_of(step) for step in steps_of(view.origin) if step != NO_TABLE]
+    info = {**(versions[0].info if len(versions) == 1 else {}), "lineage": lineage}
     with building(store, overwrite, "Materialize a view") as transaction:
         draft = transaction.draft
         for name, expr in relation.columns.items():
-            _create_tensor(draft, name, relation.rows, expr)
-        info = {**(versions[0].info if len(versions) == 1 else {}), "lineage": [_lineage_of(step) for step in steps]}
+            _create_tensor(draft, name, relation.rows, expr, name in hidden)
         draft.edit(lambda version: schema_edits.with_info(version, None, info))
-        for piece in pieces_of(relation, batch_rows(*sources)):
-            made = {name: _column(draft.specs[name], piece.rows, expr) for name, expr in piece.columns.items()}
-            draft.extend_conformed(
-                [spec for spec, _ in made.values()], {n: c for n, (_, c) in made.items()}, len(piece)
-            )
+        for piece in _pieces(relation):
+            _append(draft, piece)
+            advance(len(piece))
 
 
-def _create_tensor(draft: Draft, name: str, rows: Batch, expr: Expr) -> None:
-    stored = stored_tensor(rows, expr)
-    if stored is None:
-        spec = _computed_spec(name, rows, expr)
-    else:
-        source = stored[0].spec
-        spec = replace(htype_named(source.htype).self_contained(source), id=new_id(), name=name, aliases=())
+def _create_tensor(draft: Draft, name: str, rows: Batch, expr: Expr, hidden: bool) -> None:
+    spec = spec_of_copy(name, rows, expr, hidden)
     try:
         draft.edit(lambda version: schema_edits.with_tensor(version, spec))
     except ArgumentError as error:
         error.hint = "Give the column another name with AS."
         raise
-    if stored is not None:
+    if (stored := stored_tensor(rows, expr)) is not None:
         draft.edit(lambda version: schema_edits.with_info(version, name, stored[0].tensor.info))
 
 
-def _computed_spec(name: str, rows: Batch, expr: Expr) -> TensorSpec:
-    htype, shape = htype_named(expr.type.htype), expr.type.shape
-    fits = not htype.shapes or any(
-        len(allowed) == len(shape) and all(a in (None, b) for a, b in zip(allowed, shape, strict=True))
-        for allowed in htype.shapes
-    )
-    is_kept = fits and htype.name in _KEPT_HTYPES and expr.dtype.kind in htype.kinds
-    if not is_kept or (htype.name == "embedding" and not shape[-1]):
-        htype = htype_named("generic")
-    inputs = [stored[0].spec for column in columns_of([expr]) if (stored := stored_tensor(rows, column))]
-    formats = {spec.options["box_format"] for spec in inputs if "box_format" in spec.options}
-    options = {"box_format": min(formats)} if htype.name == "bbox" and formats else {}
-    names = expr.type.class_names if htype.takes_class_names else None
-    spec = define_tensor(name, htype.name, None, None, None, names, False, DEFAULT_CHUNK_SIZE, options)
-    if expr.dtype == NULL:
-        return spec
-    return replace(spec, dtype=decimal_type(38, 0) if expr.dtype == INT128 else expr.dtype, rank=expr.rank)
+def _pieces(relation: Relation) -> Iterator[Relation]:
+    """Runs of rows that fit in memory. Averages do not tell, since a view may hold just the largest samples."""
+    rows, exprs = relation.rows, relation.columns.values()
+    inputs = {column: stored[0] for column in columns_of(exprs) if (stored := stored_tensor(rows, column))}
+    # Arithmetic on pixels gives elements of eight times their size.
+    widths = {
+        column: sum(
+            max(column.dtype.numpy.itemsize, e.dtype.numpy.itemsize) for e in exprs if column in columns_of([e])
+        )
+        for column in inputs
+        if column.rank
+    }
+    for piece in pieces_of(relation, batch_rows(*(reader.tensor for reader in inputs.values()))):
+        sizes = np.zeros(len(piece), np.int64)
+        for column, width in widths.items():
+            sizes += read_shapes(piece.rows, column).clip(0).prod(axis=1) * width
+        cuts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // _PIECE_BYTES)) + 1
+        yield from (piece.take(range(*ends)) for ends in pairwise([0, *cuts.tolist(), len(piece)]))
 
 
-def _column(spec: TensorSpec, rows: Batch, expr: Expr) -> tuple[TensorSpec, Stored | None]:
-    try:
-        if (stored := stored_tensor(rows, expr)) is None:
-            return conform_computed(spec, read_column(rows, expr), spec.dtype)
-        reader, positions = stored
-        if reader.summary.shape_bounds is None:
-            return spec, None
-        column = reader.read_stored(positions)
-        if isinstance(column, EncodedColumn):
-            column = htype_named(reader.spec.htype).embed(reader.spec, column, reader.links)
-        return spec, column
-    except Error as error:
-        raise error.within(f'column "{spec.name}"') from error.__cause__
+def _append(draft: Draft, piece: Relation) -> None:
+    specs, columns = {}, {}
+    for name, expr in piece.columns.items():
+        try:
+            specs[name], columns[name] = rows_of_copy(draft.specs[name], piece.rows, expr)
+        except Error as error:
+            raise error.within(f'column "{name}"') from error.__cause__
+    draft.extend_conformed(specs.values(), columns, len(piece))
 
 
 def _lineage_of(step: Origin) -> dict[str, Any]:
     match step:
         case VersionOrigin():
-            return {"dataset": step.store.url, "commit": step.commit} | (
-                {"uncommitted": True} if step.has_changes else {}
-            )
+            unsaved = {"uncommitted": True} if step.has_changes else {}
+            return {"dataset": step.store.url, "commit": step.commit, **unsaved}
         case QueryOrigin():
             return {"query": step.text} | ({"params": step.parameters} if step.parameters else {})
-        case RowsOrigin(rows=range() as rows):
-            return {"slice": [rows.start, rows.stop]}
         case OutsideOrigin():
             return {"table": step.name}
+    if isinstance(step.rows, range):
+        return {"slice": [step.rows.start, step.rows.stop]}
     return {"chosen_rows": len(step.rows)}

@@ -21,7 +21,7 @@ class VersionOrigin:
     is_read_only: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class OutsideOrigin:
     name: str
 
@@ -45,6 +45,9 @@ class QueryOrigin:
 
 Origin = VersionOrigin | OutsideOrigin | RowsOrigin | QueryOrigin
 
+NO_TABLE = OutsideOrigin("")
+"""The one row of a query without FROM."""
+
 
 class Traced(NamedTuple):
     relation: Relation
@@ -62,6 +65,10 @@ def with_rows(origin: Origin, rows: Rows) -> RowsOrigin:
     if isinstance(origin, RowsOrigin):
         return RowsOrigin(origin.source, chosen_from(origin.rows, rows))
     return RowsOrigin(origin, rows)
+
+
+def versions_of(origin: Origin) -> list[VersionOrigin]:
+    return [step for step in steps_of(origin) if isinstance(step, VersionOrigin)]
 
 
 def queries_of(origin: Origin) -> list[str]:

@@ -20,6 +20,7 @@ from tql.handles.origins import Traced, with_rows
 from tql.handles.positions import is_single, positions_of
 from tql.handles.saving import save_view
 from tql.handles.tensor import Tensor
+from tql.importers.progress import progress_bar
 from tql.language.binder.constants import Parameters
 from tql.loader.loader import Loader
 from tql.loader.options import LoaderOptions
@@ -52,7 +53,11 @@ class Queryable(ABC):
     def _info_of(self, name: str) -> MutableMapping[str, Any]:
         relation = self._relation()
         stored = stored_tensor(relation.rows, relation.column(name))
-        return Info(lambda: stored[0].tensor.info if stored else {}, lambda _: self._assign(name, None, None))
+
+        def refuse(_: object) -> None:
+            raise UnsupportedError("a view cannot be changed", hint="Change the info of its dataset's tensor.")
+
+        return Info(lambda: stored[0].tensor.info if stored else {}, refuse)
 
     def __len__(self) -> int:
         return len(self._relation())
@@ -100,12 +105,21 @@ class Queryable(ABC):
         """Record these rows in their dataset, with their query and commit, for `load_view`."""
         save_view(name, self._traced())
 
-    def materialize(self, url: Location, *, overwrite: bool = False, storage_options: StorageOptions = None) -> Dataset:
+    def materialize(
+        self,
+        url: Location,
+        *,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+        progress: bool | None = None,
+    ) -> Dataset:
         """A new, dense dataset of these rows. Linked files are copied in, and no file is encoded again."""
         from tql.handles.opening import open as open_dataset  # a dataset is itself queryable
 
-        check_flags(overwrite=overwrite)
-        materialize(self._traced(), store_at(url, storage_options), overwrite)
+        check_flags(overwrite=overwrite, progress=False if progress is None else progress)
+        view, store = self._traced(), store_at(url, storage_options)
+        with progress_bar("Writing", len(view.relation), "rows", progress) as advance:
+            materialize(view, store, overwrite, advance)
         return open_dataset(url, storage_options=storage_options)
 
     def explain(self) -> str:

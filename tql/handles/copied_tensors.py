@@ -1,0 +1,79 @@
+"""The tensor that a view's column becomes when it is materialized, and that tensor's rows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from tql.engine.execution.executor import read_column
+from tql.engine.plan.expressions import Expr, columns_of
+from tql.engine.tables.batch import Batch
+from tql.engine.tables.relation import stored_tensor
+from tql.storage.columns.encoded import EncodedColumn
+from tql.storage.columns.types import INT128, NULL, decimal_type
+from tql.storage.errors import SampleError
+from tql.storage.htypes import define_tensor, htype_named
+from tql.storage.ids import new_id
+from tql.storage.reading.tensor_reader import Stored
+from tql.storage.schema import DEFAULT_CHUNK_SIZE, TensorSpec
+from tql.storage.writing.conforming import conform_computed
+
+_KEPT_HTYPES = {
+    "image": ("channels",),
+    "bbox": ("box_format",),
+    "segment_mask": ("ignore_index",),
+    **dict.fromkeys(("class_label", "text", "json", "embedding", "binary_mask", "keypoints", "point_cloud"), ()),
+}
+"""Those that still describe what a query has made of a sample, each with the options that then still hold."""
+
+
+def spec_of_copy(name: str, rows: Batch, expr: Expr, hidden: bool) -> TensorSpec:
+    if (stored := stored_tensor(rows, expr)) is None:
+        return replace(_computed_spec(name, rows, expr), hidden=hidden)
+    source = stored[0].spec
+    return replace(htype_named(source.htype).self_contained(source), id=new_id(), name=name, aliases=(), hidden=hidden)
+
+
+def _computed_spec(name: str, rows: Batch, expr: Expr) -> TensorSpec:
+    htype, options = _meaning_of(rows, expr)
+    names = expr.type.class_names if htype_named(htype).takes_class_names else None
+    spec = define_tensor(name, htype, None, None, None, names, False, DEFAULT_CHUNK_SIZE, options)
+    if expr.dtype == NULL:
+        return spec
+    return replace(spec, dtype=decimal_type(38, 0) if expr.dtype == INT128 else expr.dtype, rank=expr.rank)
+
+
+def _meaning_of(rows: Batch, expr: Expr) -> tuple[str, dict[str, Any]]:
+    """An htype and its options."""
+    htype, shape = htype_named(expr.type.htype), expr.type.shape
+    fits = not htype.shapes or any(
+        len(allowed) == len(shape) and all(a in (None, b) for a, b in zip(allowed, shape, strict=True))
+        for allowed in htype.shapes
+    )
+    if not (fits and htype.name in _KEPT_HTYPES and expr.dtype.kind in htype.kinds):
+        return "generic", {}
+    inputs = [stored[0].spec for column in columns_of([expr]) if (stored := stored_tensor(rows, column))]
+    options = {}
+    for option in _KEPT_HTYPES[htype.name]:
+        if len(values := {spec.options[option] for spec in inputs if option in spec.options}) == 1:
+            options[option] = values.pop()
+    # Boxes of mixed or unknown formats must not pass for those of the default one.
+    return ("generic", {}) if htype.name == "bbox" and not options else (htype.name, options)
+
+
+def rows_of_copy(spec: TensorSpec, rows: Batch, expr: Expr) -> tuple[TensorSpec, Stored | None]:
+    """Files stay as they are. The spec is as these rows leave it."""
+    if (stored := stored_tensor(rows, expr)) is None:
+        values = read_column(rows, expr)
+        try:
+            return conform_computed(spec, values, spec.dtype)
+        except SampleError:
+            # Only the values can tell: the -1 of COALESCE(labels, -1) is no class, and is still a result.
+            return conform_computed(replace(spec, htype="generic", class_names=(), options={}), values, spec.dtype)
+    reader, positions = stored
+    if reader.summary.shape_bounds is None:
+        return spec, None
+    column = reader.read_stored(positions)
+    if isinstance(column, EncodedColumn):
+        column = htype_named(reader.spec.htype).embed(reader.spec, column, reader.links)
+    return spec, column
