@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import click
 
 import tql
+from tql.cli import history, names, upkeep, views
 from tql.cli.demo import run_demo
-from tql.cli.output import write_csv, write_json
+from tql.cli.options import format_option, max_rows_option, progress_option, version_option
+from tql.cli.printing import print_view, say
 from tql.cli.reporting import reported
-from tql.handles.display import format_rows
 from tql.importers.progress import query_progress_bar
+
+# Someone who knows git will try these.
+_NOT_NEEDED = {
+    "commit": "There is nothing to commit: each command commits what it changes.",
+    "checkout": "There is no current branch: name one with --version, --into or --branch, or with VERSION in a query.",
+}
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        with reported():
+        with reported(self):
             return super().invoke(ctx)
 
-
-_progress_option = click.option(
-    "--progress/--no-progress", default=None, help="Show a progress bar. By default long work on a terminal has one."
-)
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] in _NOT_NEEDED and not ctx.resilient_parsing:
+            ctx.fail(_NOT_NEEDED[args[0]])
+        return super().resolve_command(ctx, args)
 
 
 @click.group("tql", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -41,21 +47,21 @@ def main() -> None:
 @click.option(
     "--verify/--no-verify", default=None, help="Decode each image to check it (the default), or only its header."
 )
-@_progress_option
+@progress_option
 def ingest(source: str, url: str, **options: Any) -> None:
     """Import a folder of images as a dataset at URL.
 
     SOURCE has a subfolder for each class, or train, val and test folders that hold such subfolders.
     """
     given = {name: value for name, value in options.items() if value is not None}
-    print(tql.ingest(source, url, **given).summary())
+    say(tql.ingest(source, url, **given).summary())
 
 
 @main.command()
 @click.argument("text")
-@click.option("--format", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True)
-@click.option("--max-rows", type=click.IntRange(0), default=100, show_default=True, help="The rows that a table shows.")
-@_progress_option
+@format_option
+@max_rows_option
+@progress_option
 def query(text: str, format: str, max_rows: int, progress: bool | None) -> None:
     """Run a query and print its result.
 
@@ -66,20 +72,15 @@ def query(text: str, format: str, max_rows: int, progress: bool | None) -> None:
     """
     with query_progress_bar(progress):
         view = tql.query(text)
-    if format == "table":
-        is_plan = text.lstrip().upper().startswith("EXPLAIN")  # a table would cut its lines short
-        print("\n".join(view[view.columns[0]]) if is_plan else format_rows(view._relation(), max_rows))
-    else:
-        # Rows that scroll past on the terminal are their own sign of progress, and a bar would garble them.
-        progress = False if progress is None and sys.stdout.isatty() else progress
-        (write_csv if format == "csv" else write_json)(view._relation(), sys.stdout.buffer, progress)
+    print_view(view, format, max_rows, progress, is_plan=text.lstrip().upper().startswith("EXPLAIN"))
 
 
 @main.command()
 @click.argument("url")
-def info(url: str) -> None:
+@version_option
+def info(url: str, version: str | None) -> None:
     """Show a dataset's size, version and tensors."""
-    print(tql.open(url, read_only=True).summary())
+    say(tql.open(url, version=version, read_only=True).summary())
 
 
 @main.command()
@@ -90,3 +91,7 @@ def demo(folder: str | None) -> None:
     The images are scikit-learn's handwritten digits, or those of FOLDER, which has a subfolder for each class.
     """
     run_demo(folder)
+
+
+for _command in (*history.COMMANDS, *names.COMMANDS, *views.COMMANDS, *upkeep.COMMANDS):
+    main.add_command(_command)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -18,27 +18,29 @@ from tql.storage.columns.python import for_user, samples_of
 from tql.storage.columns.spelling import spelled
 from tql.storage.columns.types import Array, DataType
 
+Write = Callable[[bytes], object]
+
 _PIECE_ROWS = 8192
 _NEEDS_QUOTES = re.compile(r'[",\r\n]|\A\Z')  # quotes tell empty text from NULL
 _as_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
-def write_csv(relation: Relation, output: BinaryIO, progress: bool | None) -> None:
+def write_csv(relation: Relation, write: Write, progress: bool | None) -> None:
     header = (",".join(map(_csv_text, relation.columns)) + "\n").encode()
     for cells in _rows(relation, _csv_cells, progress):
         # The header waits for the first row, so that a query which fails there prints nothing.
-        output.write(header + (",".join(cells) + "\n").encode())
+        write(header + (",".join(cells) + "\n").encode())
         header = b""
-    output.write(header)
+    write(header)
 
 
-def write_json(relation: Relation, output: BinaryIO, progress: bool | None) -> None:
+def write_json(relation: Relation, write: Write, progress: bool | None) -> None:
     """An array with one object on each line."""
     keys, separator = [f"{_as_json(name)}: " for name in relation.columns], "[\n"
     for cells in _rows(relation, _json_cells, progress):
-        output.write(f"{separator}{{{', '.join(map(str.__add__, keys, cells))}}}".encode())
+        write(f"{separator}{{{', '.join(map(str.__add__, keys, cells))}}}".encode())
         separator = ",\n"
-    output.write(b"\n]\n" if len(relation) else b"[]\n")
+    write(b"\n]\n" if len(relation) else b"[]\n")
 
 
 def _rows(

@@ -11,32 +11,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from tql.storage.errors import Error
+import click
 
-# Hints are written for Python. These are the same advice for a shell.
-_SHELL_WORDING = {
-    "Open it with tql.open, or replace it with overwrite=True": "Choose another path, or replace it with --overwrite",
-    "tql.ingest(folder, url)": "tql ingest FOLDER URL",
-    "tql.ingest takes": "tql ingest takes",
-    ", or an Arrow table, stream or DataFrame": ". Python's tql.ingest also takes Arrow tables and DataFrames",
-    "with tql.create": "with tql ingest",
-    "Read it into an Arrow table, and pass that to tql.query in tables=": "FROM takes the folder of a dataset",
-}
+from tql.cli.printing import for_terminal
+from tql.cli.wording import reworded
+from tql.storage.errors import Error
 
 
 @contextmanager
-def reported() -> Iterator[None]:
+def reported(commands: click.Group) -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no failure
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(message, file=sys.stderr)
+            warnings.showwarning = lambda message, *_, **__: print(for_terminal(str(message)), file=sys.stderr)
             yield
         sys.stdout.flush()
     except Error as error:
-        for python, shell in _SHELL_WORDING.items():
-            error.hint = error.hint and error.hint.replace(python, shell)
-        _fail(f"tql.{type(error).__name__}: {error}", 1)
+        _fail(f"tql.{type(error).__name__}: {reworded(error, commands)}", 1)
     except KeyboardInterrupt:
         _drop_output()  # flushing to a reader that has stopped reading would wait for ever
         _fail("Interrupted.", 128 + signal.SIGINT)
@@ -51,7 +43,7 @@ def reported() -> Iterator[None]:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print(message, file=sys.stderr)
+    print(for_terminal(message), file=sys.stderr)
     sys.exit(status)
 
 

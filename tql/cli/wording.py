@@ -1,0 +1,65 @@
+"""Errors are worded for Python. This gives the same advice for a shell.
+
+Calls and keyword arguments become the commands and options of the same names. A few phrases have no such
+counterpart, and are listed. Advice that is still Python after that says so, and is therefore never misleading.
+"""
+
+from __future__ import annotations
+
+import re
+
+import click
+
+from tql.storage.errors import Error
+
+PHRASES = {
+    "Open it with tql.open": "Choose another path",
+    "with tql.create": "with tql ingest",
+    "tql.create(url, overwrite=True)": "tql ingest --overwrite",
+    ", or an Arrow table, stream or DataFrame": ". Tables and DataFrames are imported from Python",
+    "Read it into an Arrow table, and pass that to tql.query in tables=": "FROM takes the folder of a dataset",
+    "in storage_options or the SDK's environment variables, or set anonymous=True for public data": (
+        "in the SDK's environment variables"
+    ),
+    "endpoint_url in storage_options": "the endpoint in the SDK's environment variables",
+}
+
+_OPENING = re.compile(r"tql\.open\(url, (\w+=[^)]*)\)")
+_CALL = re.compile(r"(?<![\w.\"])(?:tql\.([a-z]+)(?:\(([\w, ]*)\))?|([a-z]+)\(([\w, ]*)\))")
+_KEYWORD = re.compile(r'\b(\w+)=(True|"\w+"(?: or "\w+")*)')
+_STILL_PYTHON = re.compile(r"\btql\.[a-z]|\b[a-z_]+(?:\([\w, =]*\)|=\S)|storage_options")
+
+
+def reworded(error: Error, commands: click.Group) -> Error:
+    # A message may quote anything, so only the one call that messages mention is touched.
+    error.message = error.message.replace("gc() has", "tql gc has")
+    if error.hint:
+        for python, shell in PHRASES.items():
+            error.hint = error.hint.replace(python, shell)
+        error.hint = _with_options(_with_commands(_OPENING.sub(r"\1", error.hint), commands), commands)
+        if _STILL_PYTHON.search(re.sub(r'"[^"]*"', '""', error.hint)):
+            error.hint = f"In Python: {error.hint}"
+    return error
+
+
+def _with_commands(hint: str, commands: click.Group) -> str:
+    def command(call: re.Match[str]) -> str:
+        name, arguments = call[1] or call[3], call[2] or ""
+        # Python's reset() drops uncommitted changes, which is not what the command does.
+        if name not in commands.commands or name == "reset":
+            return call[0]
+        return " ".join(["tql", name, *arguments.upper().replace(",", " ").split()])
+
+    return _CALL.sub(command, hint)
+
+
+def _with_options(hint: str, commands: click.Group) -> str:
+    parameters = (each for command in commands.commands.values() for each in command.params)
+    flags = {each.name: max(each.opts, key=len) for each in parameters if isinstance(each, click.Option)}
+
+    def option(keyword: re.Match[str]) -> str:
+        if (flag := flags.get(keyword[1])) is None:
+            return keyword[0]
+        return flag if keyword[2] == "True" else " ".join([flag, keyword[2].replace('"', "")])
+
+    return _KEYWORD.sub(option, hint)
