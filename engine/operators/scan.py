@@ -4,29 +4,30 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 
 from tql.engine.operators.skipping import candidate_ranges
 from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.tables.batch import Batch
 
-# Below this, copying neighbouring chunks together costs less than a morsel for each.
-_FEWEST_BYTES_FOR_A_CUT = 128 << 10
+# Pieces below this are copied together, which costs less than a morsel for each.
+_FEWEST_BYTES_FOR_A_CUT = 1 << 20
 
 
 def morsels_of(table: Batch, inputs: Collection[ColumnRef], skip_by: Sequence[Expr], size: int) -> list[range]:
     if not inputs:
         return [range(len(table))]
     row_bytes = sum(column.row_bytes for column in inputs)
-    most_rows, fewest_rows = max(1, size // row_bytes), max(1, _FEWEST_BYTES_FOR_A_CUT // row_bytes)
-    cuts = _chunk_boundaries(table, inputs) if len(table) > fewest_rows else []
+    most_rows = max(1, size // row_bytes)
+    fewest_rows = max(1, min(size // 2, _FEWEST_BYTES_FOR_A_CUT) // row_bytes)
+    boundaries = _chunk_boundaries(table, inputs) if len(table) > fewest_rows else []
+    cuts = sorted({cut for piece in pairwise(boundaries) if piece[1] - piece[0] >= fewest_rows for cut in piece})
     morsels = []
-    for start, stop in candidate_ranges(table, skip_by):
-        for cut in [*cuts[bisect_right(cuts, start) : bisect_left(cuts, stop)], stop]:
-            if cut - start >= fewest_rows or cut == stop:
-                pieces = -(-(cut - start) // most_rows)
-                step = -(-(cut - start) // pieces)
-                morsels += [range(at, min(at + step, cut)) for at in range(start, cut, step)]
-                start = cut
+    for first, stop in candidate_ranges(table, skip_by):
+        for start, cut in pairwise([first, *cuts[bisect_right(cuts, first) : bisect_left(cuts, stop)], stop]):
+            pieces = -(-(cut - start) // most_rows)
+            step = -(-(cut - start) // pieces)
+            morsels += [range(at, min(at + step, cut)) for at in range(start, cut, step)]
     return morsels or [range(0)]
 
 

@@ -8,8 +8,12 @@ from typing import Any
 import numpy as np
 
 from tql.storage.columns.column import Rows, offsets_of
+from tql.storage.columns.rows import NO_ROWS
 from tql.storage.columns.types import Array
 from tql.storage.errors import CorruptionError
+
+_MOST_RECENT = 4
+_MOST_GAPS = 1024
 
 
 class Deletions:
@@ -18,6 +22,7 @@ class Deletions:
     def __init__(self, read_runs: Callable[[], tuple[Array, Array]], count: int) -> None:
         self._read_runs, self.count = read_runs, count
         self._runs: tuple[Array, Array, Array, Array] | None = None
+        self._recent: dict[range, tuple[range, Array]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Deletions, (self._read_runs, self.count)
@@ -43,6 +48,30 @@ class Deletions:
             return range(rows.start + int(gone[first]), rows.stop + int(gone[first]))
         lengths = np.diff(live[first:last], prepend=rows.start, append=rows.stop)
         return np.arange(rows.start, rows.stop) + np.repeat(gone[first : last + 1], lengths)
+
+    def among(self, rows: range) -> tuple[range, Array] | None:
+        """The positions that these rows span, and their places there. None unless most, but not all, of those are live."""
+        if not self.count or not rows:
+            return None
+        if (found := self._recent.get(rows)) is not None:
+            return found
+        starts, stops, gone, live = self._load()
+        first, last = np.searchsorted(live, [rows.start, rows.stop - 1], "right").tolist()
+        span = range(rows.start + int(gone[first]), rows.stop + int(gone[last]))
+        if not len(rows) < len(span) <= 2 * len(rows):
+            return None
+        flips = np.zeros(len(span), bool)
+        flips[0], flips[starts[first:last] - span.start] = True, True
+        flips[stops[first:last] - span.start] ^= True  # one run may stop where the next starts
+        found = span, np.flatnonzero(np.logical_xor.accumulate(flips))
+        # Each tensor of a morsel asks for the same rows. Replaced whole, as threads share it.
+        self._recent = dict([*self._recent.items(), (rows, found)][-_MOST_RECENT:])
+        return found
+
+    def gaps(self) -> Array:
+        """The rows before which some are deleted, if those are few enough to cut a scan at."""
+        live = self._load()[3] if self.count else NO_ROWS
+        return live if len(live) <= _MOST_GAPS else NO_ROWS
 
     def rows_at(self, positions: Array) -> Array:
         """How many live rows lie before each position: a live row's number."""

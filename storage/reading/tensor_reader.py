@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -41,6 +42,8 @@ from tql.storage.store import Store
 T = TypeVar("T")
 Stored = Column | EncodedColumn
 
+_NARROW_ROW = 256
+
 
 class TensorReader:
     def __init__(self, store: Store, tensor: TensorVersion, deletions: Deletions = NO_DELETIONS) -> None:
@@ -73,7 +76,8 @@ class TensorReader:
     def boundaries(self) -> list[int]:
         """The rows at which a chunk starts or ends. A range between two of them is read without a copy."""
         if self._boundaries is None:
-            self._boundaries = self._deletions.rows_at(np.array(self._locator.all_leaves().starts)).tolist()
+            starts = self._deletions.rows_at(np.array(self._locator.all_leaves().starts))
+            self._boundaries = np.union1d(starts, self._deletions.gaps()).tolist()
         return self._boundaries
 
     def blocks(self) -> list[Block]:
@@ -113,7 +117,15 @@ class TensorReader:
 
     def read_stored(self, rows: Rows) -> Stored:
         """One or more rows, with any files left as they are."""
-        pieces, order = self.pieces(rows)
+        is_narrow = not self.spec.encoded and self.tensor.row_size <= _NARROW_ROW
+        if is_narrow and isinstance(rows, range) and (among := self._deletions.among(rows)):
+            # Reading past deleted rows is faster than finding each live one, but their damage must not matter.
+            with suppress(CorruptionError):
+                return self._read_positions(among[0]).take(among[1])
+        return self._read_positions(self._deletions.positions_of(rows))
+
+    def _read_positions(self, positions: Rows) -> Stored:
+        pieces, order = self._locator.pieces(positions)
         column = joined_columns(self._for_each(self._read_piece, pieces))
         if self._width is not None and isinstance(column, Column) and column.values.dtype != self._width:
             column = self._at_one_width(column, self._width)
@@ -138,15 +150,15 @@ class TensorReader:
 
     def present_runs(self) -> tuple[Array, Array]:
         """The starts and stops of the runs of positions that are not NULL."""
-
-        def runs(piece: Piece) -> Array:
-            if isinstance(piece.leaf, RunEntry):
-                return np.array([[piece.first], [piece.first + piece.leaf.rows]])
-            return piece.first + np.stack(runs_of(np.flatnonzero(self._validity_of(piece))))
-
         pieces = self._locator.pieces(range(self.tensor.index.rows))[0]
-        found = self._for_each(runs, [piece for piece in pieces if not isinstance(piece.leaf, NullEntry)])
-        starts, stops = np.concatenate([np.zeros((2, 0), np.int64), *found], axis=1)
+        whole = [(first, first + leaf.rows) for leaf, first, _ in pieces if isinstance(leaf, RunEntry)]
+        mixed = [piece for piece in pieces if not isinstance(piece.leaf, RunEntry | NullEntry)]
+        found = self._for_each(
+            lambda each: each.first + np.stack(runs_of(np.flatnonzero(self._validity_of(each)))), mixed
+        )
+        starts, stops = np.sort(
+            np.concatenate([np.array(whole, np.int64).reshape(-1, 2).T, *found], axis=1), kind="stable"
+        )
         return starts, stops
 
     def read_part(self, row: int, key: tuple[Any, ...]) -> Column | None:

@@ -8,7 +8,6 @@ from typing import Any
 from tql.storage import records
 from tql.storage.columns.column import DenseColumn
 from tql.storage.columns.types import INT64, Array
-from tql.storage.commits.commit import read_commit
 from tql.storage.commits.history import require_whole
 from tql.storage.commits.refs import Refs, ViewRef, amend, newest_refs
 from tql.storage.commits.version import TensorVersion
@@ -39,7 +38,7 @@ def save_view(store: Store, name: str, commit_id: str, recipe: dict[str, Any], n
     def change(refs: Refs) -> dict[str, Any]:
         nonlocal written
         check_free(refs, "views", name)
-        require_whole(store, refs, read_commit(store, commit_id))
+        require_whole(store, refs, commit_id)
         if written is None or written[0].began_before(refs.cutoff):
             writer = Writer(store, refs.cutoff)
             written = writer, _write(writer, recipe, numbers)

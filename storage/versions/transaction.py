@@ -14,9 +14,9 @@ from typing import NamedTuple
 from tql.storage.commits.commit import Commit, write_commit
 from tql.storage.commits.heads import Head, find_version, newest_on_branch
 from tql.storage.commits.history import merge_bases, require_whole
-from tql.storage.commits.refs import is_published, publish
+from tql.storage.commits.refs import catch_up, is_published, publish
 from tql.storage.commits.version import Version
-from tql.storage.errors import ArgumentError, ConflictError, StorageError
+from tql.storage.errors import ArgumentError, ConflictError, CorruptionError, StorageError
 from tql.storage.store import Store
 from tql.storage.upkeep.collection import Garbage, collect, cutoff_now
 from tql.storage.versions.branch_merging import merged_commits
@@ -87,7 +87,11 @@ class Transaction:
                 if writer not in flushed:  # once, so that a further attempt need not write the rows again
                     flushed[writer] = with_all_flushed(writer, version)
                 conflicts = Conflicts(None, "another writer's commit", "this commit", _AGAIN, is_rebase=True)
-                result = merged(writer, base.version, head.commit.version, flushed[writer], conflicts)
+                try:
+                    result = merged(writer, base.version, head.commit.version, flushed[writer], conflicts)
+                except CorruptionError:
+                    require_whole(self.store, head.refs, base.id)  # which says so, if a cleanup is the cause
+                    raise
             return self._write(head, writer, message, result)
 
         return self._publish(build)
@@ -141,7 +145,15 @@ class Transaction:
             head = newest_on_branch(self.store, head)
             if writer is None or writer.began_before(head.refs.cutoff):
                 writer = Writer(self.store, head.refs.cutoff)
-            if (commit := build(head, writer)) is head.commit:
+            try:
+                commit = build(head, writer)
+            except CorruptionError:
+                # What it was built on may have been overtaken, expired and collected meanwhile.
+                if (newest := catch_up(self.store, head.refs)).sequence == head.refs.sequence or not newest.cutoff:
+                    raise
+                writer = None
+                continue
+            if commit is head.commit:
                 self._move_to(head)
                 return commit.id
             refs = head.refs.following(branches={**head.refs.branches, str(head.branch): commit.id})

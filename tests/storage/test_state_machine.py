@@ -310,7 +310,8 @@ class Machine(RuleBasedStateMachine):
         assert ds.has_changes or objects.keys() == reachable_keys(objects)
         ds.verify()
         for name, commit in (self.branches | self.tags).items():
-            assert columns_of(other := tql.open(self.url, version=name)) == commit.state.columns()
+            other = tql.open(self.url, version=name)
+            assert columns_of(other) == commit.state.columns()
             history = {each.id: each for each in commit.ancestors()}
             entry = pick(rng, other.log())
             assert columns_of(tql.open(self.url, version=entry.id)) == history[entry.id].state.columns()

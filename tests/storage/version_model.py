@@ -93,11 +93,9 @@ def merge(base, ours, theirs, policy, is_rebase=False):
     lines += [(None, None, tensor) for tensor in new_theirs if tensor not in twins.values()]
     for tensor in base.names:
         our, their = to_ours.get(tensor), to_theirs.get(tensor)
-        if our and their:
-            lines.append((tensor, our, their))
-        elif (our and is_touched(ours, tensor, our) and not they_win()) or (
-            their and is_touched(theirs, tensor, their) and they_win()
-        ):
+        we_keep = our and not their and is_touched(ours, tensor, our) and not they_win()
+        they_keep = their and not our and is_touched(theirs, tensor, their) and they_win()
+        if (our and their) or we_keep or they_keep:
             lines.append((tensor, our, their))
 
     result = State()
