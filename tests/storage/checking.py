@@ -7,6 +7,7 @@ import numpy as np
 import tql
 from tql.storage.commits.heads import find_version
 from tql.storage.lifecycle import open_store
+from tql.storage.providers import provider_for
 from tql.storage.reading.snapshot import Snapshot
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -68,3 +69,9 @@ def snapshot_of(url):
 
 def files_in(folder):
     return {path: path.read_bytes() for path in sorted(Path(folder).rglob("*")) if path.is_file()}
+
+
+def objects_of(url, storage_options=None):
+    """Each key's bytes, those of unfinished writes too."""
+    provider = provider_for(url, storage_options)
+    return {each.key: provider.get(each.key) for each in provider.objects()}

@@ -86,7 +86,7 @@ def read_log(objects):
     assert (marker["format"], marker["version"]) == ("tql", 1)
     key = min(key for key in objects if re.fullmatch(r"refs/\d{12}", key))
     refs = read_record(objects[key])
-    assert (refs["features"], refs["dataset"], refs["sequence"]) == ([], marker["id"], 999999999999 - int(key[5:]))
+    assert (refs["features"], refs["sequence"]) == ([], 999999999999 - int(key[5:]))
     return refs
 
 
@@ -249,7 +249,7 @@ def read_file(spec, htype, data, hint, shape):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         mode = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}[shape[2] if len(shape) == 3 else 1]
         return UPRIGHT[hint](np.asarray(image.convert(mode))).reshape(shape)
-    ids = UPRIGHT[hint](np.atleast_3d(image)[..., 0]).astype(spec["dtype"])
+    ids = UPRIGHT[hint](np.atleast_3d(image)[..., 0]).astype("int64").astype(spec["dtype"])
     return np.moveaxis(ids.reshape(shape[2], *shape[:2]), 0, 2) if len(shape) == 3 else ids.reshape(shape)
 
 

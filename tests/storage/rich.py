@@ -10,6 +10,7 @@ from PIL import Image
 
 import tql
 from tests.storage import media
+from tests.storage.nested import unnested
 
 DICOM = Path(pytest.importorskip("pydicom").__file__).parent / "data" / "test_files" / "MR_small.dcm"
 
@@ -37,8 +38,8 @@ def points(rng, width):
 # Each name's options, and how to draw a sample from a generator and a folder for files.
 TENSORS = {
     "number": ({}, lambda rng, _: int(rng.integers(-300, 300))),
-    "paged": ({"max_chunk_size": 64}, lambda rng, _: rng.random(5)),
-    "tiled": ({"max_chunk_size": 256}, lambda rng, _: rng.integers(999, size=(rng.integers(1, 8), 9))),
+    "series": ({"max_chunk_size": 64}, lambda rng, _: rng.random(3)),
+    "tiled": ({"max_chunk_size": 4096}, lambda rng, _: rng.integers(999, size=(rng.choice([2, 31]), 17))),
     "zstd": ({"chunk_compression": "zstd"}, lambda rng, _: rng.integers(3, size=300).astype("float16")),
     "lz4": ({"chunk_compression": "lz4"}, lambda rng, _: np.full(rng.integers(200), rng.random() + 1j)),
     "flags": ({}, lambda rng, _: rng.random(3) < 0.5),
@@ -57,8 +58,8 @@ TENSORS = {
     "cloud": ({"htype": "point_cloud"}, lambda rng, _: points(rng, 4)),
     "photo": ({"htype": "image", "downsample": 2}, lambda rng, folder: tql.read(photo(rng, folder))),
     "poster": (
-        {"htype": "image", "sample_compression": "png", "max_chunk_size": 2048},
-        lambda rng, _: pixels(rng, 30, rng.choice([4, 30]), 3),
+        {"htype": "image", "sample_compression": "png", "max_chunk_size": 4096},
+        lambda rng, _: pixels(rng, 45, rng.choice([4, 4, 31]), 3),
     ),
     "objects": ({"htype": "binary_mask", "sample_compression": "png"}, lambda rng, _: pixels(rng, 4, 5, 2) < 99),
     "segments": ({"htype": "segment_mask", "sample_compression": "png"}, lambda rng, _: rng.integers(999, size=(4, 5))),
@@ -102,17 +103,21 @@ def create(url, folder, storage_options=None):
     ds.extend(draw_rows(rng, folder, 2))
     ds.commit("aside")
     ds.checkout("main")
-    # Runs of NULLs between chunks make many records out of few files.
-    ds.create_tensor("sparse")
-    ds.extend({"number": range(20)})
+    # Lone samples among NULLs fill an index page with few files.
+    ds.create_tensor("sparse", max_chunk_size=64)
+    ds.extend({"number": range(440)})
+    for row in range(0, 440, 6):
+        ds["sparse"][row : row + 1] = [row]
     ds["number"][2], ds["about/words"][3], ds["tiled"][0, 0, 0] = 7, ["changed"], -1
-    ds.delete([1, 10])
+    Image.fromarray(pixels(rng, 45, 31, 3)).save(folder / "poster.png")
+    ds["poster"][4] = tql.read(folder / "poster.png")
+    ds["series"][6:14] = rng.random((8, 3))
+    ds.delete([1, 10, *range(20, 400, 3)])
     ds.commit("changes")
-    ds.query("SELECT number, photo AS picture WHERE number % 2 = 1 ORDER BY number DESC").save("chosen")
+    ds.query("SELECT number, photo WHERE number % 2 = 1 ORDER BY number DESC").save("chosen")
     return ds
 
 
-def objects_in(folder):
-    return {
-        path.relative_to(folder).as_posix(): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()
-    }
+def values_of(view):
+    """Each column as plain lists."""
+    return {name: unnested(view[name].numpy(aslist=True)) for name in view.columns}

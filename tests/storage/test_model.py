@@ -1,4 +1,4 @@
-"""Random writes, commits and reopenings with tiny chunks, against lists of samples."""
+"""Random writes, commits and reopenings with tiny chunks and pages, against lists and the plain reader."""
 
 import copy
 from dataclasses import dataclass, field
@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 import tql
-from tests.storage.checking import DTYPES, assert_same, plain, random_sample
-from tests.storage.plain_reader import read_dataset
-from tql.storage.providers import provider_for
+from tests.storage.checking import DTYPES, assert_same, objects_of, plain, random_sample
+from tests.storage.plain_reader import reachable_keys, read_dataset
+from tql.storage.index import tree
 from tql.storage.writing import draft
 
 
@@ -43,7 +43,8 @@ class Machine:
             tensor = Tensor(str(self.rng.choice(DTYPES)), inner_shape, self.rng.choice([0, 0.3, 0.9]))
             tensor.samples, name = [None] * self.rows, f"t{len(self.tensors)}"
             dtype = tensor.dtype if self.rng.random() < 0.3 else None
-            self.ds.create_tensor(name, dtype=dtype, max_chunk_size=int(self.rng.choice([64, 200, 1 << 20])))
+            size, compression = int(self.rng.choice([64, 200, 1 << 20])), [None, "lz4", "zstd"][self.rng.integers(3)]
+            self.ds.create_tensor(name, dtype=dtype, chunk_compression=compression, max_chunk_size=size)
             self.tensors[name] = tensor
 
     def _draw_columns(self, rows):
@@ -78,6 +79,22 @@ class Machine:
                 columns[name] = pa.array(plain(samples), kind)
             self.ds.extend(columns)
 
+    def update(self):
+        for name, tensor in self.tensors.items():
+            for row in self.rng.permutation(self.rows)[: self.rng.integers(6)]:
+                tensor.samples[row] = tensor.draw(self.rng)
+                self.ds[name][row] = tensor.as_written(tensor.samples[row])
+
+    def delete(self):
+        rows = sorted(self.rng.permutation(self.rows)[: self.rng.integers(6)].tolist())
+        self.ds.delete(rows)
+        self.rows -= len(rows)
+        for tensor in self.tensors.values():
+            tensor.samples = [sample for row, sample in enumerate(tensor.samples) if row not in rows]
+
+    def rechunk(self):
+        self.ds.rechunk()
+
     def fail(self):
         if self.tensors:
             columns = {name: [tensor.draw(self.rng), None] for name, tensor in self.tensors.items()}
@@ -111,14 +128,20 @@ class Machine:
 @pytest.mark.parametrize("seed", range(40))
 def test_a_dataset_behaves_as_lists_do(memory_url, seed, monkeypatch):
     monkeypatch.setattr(draft, "_MOST_LOOSE", 5)
+    monkeypatch.setattr(tree, "_PAGE_WEIGHT", 24)
+    monkeypatch.setattr(tree, "_LEAVES_KEPT_IN_ROOT", 2)
     machine = Machine(memory_url, seed)
-    steps = ["create_tensor", "append", "extend", "commit", "read"] * 2 + ["fail", "reset", "reopen", "extend_in_bulk"]
-    for step in [*machine.rng.choice(steps, 40), "commit", "reopen", "read"]:
+    steps = ["create_tensor", "append", "extend", "update", "commit", "read"] * 2
+    steps += ["fail", "reset", "reopen", "extend_in_bulk", "delete", "rechunk"]
+    for step in [*machine.rng.choice(steps, 50), "commit", "reopen", "read"]:
         getattr(machine, step)()
     for view, samples in machine.views:
         assert_same(view.numpy(aslist=True), samples)
-    provider = provider_for(memory_url)
-    by_the_specification = read_dataset({key: provider.get(key) for key in provider.list()})
+    machine.ds.expire("main")
+    machine.ds.gc(0)
+    objects = objects_of(memory_url)
+    assert set(objects) == reachable_keys(objects)
+    by_the_specification = read_dataset(objects)
     for name, tensor in machine.tensors.items():
         assert_same(by_the_specification[name], tensor.samples)
         assert repr(machine.ds.to_arrow()[name].to_pylist()) == repr(plain(tensor.samples))
