@@ -65,6 +65,8 @@ class Store:
     def __init__(self, provider: Provider, storage_options: Mapping[str, Any] | None = None) -> None:
         self.url, self.storage_options = provider.url, storage_options
         self._origin, self._tally = provider, _Tally()
+        self.is_bucket = provider.is_remote
+        """Of the place itself. Behind a cache, a folder is read as a bucket is."""
         self.provider: Provider = CountingProvider(provider, self._tally)
         self.uploads, self.links = Uploads(provider), LinkedFiles(storage_options)
         self._cache: tuple[str, Any] | None = None
@@ -117,7 +119,8 @@ class Store:
         else:
             with needed(self.url, key):
                 start = self.provider.map(key)
-        source = ChunkSource(f"{self.url}/{key}", start, fetch, on_use, growth, partial(self.provider.forget, key))
+        forget = partial(_forget, weakref.ref(self._chunks), self.provider, key)
+        source = ChunkSource(f"{self.url}/{key}", start, fetch, on_use, growth, forget)
         chunk = Chunk(source, f"{tensor_id}/{ref.name}", rows)
         check(chunk)
         if fetch is not None:
@@ -170,6 +173,13 @@ def needed(url: str, key: str) -> Iterator[None]:
 def _needed_range(provider: Provider, key: str, start: int, stop: int) -> bytes:
     with needed(provider.url, key):
         return provider.get(key, start, stop)
+
+
+def _forget(open_chunks: weakref.ref[OpenChunks], provider: Provider, key: str) -> None:
+    """The next read starts afresh: the bytes may have been spoilt on their way, or the file may be restored."""
+    provider.forget(key)
+    if (chunks := open_chunks()) is not None:
+        chunks.forget(key)
 
 
 def _first_request(ref: ChunkRef) -> int:

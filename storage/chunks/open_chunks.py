@@ -48,10 +48,18 @@ class OpenChunks(Locked):
                 or self._parsed_bytes > _MOST_PARSED_BYTES
                 or self._loaded_bytes > _MOST_LOADED_BYTES
             ):
-                oldest, chunk = self._chunks.popitem(last=False)
-                self._parsed_bytes -= chunk.memory
-                self._loaded_bytes -= self._loaded.pop(oldest)
+                self._close(next(iter(self._chunks)))
             return True
+
+    def forget(self, key: str) -> None:
+        with self._lock:
+            self._header_bytes -= len(self._headers.pop(key, b""))
+            if key in self._chunks:
+                self._close(key)
+
+    def _close(self, key: str) -> None:
+        self._parsed_bytes -= self._chunks.pop(key).memory
+        self._loaded_bytes -= self._loaded.pop(key)
 
     def header(self, key: str) -> bytes | None:
         return self._headers.get(key)

@@ -14,6 +14,7 @@ from tql.storage.commits.refs import (
     MAIN,
     Refs,
     catch_up,
+    despite_cleanup,
     hinted_sequence,
     key_of,
     listed_sequence,
@@ -50,8 +51,8 @@ def find_version(store: Store, version: str | None, known: Refs | None = None) -
         if not COMMIT_ID.fullmatch(name) or (earlier := next(_readable_entries(store), None)) is None:
             error.hint = _way_back(store, name)
             raise
-        refs = earlier
-    return resolve(store, refs, name)
+        return resolve(store, earlier, name)
+    return despite_cleanup(store, refs, lambda refs: resolve(store, refs, name))
 
 
 def resolve(store: Store, refs: Refs, name: str) -> Head:
@@ -81,6 +82,10 @@ def newest_on_branch(store: Store, head: Head) -> Head:
     """Where a handle's branch stands now. A handle at a fixed version stays where it is."""
     with _offering_way_back(store, head.branch or MAIN):
         refs = catch_up(store, head.refs)
+    return despite_cleanup(store, refs, lambda refs: _followed(store, head, refs))
+
+
+def _followed(store: Store, head: Head, refs: Refs) -> Head:
     if head.branch is None or refs.branches.get(head.branch) == head.commit.id:
         return Head(head.commit, refs, head.branch)
     if head.branch not in refs.branches:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 
-from tql.storage.commits.commit import Commit, read_commit
+from tql.storage.commits.commit import Commit, commit_key, read_commit
 from tql.storage.commits.refs import Refs
 from tql.storage.errors import ConflictError, CorruptionError
 from tql.storage.ids import time_of
+from tql.storage.providers.provider import MissingObjectError
 from tql.storage.store import Store
 
 _LEFT, _RIGHT, _BELOW_A_BASE = 1, 2, 4
@@ -69,19 +70,36 @@ def merge_bases(store: Store, refs: Refs, left: Sequence[Commit], right: Sequenc
     return bases
 
 
-def require_whole(store: Store, refs: Refs, commit: Commit) -> None:
+def require_whole(store: Store, refs: Refs, commit: Commit | str) -> None:
     """Refuse to build on a commit of which a cleanup, finished or still running, may take a part."""
-    if not refs.cutoff or commit.id in refs.roots:
+    commit_id = commit if isinstance(commit, str) else commit.id
+    if not refs.cutoff or commit_id in refs.roots:
         return
+    _require_present(store, refs, commit_id)
     walk = Walk(store, refs)
     walk.add(commit, _LEFT)
     for root in refs.roots:
         walk.add(root, _RIGHT)
     for each in walk:
-        if walk.marks[each.id] == _LEFT and time_of(each.id) < refs.cutoff:
-            raise ConflictError(
-                f"the commit {each.id} is on no branch, tag or saved view, and gc() has begun to remove it",
-                hint="Nothing was changed. While it can still be read, materialize() copies it.",
-            )
+        if walk.marks[each.id] == _LEFT:
+            if time_of(each.id) < refs.cutoff:
+                raise _collected(each.id)
+            for parent in parents_of(each, refs):  # or the walk would take it for damage
+                _require_present(store, refs, parent)
         if _LEFT not in (walk.marks[each.id], *walk.waiting_marks()):
             return
+
+
+def _require_present(store: Store, refs: Refs, commit_id: str) -> None:
+    try:
+        if time_of(commit_id) < refs.cutoff:
+            store.provider.size(commit_key(commit_id))
+    except MissingObjectError:
+        raise _collected(commit_id) from None
+
+
+def _collected(commit_id: str) -> ConflictError:
+    return ConflictError(
+        f"the commit {commit_id} is on no branch, tag or saved view, and gc() has begun to remove it",
+        hint="Nothing was changed. While it can still be read, materialize() copies it.",
+    )

@@ -6,7 +6,7 @@ import contextlib
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tql.storage import records
 from tql.storage.errors import CorruptionError, StorageError, UnsupportedError
@@ -14,10 +14,13 @@ from tql.storage.ids import checked_id, new_id
 from tql.storage.providers.provider import MissingObjectError
 from tql.storage.store import Store
 
+T = TypeVar("T")
+
 MAIN = "main"
 HINT_KEY = "newest"
 REFS_KEY = re.compile(r"refs/\d{12}")
 _LAST_SEQUENCE = 10**12 - 1
+_MOST_RESTARTS = 8
 _KNOWN_FEATURES: frozenset[str] = frozenset()
 
 
@@ -77,7 +80,7 @@ def listed_sequence(store: Store) -> int | None:
 
 def hinted_sequence(store: Store) -> int | None:
     """An entry that is known to exist. Listing a folder costs in proportion to its size, and this does not."""
-    if store.provider.is_remote:
+    if store.is_bucket:
         return None
     try:
         return store.read_record(HINT_KEY, int)
@@ -87,11 +90,12 @@ def hinted_sequence(store: Store) -> int | None:
 
 def newest_refs(store: Store) -> Refs:
     hinted = hinted_sequence(store)
-    if hinted is not None and (newest := _entry_at(store, hinted)):
-        # One further too: a commit that filled the gap of a lost entry would succeed, and never be seen.
-        while following := _entry_at(store, newest.sequence + 1) or _entry_at(store, newest.sequence + 2):
-            newest = following
-        return newest
+    with contextlib.suppress(CorruptionError):  # the damaged entry need not be the newest
+        if hinted is not None and (newest := _entry_at(store, hinted)):
+            # One further too: a commit that filled the gap of a lost entry would succeed, and never be seen.
+            while following := _entry_at(store, newest.sequence + 1) or _entry_at(store, newest.sequence + 2):
+                newest = following
+            return newest
     listed = listed_sequence(store)
     if listed is None:
         raise StorageError(
@@ -113,6 +117,19 @@ def catch_up(store: Store, known: Refs) -> Refs:
     return newest
 
 
+def despite_cleanup(store: Store, refs: Refs, work: Callable[[Refs], T]) -> T:
+    """`work` on this entry, or on a later one if a cleanup may have removed what only this one leads to."""
+    for _ in range(_MOST_RESTARTS):
+        try:
+            return work(refs)
+        except CorruptionError:
+            newest = catch_up(store, refs)
+            if newest.sequence == refs.sequence or not newest.cutoff:
+                raise
+            refs = newest
+    return work(refs)
+
+
 def publish(store: Store, refs: Refs) -> bool:
     """Append the entry to the log, after all that it names. False means that another writer took its place."""
     store.uploads.finish()
@@ -121,7 +138,7 @@ def publish(store: Store, refs: Refs) -> bool:
         store.provider.put_if_absent(key_of(refs.sequence), [records.seal(vars(refs))]) or is_published(store, refs)
     ):
         return False
-    if not store.provider.is_remote:
+    if not store.is_bucket:
         with contextlib.suppress(StorageError):  # the commit has succeeded, and readers probe past an old hint
             store.provider.put_hint(HINT_KEY, [records.seal(refs.sequence)])
     return True
@@ -130,8 +147,8 @@ def publish(store: Store, refs: Refs) -> bool:
 def amend(store: Store, known: Refs, change: Callable[[Refs], Mapping[str, Any]]) -> Refs:
     """Publish the newest entry with the fields that `change` gives. It is asked again whenever another writer wins."""
     while True:
-        known = catch_up(store, known)
-        if not (changes := change(known)):
+        known, changes = despite_cleanup(store, catch_up(store, known), lambda refs: (refs, change(refs)))
+        if not changes:
             return known
         if publish(store, following := known.following(**changes)):
             return following

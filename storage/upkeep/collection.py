@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from tql.storage import ids
 from tql.storage.commits.commit import commit_key, read_commit
 from tql.storage.commits.history import ancestry
-from tql.storage.commits.refs import Refs, amend, catch_up
+from tql.storage.commits.refs import Refs, amend, catch_up, despite_cleanup
 from tql.storage.commits.version import TensorVersion
 from tql.storage.errors import CorruptionError
 from tql.storage.providers.provider import UNFINISHED
@@ -63,7 +63,7 @@ def sweep(store: Store, refs: Refs, cutoff: int, dry_run: bool = False) -> Garba
         for each, made in dated
         if made >= cutoff and each.key.startswith("commits/") and not each.is_unfinished
     ]
-    needed = _needed_keys(store, refs, young)
+    needed = despite_cleanup(store, refs, lambda refs: _needed_keys(store, refs, young))
     garbage = [each for each, made in dated if made < cutoff and each.key not in needed]
     if not dry_run:
         # Commits first, so that one which can still be found by its id is whole.

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
 from tql.storage.commits.commit import Commit, read_commit
 from tql.storage.commits.history import parents_of
-from tql.storage.commits.refs import REFS_KEY, Refs, key_of, newest_refs, read_refs, sequence_of
+from tql.storage.commits.refs import REFS_KEY, Refs, despite_cleanup, key_of, newest_refs, read_refs, sequence_of
 from tql.storage.commits.version import TensorVersion, Version
 from tql.storage.errors import CorruptionError
-from tql.storage.index.entries import ChunkEntry
+from tql.storage.index.entries import ChunkEntry, Node, PageEntry
 from tql.storage.lifecycle import read_marker
 from tql.storage.reading.chunk_checks import check_chunk, check_elements
 from tql.storage.reading.snapshot import deletions_of
-from tql.storage.reading.tensor_reader import place_of
 from tql.storage.schema import DELETED
 from tql.storage.store import Store, needed
 from tql.storage.upkeep.reachability import Reach, Use
 from tql.storage.versions.saved_views import read_view
 
 _MOST_NAMED = 100
+_MOST_SPANS = 8
 
 
 @dataclass(frozen=True)
@@ -35,30 +35,30 @@ class Verified:
 
 
 def verify(store: Store) -> Verified:
-    check = _Check(store.afresh())
-    commits = check.run()
-    if faults := check.faults:
-        lines = faults[:_MOST_NAMED] + [f"and {len(faults) - _MOST_NAMED:,} more"] * (len(faults) > _MOST_NAMED)
-        raise CorruptionError(
-            "\n  ".join([f"{store.url} has {len(faults):,} damaged or missing file{'s' * (len(faults) > 1)}:", *lines]),
-            hint=check.hint or "Restore each from a copy, or overwrite or delete the rows. Other rows read as before.",
-        )
-    return Verified(commits, check.files, check.store.io_stats().bytes_read)
+    store = store.afresh()
+    log = _Check(store)
+    if (refs := log.check_log()) is None or log.faults:
+        return log.check_versions(refs)
+    return despite_cleanup(store, refs, lambda refs: _Check(store, log.files).check_versions(refs))
 
 
 class _Check:
-    def __init__(self, store: Store) -> None:
-        self.store, self.files = store, 0
+    def __init__(self, store: Store, files: int = 0) -> None:
+        self.store, self.files = store, files
         self.faults: list[str] = []
-        self.hint: str | None = None
         self._reach = Reach(store, self._on_fault)
         self._version: tuple[str, Version | None] = "", None
 
-    def run(self) -> int:
-        with self._noting():
-            read_marker(self.store)
-        if (refs := self._check_log()) is None:
-            return 0
+    def check_versions(self, refs: Refs | None) -> Verified:
+        commits = 0 if refs is None else self._check_reachable(refs)
+        if faults := self.faults:
+            title = f"{self.store.url} has {len(faults):,} damaged or missing file{'s' * (len(faults) > 1)}:"
+            rest = [f"and {len(faults) - _MOST_NAMED:,} more"] * (len(faults) > _MOST_NAMED)
+            hint = "Restore each from a copy, or overwrite or delete the rows. Other rows read as before."
+            raise CorruptionError("\n  ".join([title, *faults[:_MOST_NAMED], *rest]), hint=hint)
+        return Verified(commits, self.files, self.store.io_stats().bytes_read)
+
+    def _check_reachable(self, refs: Refs) -> int:
         commits = 0
         for commits, commit in enumerate(self._readable_commits(refs), 1):  # noqa: B007
             self._check_tensors(f"commit {commit.id}", commit.version, commit.version.tensors.values())
@@ -68,8 +68,10 @@ class _Check:
         self.files += len(self._reach.keys)
         return commits
 
-    def _check_log(self) -> Refs | None:
+    def check_log(self) -> Refs | None:
         """The newest entry that can be read."""
+        with self._noting():
+            read_marker(self.store)
         listed = [sequence_of(key) for key in self.store.provider.list("refs") if REFS_KEY.fullmatch(key)]
 
         def read(sequence: int) -> Refs | None:
@@ -80,7 +82,7 @@ class _Check:
         sequences = range(max(listed, default=0), min(listed, default=0) - 1, -1)
         entries = self.store.for_each(read, sequences)
         if not self.faults:
-            with self._noting():
+            with self._noting(files=0):
                 return newest_refs(self.store)  # which notices if the very newest is gone
         return next(filter(None, entries), None)
 
@@ -110,25 +112,41 @@ class _Check:
             self._on_fault(use, error)
 
     def _on_fault(self, use: Use, error: CorruptionError) -> None:
-        (label, version), rows = self._version, self._positions_of(use)
+        label, version = self._version
+        spans = list(self._spans_of(use, use.tensor.index)) if len(self.faults) < _MOST_NAMED else []
         if version is not None and use.tensor.spec.name != DELETED:
             try:
-                rows = deletions_of(self.store, version).rows_between(rows.start, rows.stop)
+                deletions = deletions_of(self.store, version)
+                spans = [deletions.rows_between(span.start, span.stop) for span in spans]
             except CorruptionError:  # the bitmaps have their own line
                 label += ", deleted rows counted"
-        self.faults.append(f"{place_of(use.tensor.spec.name, rows)} ({label}): {error.message}")
+        self.faults.append(f'tensor "{use.tensor.spec.name}", {_in_words(spans)} ({label}): {error.message}')
 
-    def _positions_of(self, use: Use) -> range:
-        """Updates may have cut a chunk into several entries. This spans all that it can have served."""
-        entry = use.entry
-        if isinstance(entry, ChunkEntry):
-            return range(use.position, min(use.position + entry.chunk_rows - entry.start, use.tensor.index.rows))
-        return range(use.position, use.position + entry.rows)
+    def _spans_of(self, use: Use, node: Node, offset: int = 0) -> Iterator[range]:
+        """Updates cut a chunk into several entries, and put rows that lie far apart into one chunk."""
+        if not isinstance(use.entry, ChunkEntry) or use.entry.rows == use.entry.chunk_rows:
+            yield range(use.position, use.position + use.entry.rows)
+            return
+        for entry, start in zip(node.entries, node.starts, strict=False):
+            if isinstance(entry, ChunkEntry) and entry.chunk == use.chunk:
+                yield range(offset + start, offset + start + entry.rows)
+            elif isinstance(entry, PageEntry):
+                with suppress(CorruptionError):  # the page has its own line
+                    yield from self._spans_of(use, self.store.pages_of(use.tensor.spec.id)(entry), offset + start)
 
     @contextmanager
-    def _noting(self) -> Iterator[None]:
-        self.files += 1
+    def _noting(self, files: int = 1) -> Iterator[None]:
+        self.files += files
         try:
             yield
         except CorruptionError as error:
             self.faults.append(error.message)
+
+
+def _in_words(spans: Iterable[range]) -> str:
+    if not (live := [span for span in spans if span]):
+        return "deleted rows"
+    if len(live) > _MOST_SPANS:
+        return f"{sum(map(len, live)):,} of the rows {live[0][0]} to {live[-1][-1]}"
+    listed = ", ".join(f"{span[0]} to {span[-1]}" if len(span) > 1 else str(span[0]) for span in live)
+    return f"row{'s' * (sum(map(len, live)) > 1)} {listed}"

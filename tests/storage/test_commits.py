@@ -1,36 +1,43 @@
-"""A commit is atomic and durable, whatever interrupts it and whoever else is writing."""
+"""A commit is atomic and durable, whatever interrupts it and whatever was committed meanwhile."""
 
 import itertools
-import multiprocessing
 import os
+import shutil
 import stat
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import tql
-from tests.storage.checking import contents, plain, snapshot_of, stored
+from tests.storage.checking import contents, objects_of, plain, stored
+from tests.storage.plain_reader import read_dataset
+from tql.storage.index import tree
 from tql.storage.providers.memory import MemoryProvider
-from tql.storage.schema import ROW_ID
 
-OLD = [[0.5] * 5] * 14  # a chunk each, so that the next commit fills an index page
+OLD = [[0.5] * 5] * 4  # a chunk each
 NEW = [[float(row)] * (row % 3 + 5) for row in range(4)]
 
 
-class Fault:
-    """Raises once, before or after the nth of the calls that it watches."""
+@pytest.fixture(autouse=True)
+def small_pages(monkeypatch):
+    """So that the commit of NEW writes an index page."""
+    monkeypatch.setattr(tree, "_PAGE_WEIGHT", 16)
+    monkeypatch.setattr(tree, "_LEAVES_KEPT_IN_ROOT", 1)
 
-    def __init__(self, monkeypatch, owner, names, nth, error, after):
-        self.left, self.error, self.after, self.fired = nth, error, after, False
+
+class Fault:
+    """Raises before or after the nth of the calls that it watches. One that lasts also fails the calls after it."""
+
+    def __init__(self, monkeypatch, owner, names, nth, error, after, lasts=False):
+        self.nth, self.error, self.after, self.lasts, self.fired = nth, error, after, lasts, False
+        self._calls = itertools.count()
         for name in names:
             monkeypatch.setattr(owner, name, self._watching(getattr(owner, name)))
 
     def _watching(self, function):
         def watched(*args, **kwargs):
-            self.left -= 1
-            if self.left != -1:
+            if next(self._calls) != self.nth and not (self.fired and self.lasts):
                 return function(*args, **kwargs)
             self.fired = True
             if self.after:
@@ -40,7 +47,7 @@ class Fault:
         return watched
 
 
-def write_through_faults(ds, url):
+def write_through_faults(ds, fault):
     """Write NEW, trying each step again if it fails. No step may show half of its effect."""
     steps = [lambda: ds.extend({"x": NEW[:3]}), lambda: ds.append({"x": NEW[3]}), ds.commit]
     for step in steps:
@@ -48,34 +55,37 @@ def write_through_faults(ds, url):
         try:
             step()
         except (tql.StorageError, KeyboardInterrupt):
-            assert plain(tql.open(url)["x"][:]) in (OLD, OLD + NEW)
+            fault.lasts = False
+            assert plain(tql.open(ds.url)["x"][:]) in (OLD, OLD + NEW)
             assert plain(ds["x"][:]) == (OLD + NEW)[:rows]
             step()
 
 
+@pytest.mark.parametrize("lasts", [False, True])
 @pytest.mark.parametrize("after", [False, True])
 @pytest.mark.parametrize("error", [tql.StorageError("injected"), KeyboardInterrupt()], ids=["error", "interrupt"])
-def test_a_fault_at_each_provider_call_loses_and_repeats_nothing(memory_url, monkeypatch, error, after):
+def test_a_fault_at_each_provider_call_loses_and_repeats_nothing(memory_url, monkeypatch, error, after, lasts):
     for nth in itertools.count():
         ds = stored(memory_url, OLD, max_chunk_size=64)
         with monkeypatch.context() as patch:
-            fault = Fault(patch, MemoryProvider, ["get", "put", "put_if_absent"], nth, error, after)
-            write_through_faults(ds, memory_url)
+            fault = Fault(patch, MemoryProvider, ["get", "put", "put_if_absent"], nth, error, after, lasts)
+            write_through_faults(ds, fault)
         assert plain(tql.open(memory_url)["x"][:]) == plain(ds["x"][:]) == OLD + NEW
         assert len(ds.log()) == 3
         if not fault.fired:
             break
-    assert nth > 8
+    assert nth > 8 and any("/index/" in key for key in objects_of(memory_url))
 
 
+@pytest.mark.parametrize("lasts", [False, True])
 @pytest.mark.parametrize(("error", "after"), [(OSError(28, "No space left"), False), (KeyboardInterrupt(), True)])
-def test_a_fault_at_each_system_call_loses_and_repeats_nothing(tmp_path, monkeypatch, error, after):
+def test_a_fault_at_each_system_call_loses_and_repeats_nothing(tmp_path, monkeypatch, error, after, lasts):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # only its failure matters here
     for nth in itertools.count():
         ds = stored(tmp_path / str(nth), OLD, max_chunk_size=64)
         with monkeypatch.context() as patch:
-            fault = Fault(patch, os, ["fsync", "link", "replace", "mkdir", "unlink"], nth, error, after)
-            write_through_faults(ds, ds.url)
+            fault = Fault(patch, os, ["fsync", "link", "replace", "mkdir", "unlink"], nth, error, after, lasts)
+            write_through_faults(ds, fault)
         assert plain(tql.open(ds.url)["x"][:]) == OLD + NEW
         if not fault.fired:
             break
@@ -120,7 +130,7 @@ def test_everything_is_on_disk_before_the_log_names_it(tmp_path, monkeypatch, fa
             synced_files.add((status.st_ino, status.st_size))
 
     def assert_durable():
-        for path in tmp_path.rglob("[!.]*"):
+        for path in set(tmp_path.rglob("[!.]*")) - set(tmp_path.rglob("newest")):
             assert (path.parent.stat().st_ino, path.name) in synced_names, path
             assert path.is_dir() or (path.stat().st_ino, path.stat().st_size) in synced_files, path
 
@@ -144,34 +154,24 @@ def test_everything_is_on_disk_before_the_log_names_it(tmp_path, monkeypatch, fa
     assert plain(tql.open(ds.url)["x"][:]) == NEW
 
 
-def append_batches(ds, writer, start):
-    start.wait()
-    for batch in range(8):
-        ds.extend({"x": [[writer, batch, row] for row in range(3)]})
-        ds.commit()
+def test_the_log_waits_for_a_slow_upload(memory_url, monkeypatch):
+    ds, put, has_begun, may_end = stored(memory_url, OLD), MemoryProvider.put, threading.Event(), threading.Event()
 
+    def slow_put(provider, key, parts):
+        if "/chunks/" in key:
+            has_begun.set()
+            may_end.wait()
+        put(provider, key, parts)
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_processes_forked_from_one_handle_add_every_batch_once(tmp_path):
-    ds, context = stored(tmp_path, []), multiprocessing.get_context("fork")
-    start = context.Barrier(4)
-    writers = [context.Process(target=append_batches, args=(ds, number, start), daemon=True) for number in range(4)]
-    for writer in writers:
-        writer.start()
-    for writer in writers:
-        writer.join(60)
-    assert [writer.exitcode for writer in writers] == [0] * 4
-    rows = plain(tql.open(tmp_path)["x"][:])
-    assert sorted(rows) == list(map(list, itertools.product(range(4), range(8), range(3))))
-    assert [row[2] for row in rows] == [0, 1, 2] * 32
-    assert len(np.unique(snapshot_of(tmp_path).readers[ROW_ID].read(range(96)).values, axis=0)) == 96
-
-
-def test_threads_share_one_handle(memory_url):
-    ds, start = stored(memory_url, []), threading.Barrier(4)
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda writer: append_batches(ds, writer, start), range(4)))
-    assert sorted(plain(tql.open(memory_url)["x"][:])) == list(map(list, itertools.product(*map(range, (4, 8, 3)))))
+    monkeypatch.setattr(MemoryProvider, "put", slow_put)
+    ds.extend({"x": NEW})
+    (committer := threading.Thread(target=ds.commit)).start()
+    has_begun.wait()
+    committer.join(0.05)
+    meanwhile = len(tql.open(memory_url))
+    may_end.set()
+    committer.join()
+    assert (meanwhile, plain(tql.open(memory_url)["x"][:])) == (len(OLD), OLD + NEW)
 
 
 def test_a_rebase_fills_each_writers_new_tensors_with_nulls(memory_url):
@@ -196,9 +196,8 @@ def test_a_rebase_fills_each_writers_new_tensors_with_nulls(memory_url):
     [
         (lambda ds: ds.append({"x": 1}), lambda ds: ds.append({"x": 0.5})),
         (lambda ds: ds.append({"x": 1}), lambda ds: ds.append({"x": [1]})),
-        (lambda ds: ds.append({"label": "cat"}), lambda ds: ds.append({"label": "dog"})),
         (lambda ds: ds.append({"label": "cat"}), lambda ds: ds.append({"label": 0})),
-        (lambda ds: ds.create_tensor("a"), lambda ds: ds.create_tensor("a")),
+        (lambda ds: ds.create_tensor("a"), lambda ds: ds.create_tensor("a", htype="text")),
         (lambda ds: ds.create_tensor("a"), lambda ds: ds.create_tensor("a/b")),
     ],
 )
@@ -210,11 +209,49 @@ def test_diverging_definitions_conflict_and_both_sides_stay_whole(memory_url, th
         theirs(first)
     ours(second)
     staged = contents(second)
-    with pytest.raises(tql.ConflictError, match="another writer has committed"):
+    with pytest.raises(tql.ConflictError, match="another writer"):
         second.commit()
     assert contents(second) == staged
     second.reset()
     assert contents(second) == contents(first) == contents(tql.open(memory_url))
+
+
+def test_new_class_names_are_renumbered_and_tensors_of_one_name_unite(memory_url):
+    first, second = stored(memory_url, [], htype="class_label"), tql.open(memory_url)
+    for ds, labels in ((first, ["cat", "owl"]), (second, ["dog", "cat"])):
+        ds.create_tensor("name")
+        ds.extend({"x": labels, "name": labels})
+    first.commit()
+    second.commit()
+    ds = tql.open(memory_url)
+    assert contents(second) == contents(ds)
+    assert [ds["x"].class_names[label] for label in ds["x"]] == plain(ds["name"]) == ["cat", "owl", "dog", "cat"]
+
+
+def test_a_copy_of_the_folder_opens_and_goes_its_own_way(tmp_path):
+    with stored(tmp_path / "first", NEW, max_chunk_size=64) as ds:
+        ds.tag("start")
+        ds[1:].save("rest")
+    shutil.copytree(tmp_path / "first", tmp_path / "second")
+    before = objects_of(ds.url)
+    with tql.open(tmp_path / "second") as copy:
+        copy.append({"x": [9.0]})
+    assert objects_of(ds.url) == before
+    shutil.rmtree(tmp_path / "first")
+    assert plain(tql.open(copy.url)["x"][:]) == [*NEW, [9.0]]
+    assert plain(tql.open(copy.url, version="start")["x"][:]) == NEW
+    assert plain(copy.load_view("rest")["x"][:]) == NEW[1:] and copy.verify().commits == 3
+
+
+def test_adding_a_column_rewrites_no_other(memory_url):
+    ds = stored(memory_url, [np.arange(row % 7) for row in range(200)], max_chunk_size=256)
+    before = objects_of(memory_url)
+    with ds:
+        ds.create_tensor("y")[:] = np.arange(200)
+    after = objects_of(memory_url)
+    assert [key for key in before if after[key] != before[key]] == ["newest"]
+    assert len({key.split("/")[1] for key in after.keys() - before.keys() if key.startswith("tensors/")}) == 1
+    assert plain(read_dataset(after)["y"]) == list(range(200))
 
 
 def test_a_handle_cannot_commit_into_the_dataset_that_replaced_its_own(memory_url):

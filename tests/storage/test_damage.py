@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import tql
-from tests.storage.checking import contents, files_in, plain, stored
+from tests.storage import rich
+from tests.storage.checking import contents, files_in, objects_of, plain, stored
+from tests.storage.nested import unnested
+from tests.storage.plain_reader import read_record
 from tql.storage.providers import provider_for
 
 
@@ -31,7 +34,7 @@ def test_a_flipped_bit_anywhere_is_an_error(memory_url):
     rng, provider = np.random.default_rng(1), provider_for(memory_url)
     fill(memory_url)
     for key in provider.list():
-        if key != "refs/999999999999":  # an older entry of the log, which no reader needs
+        if key not in ("refs/999999999999", "newest"):  # which no reader needs
             data = provider.get(key)
             for position in [0, len(data) - 1, *rng.integers(len(data), size=12)]:
                 flipped = bytes([data[position] ^ 1 << rng.integers(8)])
@@ -46,16 +49,16 @@ def test_a_spoilt_file_anywhere_is_an_error_that_names_it(tmp_path, damage):
     expected, files = fill(tmp_path), files_in(tmp_path)
     for path, data in files.items():
         others = [files[other] for other in path.parent.iterdir() if other != path and other in files]
-        # Without its newest entry the log is whole, and one commit shorter.
-        if path.name == "999999999999" or (path.parent.name, damage) == ("refs", "deleted"):
-            continue
         spoilt = {"emptied": b"", "halved": data[: len(data) // 2], "lengthened": data + b"\n"}
         spoilt |= {"zeroed": bytes(len(data)), "swapped": others[0] if others else b"{}"}
         path.unlink()
         if damage != "deleted":
             path.write_bytes(spoilt[damage])
-        with pytest.raises(tql.CorruptionError, match=path.name):
-            everything(tmp_path)
+        if path.name in ("999999999999", "newest"):
+            assert everything(tmp_path) == expected
+        else:
+            with pytest.raises(tql.CorruptionError, match=path.name):
+                everything(tmp_path)
         path.write_bytes(data)
     assert everything(tmp_path) == expected
 
@@ -87,7 +90,8 @@ def test_a_damaged_newest_version_names_the_way_back(tmp_path, victim, keep):
         with pytest.raises(tql.CorruptionError, match=f'version="{behind.commit_id}"') as caught:
             use()
     assert plain(tql.open(tmp_path, version=behind.commit_id)["x"][:]) == [1]
-    (tmp_path / re.search(r"delete (refs/\d+)", str(caught.value))[1]).unlink()
+    for key in re.search(r"delete these from the dataset: (.*)\.", str(caught.value))[1].split(", "):
+        (tmp_path / key).unlink()
     with tql.open(tmp_path) as repaired:
         repaired.append({"x": 3})
     with ds:  # from before the repair: it must not overwrite what was committed since
@@ -97,10 +101,132 @@ def test_a_damaged_newest_version_names_the_way_back(tmp_path, victim, keep):
 
 def test_a_commit_does_not_vanish_into_the_gap_of_a_lost_entry(tmp_path):
     behind, ds = stored(tmp_path, [1]), tql.open(tmp_path)
+    old_hint = (tmp_path / "newest").read_bytes()
     for value in (2, 3):
         with ds:
             ds.append({"x": value})
+    (tmp_path / "newest").write_bytes(old_hint)
     sorted((tmp_path / "refs").iterdir())[1].unlink()
     with behind:
         behind.append({"x": 4})
     assert plain(tql.open(tmp_path)["x"][:]) == [1, 2, 3, 4]
+
+
+def flipped(data, position, bit=0):
+    return data[:position] + bytes([data[position] ^ 1 << bit]) + data[position:][1:]
+
+
+def test_an_old_hint_that_leads_to_a_damaged_old_entry_bars_nothing(tmp_path):
+    ds = stored(tmp_path, [1])
+    old_hint, old_entry = (tmp_path / "newest").read_bytes(), min((tmp_path / "refs").iterdir())
+    with ds:
+        ds.append({"x": 2})
+    (tmp_path / "newest").write_bytes(old_hint)
+    old_entry.write_bytes(b"")
+    assert plain(tql.open(tmp_path)["x"][:]) == [1, 2]
+    with pytest.raises(tql.CorruptionError, match=old_entry.name):
+        ds.verify()
+
+
+@pytest.mark.parametrize("cache", [None, 1 << 20])
+def test_a_handle_reads_a_file_again_once_it_is_restored(memory_url, cache):
+    stored(memory_url, [0.5, 1.5])
+    provider, tensor = provider_for(memory_url), tql.open(memory_url, cache=cache)["x"]
+    [(key, data)] = [each for each in objects_of(memory_url).items() if "/chunks/" in each[0]]
+    provider.put(key, [flipped(data, -1)])
+    with pytest.raises(tql.CorruptionError):
+        tensor[:]
+    provider.put(key, [data])
+    assert plain(tensor[:]) == [0.5, 1.5]
+
+
+@pytest.mark.parametrize("damage", ["deleted", "flipped"])
+@pytest.mark.parametrize(("commit", "rows"), [(0, "rows 0 to 2, 4 to 88, 90 to 98"), (1, "rows 3, 89")])
+def test_verify_names_the_rows_of_a_chunk_that_updates_have_scattered(memory_url, damage, commit, rows):
+    ds, provider = stored(memory_url, np.arange(100.0)), provider_for(memory_url)
+    chunks = [key for key in provider.list() if "/chunks/" in key]
+    with ds:
+        ds["x"][4] = ds["x"][90] = -1
+    [key] = {key for key in provider.list() if "/chunks/" in key} - set(chunks) if commit else chunks
+    with ds:
+        ds.delete(0)
+    provider.delete(key) if damage == "deleted" else provider.put(key, [flipped(provider.get(key), -1)])
+    with pytest.raises(tql.CorruptionError, match=f'tensor "x", {rows} \\(commit {ds.commit_id}\\): .*{key}'):
+        ds.verify()
+    for read in (lambda ds: ds["x"][:], lambda ds: list(ds.batches(7)), lambda ds: ds.query("SELECT SUM(x)")[0]):
+        with pytest.raises(tql.CorruptionError, match=key):
+            read(tql.open(memory_url))
+
+
+def columns_in(url):
+    """Each column of each version, by the commit's id and the column's name."""
+    ds = tql.open(url)
+    views = {each.commit_id: each for each in (ds, tql.open(url, version="side"), tql.open(url, version="first"))}
+    views["chosen"] = ds.load_view("chosen")
+    columns = {(label, name): view[name] for label, view in views.items() for name in view.columns}
+    return columns | {("small", "photo"): ds["photo"].downsampled(2)}
+
+
+def seen_in(tensor):
+    return unnested(tensor.numpy(aslist=True)), tensor.shapes().tolist()
+
+
+def rows_named(text):
+    spans = re.findall(r"(\d+)(?: to (\d+))?", text.rpartition("row")[2])
+    return {row for first, last in spans for row in range(int(first), int(last or first) + 1)}
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_random_bit_flips_give_no_wrong_value_and_verify_places_them(memory_url, tmp_path, half):
+    rng, provider, ds = np.random.default_rng(half), provider_for(memory_url), rich.create(memory_url, tmp_path)
+    expected = {place: seen_in(tensor) for place, tensor in columns_in(memory_url).items()}
+    objects, failed_reads = objects_of(memory_url), 0
+    keys, commit = list(objects), read_record(objects[f"commits/{ds.commit_id}"])
+    names = {each["spec"]["id"]: each["spec"]["name"] for each in commit["tensors"] if not each["spec"]["hidden"]}
+    assert 100 < len(keys) <= 200
+    for key in [*keys[half::2], *rng.choice(keys, 100)][:100]:
+        provider.put(key, [flipped(objects[key], rng.integers(len(objects[key])), rng.integers(8))])
+        # To save time, a file of one tensor or of its companions is tried on that tensor alone.
+        owner = names.get(key.removeprefix("tensors/")[:24])
+        failed = assert_no_wrong_value(memory_url, {at: expected[at] for at in expected if owner in (at[1], None)}, key)
+        failed_reads += bool(failed)
+        if key == "newest":  # a power cut may spoil it, so that is no damage
+            assert ds.verify() and not failed
+        else:
+            assert_placed(ds, key, failed)
+        provider.put(key, [objects[key]])
+    assert failed_reads > 50 and ds.verify().files == len(objects) - 1
+
+
+def assert_no_wrong_value(url, expected, key):
+    """Returns the rows that fail in each column, among the first few."""
+    try:
+        columns = columns_in(url)
+    except tql.CorruptionError as error:
+        assert key in str(error)
+        return {}
+    failed = {}
+    for place in expected:
+        try:
+            assert seen_in(tensor := columns[place]) == expected[place], (key, place)
+        except tql.CorruptionError as error:
+            assert key in str(error)
+            failed[place] = set()
+            for row, sample in enumerate(expected[place][0][:12]):
+                try:
+                    assert unnested(tensor[row]) == sample, (key, place, row)
+                except tql.CorruptionError:
+                    failed[place].add(row)
+    return failed
+
+
+def assert_placed(ds, key, failed):
+    with pytest.raises(tql.CorruptionError, match="has 1 damaged") as caught:
+        ds.verify()
+    line = caught.value.message.splitlines()[1]
+    assert key in line
+    if key.startswith("tensors/"):
+        name, rows, label = re.match(r'  tensor "(.+?)", (.*?rows?.*?) \((?:commit )?(.+?)\): ', line).groups()
+        if not name.startswith("_tql/"):
+            assert {column for _, column in failed} <= {name}
+            assert failed.get((label, name), set()) <= rows_named(rows), line  # the bit may be a deleted row's
