@@ -355,6 +355,15 @@ def test_each_listed_phrase_is_still_in_a_hint(url, tmp_path):
     assert [phrase for phrase in PHRASES if phrase not in "\n".join(hints)] == []
 
 
+def test_a_commit_that_gc_has_begun_to_remove_is_refused_in_the_shells_words(ds, url):
+    left = ds.commit_id
+    record = Path(url, "commits", left).read_bytes()
+    said("reset", url, "main~1")
+    said("gc", url, "--older-than", "0")
+    Path(url, "commits", left).write_bytes(record)  # as if gc had not reached it yet
+    assert re.search("tql gc has begun .*\n.* tql materialize copies it", refusal("reset", url, left))
+
+
 def test_a_bucket_is_reached_through_the_environment(s3, monkeypatch, tmp_path):
     ds = fill(tql.create(s3.url, storage_options=s3.options))
     for name in [name for name in os.environ if name.startswith("AWS_") and "METADATA" not in name]:

@@ -20,7 +20,7 @@ from tql.storage.upkeep import verification
 @click.argument("url")
 @branch_option
 def rechunk(url: str, branch: str) -> None:
-    """Rewrite what small commits, updates and deletes have fragmented."""
+    """Rewrite the chunks that changes have fragmented."""
     ds = open_branch(url, branch)
     before = ds.commit_id
     ds.rechunk()
@@ -67,7 +67,7 @@ def expire(url: str, before: str) -> None:
 def gc(url: str, older_than: str, dry_run: bool) -> None:
     """Remove the files that no version needs.
 
-    A write that began before WHEN and is still under way will fail, and commit nothing.
+    A write that began before WHEN and is still under way may fail, and then commits nothing.
     """
     if (time := parse_time("--older-than", older_than)) is None:
         raise click.BadParameter(f"{older_than!r} is not {FORMS}", param_hint="--older-than")

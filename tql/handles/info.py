@@ -37,7 +37,7 @@ class Info(MutableMapping[str, Any]):
         except SampleError as error:
             raise ArgumentError(f"info holds JSON values under string keys: {error.message}", hint=error.hint) from None
         except (TypeError, ValueError) as error:
-            raise ArgumentError(f"info is updated as a dict is: {error}") from None
+            raise ArgumentError(f"info is updated as a dict is, under string keys: {error}") from None
         info = self._read()
         if not all(same_json(info.get(key, ...), value) for key, value in values.items()):  # no empty commits
             self._write({**info, **values})
