@@ -50,7 +50,7 @@ class Deletions:
         return np.arange(rows.start, rows.stop) + np.repeat(gone[first : last + 1], lengths)
 
     def among(self, rows: range) -> tuple[range, Array] | None:
-        """The positions that these rows span, and their places there. None unless most, but not all, of those are live."""
+        """The positions that these rows span, and their places there. None unless most but not all are live."""
         if not self.count or not rows:
             return None
         if (found := self._recent.get(rows)) is not None:

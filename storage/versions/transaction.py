@@ -84,6 +84,8 @@ class Transaction:
                 raise ConflictError("gc() has removed, or is removing, the chunks of these changes", hint=hint)
             result = version
             if head.commit.id != base.id:
+                if draft.has_edited_parts:
+                    require_whole(self.store, head.refs, base.id)
                 if writer not in flushed:  # once, so that a further attempt need not write the rows again
                     flushed[writer] = with_all_flushed(writer, version)
                 conflicts = Conflicts(None, "another writer's commit", "this commit", _AGAIN, is_rebase=True)

@@ -64,6 +64,8 @@ class Draft:
         self._state = _State(base, deletions_of(self._store, base), base.specs)
         self.appending_process: int | None = None
         """The process that added the first row."""
+        self.has_edited_parts = False
+        """Then a changed sample may still name tiles of the base, which a rebase takes along."""
 
     @property
     def specs(self) -> Mapping[str, TensorSpec]:
@@ -215,6 +217,7 @@ class Draft:
                 version = with_part(self.writer, version, name, position, key, value_at(place))
             except Error as error:
                 raise error.within(f'tensor "{name}", row {rows[place]}') from error.__cause__
+        self.has_edited_parts = True
         self.edit(lambda _: version)
 
     def delete(self, rows: Rows) -> None:
