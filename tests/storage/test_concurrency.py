@@ -143,7 +143,8 @@ def test_a_reader_never_sees_half_of_a_merge_of_every_htype(tmp_path, memory_url
     def read_until_merged(send):
         early, seen = tql.open(url), None
         while seen != after:
-            assert (seen := rich.values_of(tql.open(url))) in (before, after)
+            seen = rich.values_of(tql.open(url))
+            assert seen in (before, after)
             send(seen == after)
         assert rich.values_of(early) == before
 
