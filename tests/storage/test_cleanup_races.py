@@ -208,6 +208,22 @@ def test_an_operation_before_each_storage_call_of_a_cleanup(memory_url, monkeypa
     assert nth > 8
 
 
+def test_a_rechunking_starts_again_if_the_commit_that_it_began_from_is_expired(memory_url, monkeypatch):
+    def overtake(other):
+        append(other)
+        other.expire("main")
+
+    for nth in itertools.count():
+        (ds := with_history(url := f"{memory_url}-{nth}")).gc(0)
+        with monkeypatch.context() as patch:
+            interruption = Interruption(patch, nth, lambda url=url: overtake(tql.open(url)))
+            ds.rechunk()
+        assert plain(tql.open(url)["x"][:]) == [[0.0], [1.0], [3.0], *[[9.0]] * interruption.has_run]
+        assert_tidy(url)
+        if not interruption.has_run:
+            break
+
+
 @FORKS
 def test_writers_lose_nothing_beside_cleanups_that_spare_nothing(tmp_path):
     stored(tmp_path, [[-1, -1]])
