@@ -122,6 +122,11 @@ class Transaction:
         done: dict[Writer, tuple[Commit, Version]] = {}
 
         def build(head: Head, writer: Writer) -> Commit:
+            if writer in done:
+                try:
+                    require_whole(self.store, head.refs, done[writer][0])
+                except ConflictError:  # the chunks that it kept may be gone
+                    del done[writer]
             if writer not in done:
                 done[writer] = head.commit, rechunked(writer, head.commit.version)
             start, version = done[writer]
@@ -129,7 +134,6 @@ class Transaction:
                 return head.commit
             if start.id != head.commit.id:
                 # What others did meanwhile goes on top of the new layout, which changed no row and so cannot clash.
-                require_whole(self.store, head.refs, start)
                 conflicts = Conflicts("theirs", "the re-chunking", "another writer's commit", _AGAIN, is_rebase=True)
                 version = merged(writer, start.version, version, head.commit.version, conflicts)
             return self._write(head, writer, "Re-chunk", version)

@@ -118,7 +118,8 @@ def test_morsels_run_on_several_threads_and_come_back_in_order():
 
 def test_progress_counts_up_to_the_rows_scanned(stored):
     reports = []
-    with watching(lambda done, total: reports.append((done, total))):
+    small_morsels = configured(vectorized_morsel_bytes=100_000, fused_morsel_bytes=100_000)
+    with small_morsels, watching(lambda done, total: reports.append((done, total))):
         tql.open(stored[0]).query("SELECT id WHERE e[0] > 0.5")
     assert len(reports) > 1 and reports == sorted(reports) and reports[-1] == (ROWS, ROWS)
 
