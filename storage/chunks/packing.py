@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -22,10 +23,22 @@ class PackedChunk:
     payload: list[bytes | memoryview]
 
 
+def lie_end_to_end(columns: Sequence[Column | EncodedColumn]) -> bool:
+    """Whether these are large arrays whose bytes make a payload as they are, which saves copying them together."""
+    arrays = [each.values for each in columns if isinstance(each, DenseColumn) and each.valid is None and each.rank]
+    return (
+        len(arrays) == len(columns)
+        and all(array.nbytes >= BLOCK_SIZE and (array.itemsize == 1 or array.dtype.kind == "f") for array in arrays)
+        and len({(array.dtype, array.shape[1:]) for array in arrays}) == 1
+        and all(each.dictionary is None for each in columns if isinstance(each, Column))
+    )
+
+
 def pack_chunk(
-    name: str, column: Column | EncodedColumn, compression: str | None = None, split_files: bool = False
+    name: str, columns: Sequence[Column | EncodedColumn], compression: str | None, split_files: bool
 ) -> PackedChunk:
-    description: dict[str, Any] = {"name": name, "rows": len(column)}
+    column = columns[0]
+    description: dict[str, Any] = {"name": name, "rows": sum(map(len, columns))}
     arrays: dict[str, Array] = {}
     if column.valid is not None and not column.valid.all():
         arrays["valid"] = np.packbits(column.valid, bitorder="little")
@@ -41,6 +54,9 @@ def pack_chunk(
     else:
         description["encoding"] = _encoding_of(column)
         description["buffers"], payload = _lay_out(_buffers(column))
+        for more in cast(Sequence[Column], columns[1:]):
+            description["buffers"]["values"][2] += more.values.size
+            payload.append(raw_bytes(more.values))
         blocks = _cut(payload)
     arrays["block_ends"] = _ends_of(blocks)
     if compression is not None:

@@ -9,7 +9,7 @@ from typing import Any
 from tql.storage.errors import ArgumentError, UnsupportedError
 from tql.storage.htypes import htype_named
 from tql.storage.index.encoding import entries_from_json, entries_to_json
-from tql.storage.index.entries import Node, NullEntry, joined
+from tql.storage.index.entries import Node, NullEntry
 from tql.storage.index.statistics import Summary
 from tql.storage.schema import DELETED, DELETED_SPEC, ROW_ID, ROW_ID_SPEC, TensorSpec
 
@@ -23,7 +23,7 @@ class TensorVersion:
 
     @staticmethod
     def of_nulls(spec: TensorSpec, rows: int) -> TensorVersion:
-        return TensorVersion(spec, Node(joined([NullEntry(rows)])), Summary(nulls=rows))
+        return TensorVersion(spec, Node((NullEntry(rows),) if rows else ()), Summary(nulls=rows))
 
     @property
     def row_size(self) -> int:

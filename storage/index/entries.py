@@ -156,16 +156,14 @@ def _blocks_between(blocks: Iterable[Block], start: int, stop: int) -> Iterator[
         at += block.rows
 
 
-def joined(entries: Iterable[Entry], before: tuple[Entry, ...] = ()) -> tuple[Entry, ...]:
-    """The entries after `before`, with neighbours merged where one entry can describe both."""
-    result = list(before)
-    for entry in entries:
-        if type(entry) is ChunkEntry and not entry.start:  # by far the most common, and it continues nothing
-            result.append(entry)
-        elif result and type(result[-1]) is type(entry) and (both := _as_one(result[-1], entry)):
-            result[-1] = both
-        elif entry.rows:
-            result.append(entry)
+def joined(*stretches: Sequence[Entry]) -> tuple[Entry, ...]:
+    """The entries in order. Where two stretches meet and one entry can describe both sides, it does."""
+    result: list[Entry] = []
+    for stretch in stretches:
+        if result and stretch and (both := _as_one(result[-1], stretch[0])):
+            result[-1:] = both, *stretch[1:]
+        else:
+            result += stretch
     return tuple(result)
 
 

@@ -37,26 +37,26 @@ def leaves(pages: Pages, node: Node, start: int = 0, stop: int | None = None) ->
             yield sliced(entry, low, high)
 
 
-def appended(root: Node, more: Sequence[Entry]) -> Node:
-    root = Node(joined(more, root.entries))
+def appended(root: Node, leaf: Leaf) -> Node:
+    root = Node(joined(root.entries, [leaf]))
     return paged(root) if len(root.entries) > 2 * _PAGE_WEIGHT else root
 
 
 def spliced(pages: Pages, node: Node, edits: Sequence[Placed], offset: int = 0) -> Node:
     """The node with other leaves in place of some rows. The edits are in order, and `offset` is its first row."""
     firsts, ends = [start for start, _ in edits], [start + leaf.rows for start, leaf in edits]
-    entries: list[Entry] = []
+    stretches: list[Sequence[Entry]] = []
     done = 0
     for at in _touched(node, edits, offset):
         entry, start, stop = node.entries[at], offset + node.starts[at], offset + node.starts[at + 1]
         inside = [_clipped(edit, start, stop) for edit in edits[bisect_right(ends, start) : bisect_left(firsts, stop)]]
-        entries += node.entries[done:at]
+        stretches.append(node.entries[done:at])
         if isinstance(entry, PageEntry | Node):
-            entries.append(spliced(pages, opened(pages, entry), inside, start))
+            stretches.append([spliced(pages, opened(pages, entry), inside, start)])
         else:
-            entries += _overlaid(entry, start, inside)
+            stretches += ([leaf] for leaf in _overlaid(entry, start, inside))
         done = at + 1
-    return Node(joined([*entries, *node.entries[done:]]), node.height)
+    return Node(joined(*stretches, node.entries[done:]), node.height)
 
 
 def _touched(node: Node, edits: Sequence[Placed], offset: int) -> list[int]:

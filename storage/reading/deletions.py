@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tql.storage.columns.column import Rows, offsets_of
-from tql.storage.columns.rows import NO_ROWS
+from tql.storage.columns.rows import NO_ROWS, runs_of
 from tql.storage.columns.types import Array
 from tql.storage.errors import CorruptionError
 
@@ -30,12 +30,21 @@ class Deletions:
     def _load(self) -> tuple[Array, Array, Array, Array]:
         """Each run's start and stop, the deleted rows before each and in all, and the live rows before each."""
         if self._runs is None:
-            starts, stops = self._read_runs()
-            gone = offsets_of(stops - starts)
-            if gone[-1] != self.count:
-                raise CorruptionError(f"the version has {gone[-1]} rows marked as deleted, but counts {self.count}")
-            self._runs = starts, stops, gone, starts - gone[:-1]
+            self._keep(*self._read_runs())
+        assert self._runs is not None
         return self._runs
+
+    def _keep(self, starts: Array, stops: Array) -> None:
+        gone = offsets_of(stops - starts)
+        if gone[-1] != self.count:
+            raise CorruptionError(f"the version has {gone[-1]} rows marked as deleted, but counts {self.count}")
+        self._runs = starts, stops, gone, starts - gone[:-1]
+
+    def take_over(self, earlier: Deletions, more: Rows) -> None:
+        """Spare reading the bitmaps, which are the earlier ones with these positions too."""
+        known = earlier._load()[:2] if earlier.count else (NO_ROWS, NO_ROWS)
+        added = ([more.start], [more.stop]) if isinstance(more, range) else runs_of(more)
+        self._keep(*(np.sort(np.concatenate(both), kind="stable") for both in zip(known, added, strict=True)))
 
     def positions_of(self, rows: Rows) -> Rows:
         if not self.count or not len(rows):

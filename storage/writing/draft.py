@@ -221,9 +221,12 @@ class Draft:
         self.edit(lambda _: version)
 
     def delete(self, rows: Rows) -> None:
-        version = self.version()
-        positions = self._state.deletions.positions_of(rows if isinstance(rows, range) else np.unique(rows))
-        self.edit(lambda _: editing.without_rows(self.writer, version, positions), moves_rows=True)
+        if not len(rows):
+            return
+        version, earlier = self.version(), self._state.deletions
+        positions = earlier.positions_of(rows if isinstance(rows, range) else np.unique(rows))
+        self._become(editing.without_rows(self.writer, version, positions), moves_rows=True)
+        self._state.deletions.take_over(earlier, positions)
 
     def spec_of(self, name: str) -> TensorSpec:
         if not isinstance(name, str) or name not in self.specs:

@@ -11,6 +11,7 @@ from itertools import groupby
 
 import numpy as np
 
+from tql.storage.chunks.packing import lie_end_to_end
 from tql.storage.codecs.tiling import needs_tiles
 from tql.storage.columns.column import Column, typed_if_empty
 from tql.storage.columns.encoded import EncodedColumn, Tiles
@@ -29,7 +30,7 @@ from tql.storage.index.entries import (
     joined,
     rounded_up,
 )
-from tql.storage.index.statistics import blocks_of
+from tql.storage.index.statistics import Block, blocks_of
 from tql.storage.reading.tensor_reader import Stored, joined_columns
 from tql.storage.schema import TensorSpec
 from tql.storage.writing.sizes import byte_offsets, held
@@ -49,8 +50,10 @@ def flushed(writer: Writer, tensor: TensorVersion, keep_rest: bool = False) -> T
         return entries
 
     def substitute(entries: Sequence[Entry]) -> Sequence[Entry]:
-        groups = groupby(entries, HeldEntry.__instancecheck__)
-        return joined([entry for is_held, stretch in groups for entry in (next(packed) if is_held else stretch)])
+        stretches: list[Sequence[Entry]] = []
+        for is_held, stretch in groupby(entries, HeldEntry.__instancecheck__):
+            stretches += [[leaf] for leaf in next(packed)] if is_held else [list(stretch)]
+        return joined(*stretches)
 
     tree.rebuilt(tensor.index, pack, held_only=True)
     packed = iter(packer.finish(keep_rest))
@@ -92,6 +95,15 @@ class _Packer:
         return self._leaves
 
     def _close(self) -> None:
+        (stretch, columns), *others = self._open.items()
+        if not others and len(columns) > 1 and lie_end_to_end(columns):
+            rows, chunk = sum(map(len, columns)), self._writer.write_chunk(self._spec, *columns)
+            self._leaves[stretch].append(ChunkEntry(rows, chunk, rounded_up(self._size), (Block(rows),), 0, rows))
+        else:
+            self._write_joined()
+        self._open, self._size = {}, 0
+
+    def _write_joined(self) -> None:
         stored: dict[int, Stored] = {}
         for stretch, columns in self._open.items():
             column = joined_columns(columns)
@@ -106,7 +118,6 @@ class _Packer:
                 entry = ChunkEntry(len(column), chunk, rounded_up(self._size), blocks_of(column), start, len(whole))
                 self._leaves[stretch].append(entry)
                 start += len(column)
-        self._open, self._size = {}, 0
 
     def _without_chunk(self, column: Stored) -> Leaf | None:
         if column.valid is not None and not column.valid.any():

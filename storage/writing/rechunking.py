@@ -50,10 +50,10 @@ def _rechunked(writer: Writer, tensor: TensorVersion, deletions: Deletions) -> T
             is_same = False
             for rows in in_steps(part, batch_rows(tensor)):
                 entry = held(tensor.spec, reader.read_stored(deletions.positions_of(rows)))
-                result = spilled(writer, replace(result, index=tree.appended(result.index, [entry])))
+                result = spilled(writer, replace(result, index=tree.appended(result.index, entry)))
         else:
             # Rows on either side of a kept chunk must not share one, which would make slices of it.
-            result = replace(result, index=tree.appended(flushed(writer, result).index, [part]))
+            result = replace(result, index=tree.appended(flushed(writer, result).index, part))
     return tensor if is_same else flushed(writer, result)
 
 

@@ -49,21 +49,21 @@ def spilled(writer: Writer, tensor: TensorVersion) -> TensorVersion:
 def with_rows(writer: Writer, tensor: TensorVersion, column: Stored) -> TensorVersion:
     entry = held(tensor.spec, column)
     summary = tensor.summary + Summary.of(entry.column, tensor.spec.dtype, entry.raw_size)
-    return spilled(writer, replace(tensor, index=tree.appended(tensor.index, [entry]), summary=summary))
+    return spilled(writer, replace(tensor, index=tree.appended(tensor.index, entry), summary=summary))
 
 
 def with_nulls(writer: Writer, tensor: TensorVersion, rows: int) -> TensorVersion:
     last = tensor.index.entries[-1] if tensor.index.entries else None
     if isinstance(last, HeldEntry) and rows <= _MOST_HELD_NULLS:  # so that they do not cut its chunk in two
         return with_rows(writer, tensor, _nulls(tensor.spec, rows))
-    return replace(tensor, index=tree.appended(tensor.index, [NullEntry(rows)]), summary=tensor.summary + Summary(rows))
+    return replace(tensor, index=tree.appended(tensor.index, NullEntry(rows)), summary=tensor.summary + Summary(rows))
 
 
 def with_run(tensor: TensorVersion, run: RunEntry) -> TensorVersion:
     shape, both = (len(run.first),), [*run.first, *run.at(run.rows - 1)]
     elements = run.rows * len(run.first)
     summary = Summary(0, elements, 8 * elements, (shape, shape), (min(both), max(both)))
-    return replace(tensor, index=tree.appended(tensor.index, [run]), summary=tensor.summary + summary)
+    return replace(tensor, index=tree.appended(tensor.index, run), summary=tensor.summary + summary)
 
 
 def overwritten(writer: Writer, tensor: TensorVersion, positions: Rows, column: Stored | None) -> TensorVersion:

@@ -39,13 +39,14 @@ class Writer:
         self.began = self.began or time_of(name)
         return name
 
-    def write_chunk(self, spec: TensorSpec, column: Column | EncodedColumn) -> ChunkRef:
+    def write_chunk(self, spec: TensorSpec, *columns: Column | EncodedColumn) -> ChunkRef:
+        """Several columns must `lie_end_to_end`."""
         if self._process != os.getpid():  # a forked child must not go on with its parent's numbers
             self._id, self._process = self.new_id(), os.getpid()
         ref = ChunkRef(self._id, self._numbers[spec.id], 0, 0)
         self._numbers[spec.id] += 1
         split_files = spec.encoded and htype_named(spec.htype).codec(spec, self.store.links).reads_parts
-        packed = pack_chunk(f"{spec.id}/{ref.name}", column, spec.chunk_compression, split_files)
+        packed = pack_chunk(f"{spec.id}/{ref.name}", columns, spec.chunk_compression, split_files)
         self.store.uploads.start(chunk_key(spec.id, ref), [packed.header, *packed.payload])
         return ref._replace(size=rounded_up(sum(map(len, packed.payload))), header_size=rounded_up(len(packed.header)))
 

@@ -84,6 +84,18 @@ def test_chunks_lie_between_half_the_bound_and_the_bound(memory_url, one_by_one)
     assert all(header % 64 == 0 for header in headers)
 
 
+@pytest.mark.parametrize("compression", [None, "lz4"])
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "int32"])
+def test_large_samples_appended_one_by_one_share_chunks(memory_url, monkeypatch, dtype, compression):
+    monkeypatch.setattr(draft, "_MOST_LOOSE_BYTES", 1)
+    samples = np.random.default_rng(5).integers(200, size=(9, 70_001)).astype(dtype)
+    with stored(memory_url, [], max_chunk_size=samples[:4].nbytes, chunk_compression=compression) as ds:
+        for sample in samples:
+            ds.append({"x": sample})
+    assert [entry.rows for entry in chunk_entries(memory_url)] == [4, 4, 1]
+    assert_same(tql.open(memory_url)["x"][[6, 1, 8]], samples[[6, 1, 8]])
+
+
 def test_a_sample_above_the_bound_has_an_entry_to_itself(memory_url):
     samples = [np.ones(2), np.ones(50_000), np.ones(3)]
     assert_same(stored(memory_url, samples, max_chunk_size=1000)["x"][:], samples)
