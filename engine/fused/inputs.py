@@ -34,6 +34,8 @@ def is_generated(expr: ex.Expr) -> bool:
             return not expr.args[0].rank
         case ex.Case() | ex.Reduce():
             return not expr.rank
+        case ex.Subscript(args=(ex.ColumnRef(has_parts=True), *_)):
+            return False
         case ex.Subscript() | ex.Size():
             # These look at only some elements or none, and would miss an error that the first tier raises.
             return not _has_failing_elements(expr.args[0])

@@ -124,6 +124,8 @@ class ColumnRef(Expr):
     """Costly to read: it is fetched only for rows that cheaper conditions have kept."""
     shapes: ColumnRef | None = None
     """The hidden column that holds this one's shapes."""
+    has_parts: bool = False
+    """Some samples may be tiled or be videos, of which a subscript need not read all."""
 
     def _identity(self) -> tuple[Any, ...]:
         return (self.id,)

@@ -15,6 +15,7 @@ from tql.storage.columns.arrow import type_of_arrow
 from tql.storage.columns.column import Rows, row_array
 from tql.storage.columns.types import Array, ColumnType
 from tql.storage.errors import ArgumentError, UnknownNameError, UnsupportedError, suggest
+from tql.storage.htypes import htype_named
 from tql.storage.reading.snapshot import Snapshot
 from tql.storage.reading.tensor_reader import TensorReader
 
@@ -58,7 +59,8 @@ def relation_of_snapshot(snapshot: Snapshot) -> Relation:
         fields[len(fields)] = reader
         row_bytes = math.ceil(max(1, reader.elements_per_row) * reader.type.dtype.numpy.itemsize)
         is_wide = reader.spec.encoded or row_bytes > _WIDE_ROW_BYTES
-        return ColumnRef(reader.type, len(fields) - 1, name, bool(reader.summary.nulls), row_bytes, is_wide, shapes)
+        has_nulls, has_parts = bool(reader.summary.nulls), _has_array_parts(reader)
+        return ColumnRef(reader.type, len(fields) - 1, name, has_nulls, row_bytes, is_wide, shapes, has_parts)
 
     columns: dict[str, Expr] = {}
     hidden: dict[str, Expr] = {}
@@ -71,6 +73,12 @@ def relation_of_snapshot(snapshot: Snapshot) -> Relation:
                 shapes = replace(shapes, type=replace(shapes.type, shape=(reader.type.rank,)))
             (hidden if reader.spec.hidden else columns)[name] = reference(reader, name, shapes)
     return Relation(Batch(snapshot.rows, (Source(fields, range(snapshot.rows), is_table=True),)), columns, hidden)
+
+
+def _has_array_parts(reader: TensorReader) -> bool:
+    """Uneven items of a sequence are no array, and do not have the shape that a subscript's type promises."""
+    is_array = not reader.type.dtype.is_coded and not htype_named(reader.spec.htype).list_depth(reader.spec)
+    return is_array and reader.reads_parts
 
 
 def relation_of_arrow(table: pa.Table) -> Relation:

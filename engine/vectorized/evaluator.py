@@ -8,8 +8,10 @@ import numpy as np
 
 from tql.engine.plan import expressions as ex
 from tql.engine.tables.batch import Batch
+from tql.engine.tables.relation import stored_tensor
 from tql.engine.vectorized.broadcasting import apply_map
 from tql.engine.vectorized.reductions import reduce_rows
+from tql.engine.vectorized.stored_parts import read_part
 from tql.engine.vectorized.subscripts import subscript
 from tql.storage.columns.column import (
     Column,
@@ -71,6 +73,11 @@ class Evaluator:
                 return self._logical(expr)
             case ex.Case():
                 return self._case(expr)
+            case ex.Subscript(args=(ex.ColumnRef(has_parts=True) as base, *_)) if base not in self.known:
+                return self._stored_parts(expr, base)
+        return self._from_arguments(expr)
+
+    def _from_arguments(self, expr: ex.Expr) -> Column:
         args = [self.evaluate(arg) for arg in expr.args]
         match expr:
             case ex.Map() if not expr.rank:
@@ -90,6 +97,21 @@ class Evaluator:
             case ex.ShapeOf():
                 return DenseColumn(args[0].row_shapes(), args[0].valid)
         raise AssertionError(f"{type(expr).__name__} cannot be evaluated")
+
+    def _stored_parts(self, expr: ex.Subscript, base: ex.ColumnRef) -> Column:
+        """Large samples are read in part, one by one. The others are read whole, together."""
+        stored, bounds = stored_tensor(self.batch, base), [self.evaluate(arg) for arg in expr.args[1:]]
+        if stored is None:
+            return self._from_arguments(expr)
+        reader, rows = stored
+        is_large = both_valid([reader.has_parts(rows), *(bound.valid for bound in bounds)])
+        assert is_large is not None
+        large, others = np.flatnonzero(is_large), np.flatnonzero(~is_large)
+        parts = [read_part(reader, int(rows[at]), expr, [bound.values[at] for bound in bounds]) for at in large]
+        if not len(others):
+            return concat(parts)
+        parts.append(self.subset(others)._from_arguments(expr))
+        return concat(parts).take(np.argsort(np.concatenate([large, others]))) if len(large) else parts[0]
 
     def _logical(self, expr: ex.Logical) -> Column:
         """An operand that is costly or may fail sees only the rows that are still undecided."""

@@ -19,7 +19,9 @@ def subscript(base: Column, bounds: Sequence[Column], steps: Steps) -> Column:
     numbers = [bound.values.astype(np.int64, copy=False) for bound in bounds]
     if isinstance(base, DenseColumn) and len(base) and all(number.strides == (0,) for number in numbers):
         try:
-            return DenseColumn(base.values[_numpy_key(numbers, steps)], None, base.dictionary)
+            return DenseColumn(
+                base.values[:, *numpy_key([number[0] for number in numbers], steps)], None, base.dictionary
+            )
         except IndexError:
             pass  # the general way makes the rows NULL
     source = base.as_ragged()
@@ -44,9 +46,9 @@ def shape_matrix(shapes: Column) -> Array:
     return shapes.values.astype(np.int64, copy=False).reshape(len(shapes), -1)
 
 
-def _numpy_key(numbers: Sequence[Array], steps: Steps) -> tuple[Any, ...]:
-    constants = (int(number[0]) for number in numbers)
-    key: list[Any] = [slice(None)]
+def numpy_key(bounds: Sequence[int], steps: Steps) -> tuple[Any, ...]:
+    constants = map(int, bounds)
+    key: list[Any] = []
     for step in steps:
         if isinstance(step, int):
             key.append(slice(next(constants), next(constants), step))

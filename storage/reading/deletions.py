@@ -43,7 +43,7 @@ class Deletions:
     def take_over(self, earlier: Deletions, more: Rows) -> None:
         """Spare reading the bitmaps, which are the earlier ones with these positions too."""
         known = earlier._load()[:2] if earlier.count else (NO_ROWS, NO_ROWS)
-        added = ([more.start], [more.stop]) if isinstance(more, range) else runs_of(more)
+        added = (np.array([more.start]), np.array([more.stop])) if isinstance(more, range) else runs_of(more)
         self._keep(*(np.sort(np.concatenate(both), kind="stable") for both in zip(known, added, strict=True)))
 
     def positions_of(self, rows: Rows) -> Rows:

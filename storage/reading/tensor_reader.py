@@ -161,6 +161,13 @@ class TensorReader:
         )
         return starts, stops
 
+    def has_parts(self, rows: Rows) -> Array:
+        """Which rows `read_part` reads less of than the whole sample, if they are not NULL."""
+        kinds = (TiledEntry, ChunkEntry) if self.spec.encoded and self.codec.reads_parts else TiledEntry
+        pieces, order = self.pieces(rows)
+        found = np.repeat([isinstance(piece.leaf, kinds) for piece in pieces], [len(piece.rows) for piece in pieces])
+        return found if order is None else found[order]
+
     def read_part(self, row: int, key: tuple[Any, ...]) -> Column | None:
         """One row under a basic index. None where that would save nothing over reading the row."""
         return self._for_each(partial(self._read_part, key), self.pieces(range(row, row + 1))[0])[0]

@@ -32,6 +32,10 @@ class Conflicts:
             self._open.append(conflict)
         return self.policy == "theirs"
 
+    def theirs_win_deleted(self, what: str, changed_by_us: bool) -> bool:
+        changer, deleter = (self.ours, self.theirs) if changed_by_us else (self.theirs, self.ours)
+        return self.theirs_win(f"{changer} changed what {deleter} deleted: {what}")
+
     def refuse(self, conflict: str) -> ConflictError:
         """The error for a conflict that no policy can settle."""
         hint = self.hint if self.is_rebase else "Nothing was merged. Rename or delete the tensor on one side first."

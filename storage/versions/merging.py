@@ -5,8 +5,7 @@ Their changes since the base are applied to our version. Ours are looked at only
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,29 +13,15 @@ from tql.storage.columns.column import Rows, row_array
 from tql.storage.columns.rows import NO_ROWS, all_of
 from tql.storage.columns.types import Array
 from tql.storage.commits.version import TensorVersion, Version
-from tql.storage.schema import ROW_ID, TensorSpec, clashing_name
+from tql.storage.schema import ROW_ID
 from tql.storage.versions.conflicts import Conflicts
-from tql.storage.versions.definitions import DivergenceError, combined_spec, counterparts, successors, user_tensors
-from tql.storage.versions.diff import describe_rows, same_json
+from tql.storage.versions.diff import describe_rows
 from tql.storage.versions.matching import Matching, Side, same_rows, without
 from tql.storage.versions.samples import class_conversion, differ
+from tql.storage.versions.schema_merging import Line, merged_tensors
 from tql.storage.writing import editing
 from tql.storage.writing.tensor_edits import copied
 from tql.storage.writing.writer import Writer
-
-
-@dataclass
-class _Line:
-    """One tensor of the result. Where a side lacks it, an all-NULL stand-in takes its place."""
-
-    result: TensorVersion
-    base: TensorVersion
-    ours: TensorVersion
-    theirs: TensorVersion | None
-    is_restored: bool = False
-    """We had deleted it, and they win."""
-    targets: list[Array] = field(default_factory=list)
-    sources: list[Array] = field(default_factory=list)
 
 
 def merged(writer: Writer, base: Version, ours: Version, theirs: Version, conflicts: Conflicts) -> Version:
@@ -51,8 +36,7 @@ class _Merge:
 
     def result(self) -> Version:
         base, ours, theirs = self._base.version, self._ours.version, self._theirs.version
-        lines = list(self._lines())
-        self._check_names([line.result.spec for line in lines])
+        lines = merged_tensors(self._our_rows, self._their_rows, self._conflicts)
         info = self._conflicts.info("info", base.info, ours.info, theirs.info)
         restored = np.unique(all_of(self._plan_updates(line) for line in lines))
         deleted, added = self._plan_deletions(lines), self._plan_additions(lines)
@@ -61,63 +45,7 @@ class _Merge:
         added = np.union1d(row_array(added), restored) if len(restored) else added
         return self._with_their_samples(version, lines, added)
 
-    def _lines(self) -> Iterator[_Line]:
-        """Our tensors in their order, and then those that only they have."""
-        base, ours, theirs = self._base.version, self._ours.version, self._theirs.version
-        to_theirs = successors(base, theirs)
-        from_ours, from_theirs = ({b: a for a, b in pairs.items()} for pairs in (successors(base, ours), to_theirs))
-        new_ours = [tensor for tensor in user_tensors(ours) if tensor not in from_ours]
-        twins = counterparts(new_ours, [each for each in user_tensors(theirs) if each not in from_theirs], by_name=True)
-        for tensor in user_tensors(ours):
-            before = from_ours.get(tensor)
-            other = twins.get(tensor) if before is None else to_theirs.get(before)
-            if other is not None:
-                yield self._combined(before, tensor, other)
-            elif before is None:
-                yield _Line(tensor, TensorVersion.of_nulls(tensor.spec, base.positions), tensor, None)
-            elif _is_touched(self._our_rows, before, tensor) and not self._they_win_tensor(tensor, changed_by_us=True):
-                yield _Line(tensor, before, tensor, None)
-        for tensor in user_tensors(theirs):
-            before, blank = from_theirs.get(tensor), TensorVersion.of_nulls(tensor.spec, ours.positions)
-            result = replace(blank, info=tensor.info)
-            if before is None and tensor not in twins.values():
-                yield _Line(result, TensorVersion.of_nulls(tensor.spec, base.positions), blank, tensor)
-            elif before is not None and before not in from_ours.values():
-                is_touched = _is_touched(self._their_rows, before, tensor)
-                if is_touched and self._they_win_tensor(tensor, changed_by_us=False):
-                    yield _Line(result, before, blank, tensor, is_restored=True)
-
-    def _they_win_tensor(self, tensor: TensorVersion, changed_by_us: bool) -> bool:
-        return self._conflicts.theirs_win(self._deleted_and_changed(f'the tensor "{tensor.spec.name}"', changed_by_us))
-
-    def _combined(self, base: TensorVersion | None, ours: TensorVersion, theirs: TensorVersion) -> _Line:
-        label = f'the tensor "{ours.spec.name}"'
-        try:
-            spec = combined_spec(ours, theirs)
-        except DivergenceError as divergence:
-            raise self._conflicts.refuse(f"they define {label} differently ({divergence})") from None
-        name = self._conflicts.value(
-            f"the name of {label}", base.spec.name if base else ..., spec.name, theirs.spec.name
-        )
-        info = self._conflicts.info(f"{label}'s info", base.info if base else {}, ours.info, theirs.info)
-        base = base or TensorVersion.of_nulls(theirs.spec, self._base.version.positions)
-        return _Line(replace(ours, spec=replace(spec, name=name), info=info), base, ours, theirs)
-
-    def _check_names(self, specs: list[TensorSpec]) -> None:
-        self._conflicts.raise_any()  # the names mean nothing until these are settled
-        names: dict[str, str] = {}
-        for spec in specs:
-            if (
-                other := spec.name
-                if spec.name in names.values()
-                else names.get(spec.id) or clashing_name(spec.name, names.values())
-            ):
-                raise self._conflicts.refuse(
-                    f'the tensor "{spec.name}" of one cannot exist beside "{other}" of the other'
-                )
-            names[spec.id] = spec.name
-
-    def _plan_updates(self, line: _Line) -> Array:
+    def _plan_updates(self, line: Line) -> Array:
         """Choose which of their samples replace ours. Returns their positions of the deleted rows that come back."""
         if line.theirs is None:
             return NO_ROWS
@@ -126,7 +54,7 @@ class _Merge:
         gone, restored = in_ours < 0, NO_ROWS
         if gone.any():
             rows = describe_rows(self._theirs.deletions.rows_at(in_theirs[gone]))
-            if self._conflicts.theirs_win(self._deleted_and_changed(f'{rows}, in "{line.theirs.spec.name}"', False)):
+            if self._conflicts.theirs_win_deleted(f'{rows}, in "{line.theirs.spec.name}"', changed_by_us=False):
                 restored = in_theirs[gone]
         if line.is_restored:
             blank = TensorVersion.of_nulls(line.theirs.spec, self._base.version.positions)
@@ -139,12 +67,12 @@ class _Merge:
         self._settle(line, in_ours[contested], in_theirs[contested])
         return restored
 
-    def _changed_by_us(self, line: _Line, in_base: Array, in_ours: Array) -> Array:
+    def _changed_by_us(self, line: Line, in_base: Array, in_ours: Array) -> Array:
         if line.is_restored:
             return np.zeros(len(in_base), bool)
         return differ(self._base.reader(line.base), in_base, self._ours.reader(line.ours), in_ours)
 
-    def _settle(self, line: _Line, in_ours: Array, in_theirs: Array) -> None:
+    def _settle(self, line: Line, in_ours: Array, in_theirs: Array) -> None:
         """For cells that both sides have written."""
         if line.theirs is not None and not self._conflicts.is_rebase:
             mask = differ(self._ours.reader(line.ours), in_ours, self._theirs.reader(line.theirs), in_theirs)
@@ -156,7 +84,7 @@ class _Merge:
                 line.targets.append(in_ours)
                 line.sources.append(in_theirs)
 
-    def _plan_deletions(self, lines: list[_Line]) -> Array:
+    def _plan_deletions(self, lines: list[Line]) -> Array:
         """Our positions of the rows to delete."""
         in_base = row_array(self._their_rows.removed)
         in_ours = self._our_rows.in_b(in_base)
@@ -165,13 +93,11 @@ class _Merge:
         for line in lines:
             if (edited := self._changed_by_us(line, in_base, in_ours)).any():
                 rows = describe_rows(self._ours.deletions.rows_at(in_ours[edited]))
-                if not self._conflicts.theirs_win(
-                    self._deleted_and_changed(f'{rows}, in "{line.ours.spec.name}"', True)
-                ):
+                if not self._conflicts.theirs_win_deleted(f'{rows}, in "{line.ours.spec.name}"', changed_by_us=True):
                     kept |= edited
         return np.sort(in_ours[~kept])
 
-    def _plan_additions(self, lines: list[_Line]) -> Rows:
+    def _plan_additions(self, lines: list[Line]) -> Rows:
         """Their positions of the rows to append. Both sides have a new row if each brought it back from deletion."""
         added = self._their_rows.added
         if self._conflicts.is_rebase or not len(added):
@@ -181,25 +107,16 @@ class _Merge:
             self._settle(line, in_ours, in_theirs)
         return without(added, in_theirs)
 
-    def _deleted_and_changed(self, what: str, by_us: bool) -> str:
-        changer, deleter = self._conflicts.ours, self._conflicts.theirs
-        changer, deleter = (changer, deleter) if by_us else (deleter, changer)
-        return f"{changer} changed what {deleter} deleted: {what}"
-
-    def _with_schema(self, lines: list[_Line]) -> Version:
+    def _with_schema(self, lines: list[Line]) -> Version:
         version = self._ours.version
         names = {line.ours.spec.name: line.result.spec.name for line in lines if line.ours in version.tensors.values()}
         version = editing.renamed(editing.without_tensors(version, version.specs.keys() - names.keys()), names)
-        return editing.with_specs(version, [line.result.spec for line in lines]).with_tensors(
-            *(x.result for x in lines)
-        )
+        results = [line.result for line in lines]
+        return editing.with_specs(version, [tensor.spec for tensor in results]).with_tensors(*results)
 
-    def _with_their_samples(self, version: Version, lines: list[_Line], added: Rows) -> Version:
-        writer, theirs, new = (
-            self._writer,
-            self._theirs.version,
-            range(version.positions, version.positions + len(added)),
-        )
+    def _with_their_samples(self, version: Version, lines: list[Line], added: Rows) -> Version:
+        writer, theirs = self._writer, self._theirs.version
+        new = range(version.positions, version.positions + len(added))
         if len(added):
             version = editing.appended(writer, version, {}, len(added), None)
             version = version.with_tensors(copied(writer, version.tensors[ROW_ID], new, theirs.tensors[ROW_ID], added))
@@ -216,10 +133,3 @@ class _Merge:
                 version = version.with_tensors(copied(writer, tensor, new, source, added, convert))
                 convert = None
         return version
-
-
-def _is_touched(rows: Matching, before: TensorVersion, after: TensorVersion) -> bool:
-    """Whether deleting the tensor would lose something that one side did to it."""
-    if before.spec.name != after.spec.name or not same_json(before.info, after.info):
-        return True
-    return bool(rows.b.reader(after).validity(rows.added).any() or len(rows.changed(before, after)[0]))

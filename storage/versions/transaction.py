@@ -84,19 +84,28 @@ class Transaction:
                 raise ConflictError("gc() has removed, or is removing, the chunks of these changes", hint=hint)
             result = version
             if head.commit.id != base.id:
-                if draft.has_edited_parts:
-                    require_whole(self.store, head.refs, base.id)
                 if writer not in flushed:  # once, so that a further attempt need not write the rows again
                     flushed[writer] = with_all_flushed(writer, version)
-                conflicts = Conflicts(None, "another writer's commit", "this commit", _AGAIN, is_rebase=True)
-                try:
-                    result = merged(writer, base.version, head.commit.version, flushed[writer], conflicts)
-                except CorruptionError:
-                    require_whole(self.store, head.refs, base.id)  # which says so, if a cleanup is the cause
-                    raise
+                result = self._rebased(head, writer, flushed[writer])
             return self._write(head, writer, message, result)
 
         return self._publish(build)
+
+    def _rebased(self, newest: Head, writer: Writer, version: Version) -> Version:
+        base, draft = self.head.commit, self.draft
+        if draft.has_edited_parts:
+            require_whole(self.store, newest.refs, base.id)
+        if draft.has_numbered_rows and newest.commit.version.rows != base.version.rows:
+            raise ConflictError(
+                "this commit assigns past the end, and another writer's commit has moved the end",
+                hint=f"{_AGAIN} Writers that fill in rows by number need those rows to be committed first.",
+            )
+        conflicts = Conflicts(None, "another writer's commit", "this commit", _AGAIN, is_rebase=True)
+        try:
+            return merged(writer, base.version, newest.commit.version, version, conflicts)
+        except CorruptionError:
+            require_whole(self.store, newest.refs, base.id)  # which says so, if a cleanup is the cause
+            raise
 
     def merge(self, name: str, policy: Policy, message: str) -> str:
         self._require_no_changes("merge")

@@ -64,6 +64,8 @@ class Draft:
         self._state = _State(base, deletions_of(self._store, base), base.specs)
         self.appending_process: int | None = None
         """The process that added the first row."""
+        self.has_numbered_rows = False
+        """Rows were added by assigning past the end. They mean nothing at other numbers."""
         self.has_edited_parts = False
         """Then a changed sample may still name tiles of the base, which a rebase takes along."""
 
@@ -175,10 +177,8 @@ class Draft:
             return
         specs, samples, rows = state.specs | {name: spec}, state.loose_samples, state.loose_rows
         if missing > 0:
-            rows, self.appending_process = (
-                [*rows, *[{}] * (missing - 1), {name: sample}],
-                self.appending_process or os.getpid(),
-            )
+            rows = [*rows, *[{}] * (missing - 1), {name: sample}]
+            self._note_rows_by_number()
         else:
             samples = samples | {(name, row): sample}
         self._state = _State(state.version, state.deletions, specs, rows, samples, loose_bytes)
@@ -205,8 +205,11 @@ class Draft:
             else:
                 version = editing.updated(self.writer, version, name, positions, column)
         if missing > 0:
-            self.appending_process = self.appending_process or os.getpid()
+            self._note_rows_by_number()
         self._become(version)
+
+    def _note_rows_by_number(self) -> None:
+        self.appending_process, self.has_numbered_rows = self.appending_process or os.getpid(), True
 
     def assign_parts(self, name: str, rows: Rows, key: tuple[Any, ...], value_at: Callable[[int], Any]) -> None:
         """Set what `key` chooses within each row's sample. `value_at` takes a place among the rows."""
@@ -243,10 +246,8 @@ def _slabs(columns: Mapping[str, Any], rows: int) -> Iterator[tuple[range, Mappi
         return
     step = max(1, rows * _SLAB_BYTES // max(1, sum(map(_bytes_in, columns.values()))))
     for start in range(0, rows, step):
-        yield (
-            range(rows)[start : start + step],
-            {name: values[start : start + step] for name, values in columns.items()},
-        )
+        slab = {name: values[start : start + step] for name, values in columns.items()}
+        yield range(rows)[start : start + step], slab
 
 
 def _bytes_in(values: Array | pa.Array | pa.ChunkedArray) -> int:

@@ -79,6 +79,18 @@ def test_transactions_conflict_where_branches_do_and_on_equal_values_too(memory_
     assert contents(tql.open(memory_url, version="kept")) == staged
 
 
+def test_rows_that_were_assigned_past_the_end_are_never_moved_by_a_rebase(memory_url):
+    stored(memory_url, [0])
+    first, second, third = (tql.open(memory_url, strict=False) for _ in range(3))
+    first["x"][0], second["x"][2], third["x"][3] = 10, 12, 13
+    first.commit()
+    second.commit()
+    with pytest.raises(tql.ConflictError, match="assigns past the end"):
+        third.commit()
+    third.reset()
+    assert plain(third["x"][:]) == [10, None, 12]
+
+
 def test_edits_follow_their_rows_and_tensors_through_deletes_renames_and_rechunking(memory_url):
     ours = both(deleting(0), lambda ds: ds.rename_tensor("x", "y"), setting(0, 9, "y"), rechunking)
     ds = forked(memory_url, ours, both(setting(1, 9), setting(3, 30), deleting([0, 2]), lambda ds: ds.append({"x": 4})))

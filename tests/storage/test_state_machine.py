@@ -78,9 +78,11 @@ class Handle:
     branch: str
     base: model.Commit
     state: model.State
+    has_assigned_past_the_end: bool = False
 
     def move_to(self, commit, branch=None):
         self.branch, self.base, self.state = branch or self.branch, commit, commit.state.copy()
+        self.has_assigned_past_the_end = False
         assert (self.ds.commit_id, self.ds.branch) == (commit.id, self.branch)
 
 
@@ -159,6 +161,7 @@ class Machine(RuleBasedStateMachine):
                 ds[name][row] = thawed(value)
         else:
             ds[name][rows], values = values[0], [values[0]] * len(rows)
+        self.handles[who].has_assigned_past_the_end |= max(rows) >= len(state.rows)
         state.rows |= {next(self.count): {} for _ in range(max(rows) + 1 - len(state.rows))}
         for row, value in zip(rows, values, strict=True):
             state.set(list(state.rows)[row], tensor, value)
@@ -191,6 +194,8 @@ class Machine(RuleBasedStateMachine):
             assert handle.state.columns() == handle.base.state.columns()
             return
         try:
+            if handle.has_assigned_past_the_end and len(newest.state.rows) != len(handle.base.state.rows):
+                raise model.Conflict
             expected = model.merge(handle.base.state, newest.state, handle.state, None, is_rebase=True)
         except model.Conflict:
             with pytest.raises(tql.ConflictError):

@@ -78,6 +78,34 @@ def test_a_crop_of_a_large_image_reads_under_a_quarter_of_it(tmp_path, large, co
         assert ds.io_stats().bytes_read < sum(sizes) / 7
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x[5:9, -3:]", lambda x, i: x[5:9, -3:]),
+        ("x[i : i + 20 : 7, 2]", lambda x, i: x[i : i + 20 : 7, 2]),
+        ("x[i * 100, 3::-1]", lambda x, i: x[i * 100, 3::-1] if i * 100 < len(x) else None),
+        ("SUM(x[:4, :4] * 2) + x[0, 0]", lambda x, i: (x[:4, :4] * 2).sum() + x[0, 0]),
+    ],
+)
+def test_a_slice_in_a_query_reads_only_its_tiles(memory_url, mode, text, expected):
+    rng = np.random.default_rng(2)
+    samples = [side and rng.integers(10**6, size=(side, side)) for side in (300, 10, None, 250, 12, 400)]
+    with stored(memory_url, samples, max_chunk_size=20_000) as ds:
+        ds.create_tensor("i")
+        ds["i"][:] = range(6)
+    ds, order = tql.open(memory_url), [5, 1, 3, 2, 0, 4]
+    found = ds[order].query(f"SELECT {text} AS part")["part"].numpy(aslist=True)
+    assert_same(found, [None if samples[i] is None else expected(samples[i], i) for i in order])
+    assert ds.io_stats().bytes_read < 30_000
+
+
+def test_a_slice_in_a_query_reads_only_its_frames(memory_url, mode, large):
+    frames = large[:4000, :50].reshape(100, 40, 50, 3)
+    ds = stored(memory_url, [frames, None, frames[:3]], htype="video")
+    assert_same(ds.query("SELECT x[2:5, 0] AS clip")["clip"][:], [frames[2:5, 0], None, frames[2:3, 0]])
+    assert ds.io_stats().bytes_read < frames.nbytes / 10
+
+
 def test_assigning_to_a_slice_rewrites_only_its_tile(tmp_path):
     ds = stored(tmp_path, np.zeros((1, 400, 400)), max_chunk_size=100_000)
     before = files_in(tmp_path / "tensors")
