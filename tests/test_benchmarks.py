@@ -20,3 +20,10 @@ def test_the_ingest_benchmark_reads_back_what_each_rival_wrote_and_leaves_nothin
     for title in ["Deep Lake", "Lance", "N5 through TensorStore", "WebDataset", "FFCV"]:
         assert (f"\n| {title} |" in output) != (f"\n{title} is left out" in output)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_index_costs_a_few_bytes_a_chunk():
+    command = [sys.executable, "-m", "benchmarks.index_size", "--chunks", "5200"]
+    output = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
+    _, chunks, size, _ = output.splitlines()[2].strip("| ").split(" | ")
+    assert chunks == "5,200" and float(size) < 2

@@ -18,10 +18,9 @@ Steps = Sequence[str | int]
 def subscript(base: Column, bounds: Sequence[Column], steps: Steps) -> Column:
     numbers = [bound.values.astype(np.int64, copy=False) for bound in bounds]
     if isinstance(base, DenseColumn) and len(base) and all(number.strides == (0,) for number in numbers):
+        key = numpy_key([number[0] for number in numbers], steps)
         try:
-            return DenseColumn(
-                base.values[:, *numpy_key([number[0] for number in numbers], steps)], None, base.dictionary
-            )
+            return DenseColumn(base.values[:, *key], None, base.dictionary)
         except IndexError:
             pass  # the general way makes the rows NULL
     source = base.as_ragged()

@@ -22,6 +22,8 @@ from tql.storage.index.entries import ChunkRef, TiledEntry, rounded_up
 from tql.storage.schema import TensorSpec
 from tql.storage.store import Store, chunk_key
 
+_SMALLEST_HEADER_BOUND = 4096  # fetching less saves nothing, and a number that never varies takes no room in a page
+
 
 class Writer:
     def __init__(self, store: Store, cutoff: int) -> None:
@@ -48,7 +50,8 @@ class Writer:
         split_files = spec.encoded and htype_named(spec.htype).codec(spec, self.store.links).reads_parts
         packed = pack_chunk(f"{spec.id}/{ref.name}", columns, spec.chunk_compression, split_files)
         self.store.uploads.start(chunk_key(spec.id, ref), [packed.header, *packed.payload])
-        return ref._replace(size=rounded_up(sum(map(len, packed.payload))), header_size=rounded_up(len(packed.header)))
+        header_size = rounded_up(max(_SMALLEST_HEADER_BOUND, len(packed.header)))
+        return ref._replace(size=rounded_up(sum(map(len, packed.payload))), header_size=header_size)
 
     def chunk_keys(self) -> Iterator[str]:
         for tensor_id, count in self._numbers.items():

@@ -349,8 +349,8 @@ def test_a_dataset_behaves_as_the_model_does(monkeypatch, entry_cost):
     monkeypatch.setattr(tensor_edits, "_MOST_HELD_ENTRIES", 6)
     monkeypatch.setattr(tensor_edits, "_FEWEST_RUNS_TO_BRIDGE", 3)
     monkeypatch.setattr(tensor_edits, "_BATCH_BYTES", 2000)
-    for module in (defragmenting, tensor_edits):
-        monkeypatch.setattr(module, "ENTRY_COST", entry_cost)
+    monkeypatch.setattr(tensor_edits, "ENTRY_COST", entry_cost)
+    monkeypatch.setattr(defragmenting, "ENTRY_COST", 12 * entry_cost)
     options = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
     options |= {"derandomize": "TQL_TEST_EXAMPLES" not in os.environ}
     run_state_machine_as_test(Machine, settings=settings(max_examples=EXAMPLES, stateful_step_count=25, **options))
