@@ -5,7 +5,7 @@ Unless a node says otherwise, its result is NULL where any argument is.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -79,9 +79,13 @@ class Expr:
     def has_aggregate(self) -> bool:
         return isinstance(self, Accumulate) or any(arg.has_aggregate for arg in self.args)
 
+    @cached_property
+    def has_window(self) -> bool:
+        return isinstance(self, Windowed) or any(arg.has_window for arg in self.args)
+
     @property
     def is_constant(self) -> bool:
-        return not self.columns and not self.has_aggregate
+        return not self.columns and not self.has_aggregate and not self.has_window
 
     @cached_property
     def is_plain(self) -> bool:
@@ -108,7 +112,7 @@ class Expr:
                 return False
             case Subscript() if "index" in self.steps:
                 return True
-            case Columnwise(makes_nulls=True):
+            case Columnwise(makes_nulls=True) | Windowed():
                 return True
         return any(arg.nullable for arg in self.args)
 
@@ -224,6 +228,17 @@ class Accumulate(Expr):
     """The state of an accumulator over a group's rows, NULLs skipped. The binder lifts it into a plan node."""
 
     accumulator: Accumulator
+
+
+@dataclass(frozen=True, eq=False)
+class Windowed(Expr):
+    """A value that depends on the row's window. The binder lifts it into a plan node.
+
+    Every expression that it reads is among `args`, the keys of its partition and order too.
+    """
+
+    call: Hashable
+    """What to compute, and which argument plays which part."""
 
 
 def rewrite(expr: Expr, change: Callable[[Expr], Expr], done: dict[Expr, Expr] | None = None) -> Expr:
