@@ -7,8 +7,10 @@ import re
 from dataclasses import dataclass, field
 
 from tql.storage.errors import ArgumentError, StorageError, UnsupportedError
+from tql.storage.providers.options import check_encodable
 
 _SCHEMES = ("s3", "gs", "az", "mem")
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _SIGNATURE = re.compile(r"[?&](sig|signature|x-amz-\w+|x-goog-\w+)=", re.IGNORECASE)
 
 
@@ -28,6 +30,7 @@ def link(url: str | os.PathLike[str]) -> LinkSample:
     location = os.fspath(url) if isinstance(url, os.PathLike) else url
     if not isinstance(location, str) or not location or "\0" in location:
         raise ArgumentError(f"tql.link takes a path or a URL, not {url!r}")
+    check_encodable(location)
     scheme, is_url, rest = location.partition("://")
     if not is_url or scheme == "file":
         return LinkSample(os.path.abspath(os.path.expanduser(location.removeprefix("file://"))))
@@ -46,8 +49,14 @@ def read(path: str | os.PathLike[str]) -> FileSample:
     """A sample to be stored as the bytes of this file, without decoding it."""
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"tql.read takes a path, not a {type(path).__name__}")
+    location = os.fsdecode(path).removeprefix("file://")
+    if url := _URL.match(location):
+        hint = "Download the file first."
+        if url[1] in _SCHEMES:
+            hint += ' To leave it where it is, pass tql.link(url) to a tensor of an htype such as "link[image]".'
+        raise UnsupportedError(f"tql.read takes local files, not {url[0]} URLs", hint=hint)
     try:
-        with open(os.path.expanduser(path), "rb") as file:
-            return FileSample(os.fspath(path), file.read())
+        with open(os.path.expanduser(location), "rb") as file:
+            return FileSample(location, file.read())
     except (OSError, ValueError) as error:
-        raise StorageError(f"cannot read {os.fspath(path)}: {getattr(error, 'strerror', error)}") from error
+        raise StorageError(f"cannot read {location}: {getattr(error, 'strerror', error)}") from error

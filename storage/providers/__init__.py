@@ -10,7 +10,7 @@ from typing import Any
 from tql.storage.errors import ArgumentError, UnsupportedError
 from tql.storage.providers.local import LocalProvider
 from tql.storage.providers.memory import MemoryProvider
-from tql.storage.providers.options import check_options
+from tql.storage.providers.options import check_encodable, check_options
 from tql.storage.providers.provider import Provider
 
 _LOCAL: dict[str, Callable[[str], Provider]] = {"file": LocalProvider, "mem": MemoryProvider}
@@ -28,6 +28,7 @@ def provider_for(url: str | os.PathLike[str], storage_options: Mapping[str, Any]
     location = os.fspath(url) if isinstance(url, os.PathLike) else url
     if not isinstance(location, str) or not location or "\0" in location:
         raise ArgumentError(f"a dataset's location is a path or a URL, not {url!r}")
+    check_encodable(location)
     options = check_options(storage_options)
     scheme = location.partition("://")[0] if "://" in location else "file"
     if scheme in _LOCAL:

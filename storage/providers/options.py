@@ -88,7 +88,7 @@ def _checked(name: str, value: Any) -> Any:
         is_valid, wanted = type(value) is int and value > 0, "a positive integer"
     elif name == "endpoint_url":
         match = _ENDPOINT.fullmatch(value) if isinstance(value, str) else None
-        is_valid = match is not None and int(match["port"] or 0) < 1 << 16
+        is_valid = match is not None and value.isprintable() and int(match["port"] or 0) < 1 << 16
         wanted = "a URL such as https://host:9000, without credentials or a query"
     else:
         is_valid = isinstance(value, str) and bool(value) and value.isprintable()
@@ -96,6 +96,16 @@ def _checked(name: str, value: Any) -> Any:
     if not is_valid:
         raise ArgumentError(f"storage_options[{name!r}] must be {wanted}")
     return value
+
+
+def check_encodable(location: str) -> None:
+    """A surrogate may stand for a byte of a local file's name, but has no meaning in a bucket."""
+    scheme, is_url, _ = location.partition("://")
+    try:
+        location.encode() if is_url and scheme != "file" else os.fsencode(location)
+    except UnicodeEncodeError as error:
+        found = f"{location[error.start]!a} at position {error.start}"
+        raise ArgumentError(f"the location is not valid Unicode: it has {found}") from None
 
 
 def split_url(url: str) -> tuple[str, str, str]:
