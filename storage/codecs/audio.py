@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tql.storage.codecs.codec import ByteRanges, Codec
-from tql.storage.codecs.containers import ffmpeg_errors, first_stream
+from tql.storage.codecs.containers import ffmpeg_errors, first_stream, new_container
 from tql.storage.columns.encoded import EncodedSample
 from tql.storage.columns.types import Array
 from tql.storage.errors import SampleError
@@ -64,6 +64,9 @@ class AudioCodec(Codec):
             sample = inspect(_encoded_file(array, "wav", rate))
         return sample
 
+    def reencode(self, array: Array, data: bytes | memoryview, hint: int) -> EncodedSample:
+        return AudioCodec(None, hint).encode(array, lossless=True)
+
     def describe(self, data: ByteRanges, hint: int) -> dict[str, Any]:
         return {"sample_rate": hint}
 
@@ -92,7 +95,7 @@ def _encoded_file(array: Array, compression: str, rate: int) -> bytes:
     sample_format, pcm = ("flt", "pcm_f32le") if array.dtype.kind == "f" else ("s16", "pcm_s16le")
     with (
         ffmpeg_errors("audio", f"{compression} cannot hold {channels} channels at {rate} Hz") as av,
-        av.open(output, "w", format=compression) as container,
+        new_container(av, output, compression) as container,
     ):
         stream = container.add_stream(ENCODERS[compression] or pcm, rate, layout=layout)
         if compression == "flac" and sample_format == "flt":

@@ -37,6 +37,10 @@ class Codec(ABC):
     def encode(self, array: Array, lossless: bool = False) -> EncodedSample:
         """With `lossless`, in a format that gives these very elements back, or else not at all."""
 
+    def reencode(self, array: Array, data: bytes | memoryview, hint: int) -> EncodedSample:
+        """A stored sample's changed elements, without loss, and with what only its file knew, such as a rate."""
+        return self.encode(array, lossless=True)
+
     def decode_part(
         self, data: ByteRanges, hint: int, shape: tuple[int, ...], dtype: np.dtype[Any], key: tuple[Any, ...]
     ) -> Array:

@@ -43,6 +43,11 @@ def first_stream(data: bytes | memoryview, kind: str) -> Iterator[Any]:
         yield stream
 
 
+def new_container(av: Any, output: io.BytesIO, container_format: str) -> Any:
+    """Without the random ids of Matroska and Ogg: versions compare files by their bytes."""
+    return av.open(output, "w", format=container_format, container_options={"fflags": "+bitexact"})
+
+
 class RgbConverter:
     """Converts frames on the calling thread.
 

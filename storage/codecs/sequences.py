@@ -150,6 +150,16 @@ class SequenceCodec(Codec):
             return pack_items([self._file_codec().encode(item, lossless) for item in array], array.shape[1:])
         return pack_items([plain_item(item, self._dtype) for item in array], array.shape[1:])
 
+    def reencode(self, array: Array, data: bytes | memoryview, hint: int) -> EncodedSample:
+        items = []
+        for item, old in zip(array, self.items(data, hint), strict=True):
+            assert isinstance(old.data, memoryview)
+            is_plain = old.hint == PLAIN
+            items.append(
+                plain_item(item, self._dtype) if is_plain else self._file_codec().reencode(item, old.data, old.hint)
+            )
+        return pack_items(items, array.shape[1:])
+
     def describe(self, data: ByteRanges, hint: int) -> dict[str, Any]:
         def facts(item: EncodedSample, stored: memoryview) -> dict[str, Any]:
             return {"shape": item.shape} | (

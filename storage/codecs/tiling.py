@@ -41,6 +41,13 @@ def encode_sample(codec: Codec, array: Array, spec: TensorSpec, lossless: bool =
     return EncodedSample(_cut(codec, array, spec, lossless, None), array.shape)
 
 
+def encode_changed(codec: Codec, array: Array, spec: TensorSpec, old: EncodedSample | None) -> EncodedSample:
+    """A sample after an assignment to a part of it. Without loss, or the elements outside the part would change."""
+    if old is None or isinstance(old.data, Tiles) or codec.can_tile:
+        return encode_sample(codec, array, spec, lossless=True)
+    return codec.reencode(array, old.data, old.hint)
+
+
 def tile_file(codec: Codec, sample: EncodedSample, spec: TensorSpec) -> EncodedSample:
     """A file above the upper bound gets lossless tiles beside it, where they are worth their room."""
     data = sample.data

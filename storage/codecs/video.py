@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tql.storage.codecs.codec import ByteRanges, Codec
-from tql.storage.codecs.containers import RgbConverter, ffmpeg_errors, first_stream
+from tql.storage.codecs.containers import RgbConverter, ffmpeg_errors, first_stream, new_container
 from tql.storage.codecs.frame_index import FrameIndex, fingerprint, index_video
 from tql.storage.codecs.parts import read_ranges, split_key
 from tql.storage.columns.encoded import EncodedSample
@@ -26,6 +26,7 @@ ENCODERS: dict[str, tuple[str, str, dict[str, str]]] = {
 }
 _LOSSLESS = "mkv"
 _KEY_FRAME_INTERVAL = 30
+_ENCODER_THREADS = 4  # not the machine's number, as the bytes depend on it
 
 
 def inspect(data: bytes) -> EncodedSample:
@@ -149,10 +150,11 @@ def _encoded_file(frames: Array, compression: str, fps: float) -> bytes:
     height, width = frames.shape[1:3]
     with (
         ffmpeg_errors("video", f"{compression} cannot hold a video of shape {frames.shape}") as av,
-        av.open(output, "w", format=container_format) as container,
+        new_container(av, output, container_format) as container,
     ):
         stream = container.add_stream(encoder, Fraction(fps).limit_denominator(1001), options=dict(options))
         stream.height, stream.width, stream.gop_size = height, width, _KEY_FRAME_INTERVAL
+        stream.codec_context.thread_count = _ENCODER_THREADS
         needs_full_chroma = compression == "mp4" and (height % 2 or width % 2)
         stream.pix_fmt = "bgr0" if compression == _LOSSLESS else "yuv444p" if needs_full_chroma else "yuv420p"
         for pixels in frames:

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import tql
-from tests.storage.checking import assert_same, stored
+from tests.storage.checking import assert_same, snapshot_of, stored
 from tests.storage.media import samples_in, tone, write_audio
 from tql.storage.codecs.audio import AudioCodec
 from tql.storage.codecs.decoding import decode_sample
+from tql.storage.codecs.tiling import encode_changed
 
 FILES = [
     *(("wav", codec, 2, 44100) for codec in ("pcm_u8", "pcm_s16le", "pcm_s24le", "pcm_f32le", "pcm_f64le")),
@@ -91,3 +92,21 @@ def test_what_does_not_fit_is_refused(memory_url, tmp_path, samples, options, me
     file = tql.read(write_audio(tmp_path / "a.wav", tone(50, 1), "pcm_s16le", 16000))
     with pytest.raises(tql.SampleError, match=message):
         stored(memory_url, [file if isinstance(each, str) else each for each in samples], htype="audio", **options)
+
+
+@pytest.mark.parametrize("compression", ["wav", "flac", "mp3", "ogg"])
+def test_one_array_always_becomes_the_same_bytes(memory_url, compression):
+    options = {"htype": "audio", "sample_compression": compression, "sample_rate": 48000}
+    tensor = stored(memory_url, [tone(9000, 2)] * 3, **options)["x"]
+    assert len({tensor.tobytes(row) for row in range(3)}) == 1
+
+
+@pytest.mark.parametrize("htype", ["audio", "sequence[audio]"])
+def test_a_changed_sample_keeps_the_rate_of_its_file(memory_url, tmp_path, htype):
+    file = tql.read(write_audio(tmp_path / "a.flac", tone(500, 1), "flac", 16000))
+    changed = stored(memory_url, [file if htype == "audio" else [file]], htype=htype)["x"][0] / 3
+    reader = snapshot_of(memory_url).readers["x"]
+    sample = encode_changed(reader.codec, changed, reader.spec, reader.read_stored(range(1)).sample(0))
+    assert_same([decode_sample(reader.codec, sample, changed.dtype)], [changed])
+    facts = reader.codec.describe(sample.data, sample.hint)
+    assert facts.get("items", [facts])[0]["sample_rate"] == 16000
