@@ -23,7 +23,13 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "jpeg": {"quality": 95},
     "png": {},
     "webp": {"lossless": True, "exact": True},  # exact keeps the colours of transparent pixels
+    "tiff": {},
+    "bmp": {},
 }
+COMPRESSIONS = tuple(_SETTINGS)
+DEEP_COMPRESSIONS = ("png", "tiff")
+"""Those that hold 16 bits, which Pillow writes and reads only for gray."""
+_WITHOUT_ALPHA = ("jpeg", "bmp")
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -36,7 +42,11 @@ _TURNS = {
 
 
 def inspect(data: bytes, channels: int) -> EncodedSample:
-    """Read an image's upright shape from its header."""
+    return inspect_with_mode(data, channels)[0]
+
+
+def inspect_with_mode(data: bytes, channels: int) -> tuple[EncodedSample, str]:
+    """Read an image's upright shape, and Pillow's name for its kind of pixel, from its header."""
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
             (width, height), orientation, mode = image.size, orientation_of(image), image.mode
@@ -45,10 +55,11 @@ def inspect(data: bytes, channels: int) -> EncodedSample:
     except Exception as error:  # Pillow's parsers raise many types
         raise SampleError(f"the image cannot be read: {error}") from error
     if mode in ("F", "I"):
-        raise SampleError("the image has 32-bit or signed pixels", hint="Store it as an array, in a generic tensor.")
+        hint = 'Pass PIL.Image.open(path) to a tensor with dtype="float32" or "int32".'
+        raise SampleError("the image has 32-bit or signed pixels", hint=hint)
     if orientation >= 5:
         width, height = height, width
-    return EncodedSample(data, (height, width, channels), orientation)
+    return EncodedSample(data, (height, width, channels), orientation), mode
 
 
 def orientation_of(image: Image.Image) -> int:
@@ -65,8 +76,11 @@ def orientation_of(image: Image.Image) -> int:
 
 def encode(pixels: Array, compression: str) -> EncodedSample:
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
-    if not pixels.size or channels not in ((1, 3) if compression == "jpeg" else _MODES):
+    if not pixels.size or channels not in ((1, 3) if compression in _WITHOUT_ALPHA else _MODES):
         raise SampleError(f"{compression} cannot hold an image of shape {pixels.shape}")
+    if pixels.dtype == np.uint16 and channels > 1:
+        hint = "For 16-bit colour, create the tensor without sample_compression, and start it with an array."
+        raise SampleError(f"{compression} cannot hold a uint16 image of shape {pixels.shape}", hint=hint)
     output = io.BytesIO()
     image = Image.fromarray(pixels.reshape(pixels.shape[:2]) if channels == 1 else pixels)
     try:
@@ -79,25 +93,26 @@ def encode(pixels: Array, compression: str) -> EncodedSample:
 def decode_into(data: bytes | memoryview, orientation: int, pixels: Array) -> None:
     """Decode into a contiguous array that has the sample's shape. The GIL is released meanwhile."""
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
-    if orientation == 1 and _decode_plain_jpeg(data, pixels, channels):
+    is_deep = pixels.dtype == np.uint16
+    if orientation == 1 and not is_deep and _decode_plain_jpeg(data, pixels, channels):
         return
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
-            decoded = _converted(image, channels, orientation)
+            decoded = np.asarray(turned(image, orientation)) if is_deep else _converted(image, channels, orientation)
     except Exception as error:  # Pillow's decoders raise many types
         raise SampleError(f"the image cannot be decoded: {error}") from error
-    if decoded.shape[:2] != pixels.shape[:2]:
+    if decoded.shape[:2] != pixels.shape[:2] or decoded.size != pixels.size:
         raise SampleError(f"the image decodes to the shape {decoded.shape}, but its header said {pixels.shape}")
     pixels[...] = decoded.reshape(pixels.shape)
 
 
 def pixels_of(image: Image.Image, channels: int | None) -> Array:
-    """A Pillow image with the channels that its file would decode to. None keeps its own channels and depth."""
-    is_deep = image.mode in ("I", "F")
+    """A Pillow image as its file would decode: upright, and with these channels. None keeps its own, and its depth."""
+    is_deep, orientation = image.mode in ("I", "F"), orientation_of(image)
     try:
         if is_deep or (channels is None and (image.mode in _MODES.values() or image.mode.startswith("I;16"))):
-            return np.asarray(image)
-        return np.atleast_3d(_converted(image, channels or 3))
+            return np.asarray(turned(image, orientation))
+        return np.atleast_3d(_converted(image, channels or 3, orientation))
     except Exception as error:  # Pillow decodes only now, and its decoders raise many types
         raise SampleError(f"the image cannot be decoded: {error}") from error
 
@@ -144,7 +159,8 @@ class ImageCodec(Codec):
         decode_into(data, hint, out)
 
     def encode(self, array: Array, lossless: bool = False) -> EncodedSample:
-        return encode(array, "png" if lossless and self._compression == "jpeg" else self._compression)
+        would_lose = self._compression == "jpeg" or (self._compression == "bmp" and array.shape[2:] in ((2,), (4,)))
+        return encode(array, "png" if lossless and would_lose else self._compression)
 
     def describe(self, data: ByteRanges, hint: int) -> dict[str, Any]:
         return {"orientation": hint}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from typing import Any
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -15,6 +16,8 @@ from tql.storage.errors import Error, SampleError
 
 _FORMATS = ("PNG", "BMP", "GIF", "TIFF")
 _PNG_DEPTH_AT = 24
+_TIFF_DEPTH_TAG, _TIFF_PHOTOMETRIC_TAG = 258, 262
+_WHITE_IS_ZERO = 0
 
 
 def read_ids(data: bytes | memoryview) -> tuple[Array, int]:
@@ -27,7 +30,8 @@ def read_ids(data: bytes | memoryview) -> tuple[Array, int]:
             if image.format == "TIFF" and "jpeg" in image.info.get("compression", ""):
                 raise SampleError("the TIFF is compressed as JPEG, which changes a mask's ids")
             orientation = images.orientation_of(image)
-            return ids_of(images.turned(image, orientation)), orientation
+            ids = ids_of(image, orientation)
+            return _stored_levels(ids, image, data) if image.mode == "L" else ids, orientation
     except Error:
         raise
     except UnidentifiedImageError:
@@ -37,10 +41,19 @@ def read_ids(data: bytes | memoryview) -> tuple[Array, int]:
         raise SampleError(f"the mask cannot be decoded: {error}") from error
 
 
-def ids_of(image: Image.Image) -> Array:
+def _stored_levels(gray: Array, image: Any, data: bytes | memoryview) -> Array:
+    """Pillow spreads 2 and 4 bits over 0 to 255, and inverts a TIFF whose 0 is white."""
+    bits = data[_PNG_DEPTH_AT] if image.format == "PNG" else 8
+    if image.format == "TIFF":
+        bits = image.tag_v2[_TIFF_DEPTH_TAG][0]
+        gray = ~gray if image.tag_v2.get(_TIFF_PHOTOMETRIC_TAG, _WHITE_IS_ZERO) == _WHITE_IS_ZERO else gray
+    return gray >> (8 - bits) if bits < 8 else gray
+
+
+def ids_of(image: Image.Image, orientation: int) -> Array:
     """Palette indexes or gray levels. Gray that was saved as RGB counts, as does an alpha that hides nothing."""
     try:
-        pixels = np.asarray(image)
+        pixels = np.asarray(images.turned(image, orientation))
     except Exception as error:  # Pillow decodes only now
         raise SampleError(f"the mask cannot be decoded: {error}") from error
     if pixels.ndim == 2:

@@ -10,6 +10,7 @@ from typing import Any
 from tql.storage.columns.python import as_array
 from tql.storage.columns.types import parse_dtype
 from tql.storage.errors import ArgumentError, suggest
+from tql.storage.htypes.arguments import parse_compressions, plain_option
 from tql.storage.htypes.audio import Audio
 from tql.storage.htypes.bbox import Bbox
 from tql.storage.htypes.class_label import ClassLabel
@@ -66,29 +67,25 @@ def define_tensor(
     element = definition.default_dtype if dtype is None else parse_dtype(dtype)
     if dtype is not None and element.kind not in definition.kinds:
         raise ArgumentError(f"a tensor of htype {htype} cannot have the dtype {element}")
-    compression = "jpeg" if sample_compression == "jpg" else sample_compression
-    if compression is not None and compression not in definition.compressions:
-        choices = ", ".join([*map(repr, definition.compressions), "None"])
-        raise ArgumentError(f"sample_compression for htype {htype} is one of {choices}, not {compression!r}")
+    sample_compression, chunk_compression = parse_compressions(definition, sample_compression, chunk_compression)
     for option in options:
         if option not in definition.options:
             hint = suggest(option, definition.options, "options")
             raise ArgumentError(f'htype {htype} has no option "{option}"', hint=hint)
+    max_chunk_size = plain_option(max_chunk_size)
     if type(max_chunk_size) is not int or max_chunk_size not in _CHUNK_SIZES:
         raise ArgumentError(f"max_chunk_size is a number of bytes from 64 to 2**30, not {max_chunk_size!r}")
-    if chunk_compression not in (None, "lz4", "zstd"):
-        raise ArgumentError(f"chunk_compression is one of 'lz4', 'zstd', None, not {chunk_compression!r}")
     spec = TensorSpec(
         new_id(),
         name,
         definition.name,
         element,
-        sample_compression=compression,
+        sample_compression=sample_compression,
         chunk_compression=chunk_compression,
         class_names=_parse_class_names(class_names),
         hidden=bool(hidden),
         max_chunk_size=max_chunk_size,
-        options={**definition.options, **options},
+        options={**definition.options, **{option: plain_option(value) for option, value in options.items()}},
     )
     return definition.configure(spec)
 

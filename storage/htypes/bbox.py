@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from tql.storage.columns.types import FLOAT32
+from tql.storage.columns.types import FLOAT32, Array
 from tql.storage.errors import ArgumentError
 from tql.storage.htypes.htype import Htype
 from tql.storage.schema import TensorSpec
@@ -23,3 +23,9 @@ class Bbox(Htype):
         if spec.options["box_format"] not in _FORMATS:
             raise ArgumentError(f"box_format is one of {', '.join(_FORMATS)}, not {spec.options['box_format']!r}")
         return super().configure(spec)
+
+    def adapt_axes(self, spec: TensorSpec, array: Array) -> Array:
+        return array[None] if array.shape == (4,) else array
+
+    def takes_columns(self, spec: TensorSpec, rank: int) -> bool:
+        return rank != 1

@@ -19,6 +19,7 @@ class Dicom(Htype):
     name = "dicom"
     kinds = ("int", "uint", "float")
     shapes = ((None, None), (None, None, None), (None, None, None, None))
+    compressions = ("dcm",)
     options: ClassVar[Mapping[str, Any]] = {"all_axes": False}
     takes_files = True
 

@@ -113,6 +113,7 @@ class Htype:
             if is_list or array.shape == (0,):
                 array = array.reshape(array.shape + self.shape_hint(spec)[array.ndim :])
             dtype = NULL if is_list else dtype
+        array = self.adapt_axes(spec, array)
         spec, array = self.admit_values(self.admit_shape(spec, array.shape), array, dtype)
         return spec, encode_sample(self.codec(spec, links), array, spec) if spec.encoded else array
 
@@ -127,6 +128,7 @@ class Htype:
             spec, sample = self.inspect(spec, file.data)
             # The first sample decides whether a tensor without a compression holds files or arrays.
             spec = self.admit_shape(replace(spec, encoded=True) if spec.rank is None else spec, sample.shape)
+            self.warn_of_unread_parts(file.data, file.path)
             codec = self.codec(spec, links)
             if spec.encoded:
                 return spec, tile_file(codec, sample, spec)
@@ -141,14 +143,21 @@ class Htype:
             hint='Create the tensor with an htype such as "image", "video", "audio" or "dicom".',
         )
 
+    def warn_of_unread_parts(self, data: bytes, name: str) -> None:
+        """For a file that `inspect` has accepted, and that may hold more than its sample."""
+
     def adapt(self, spec: TensorSpec, value: Any) -> tuple[TensorSpec, Any]:
         """Turn a form of sample that is special to this htype into an array."""
         if self.takes_files and isinstance(value, str | os.PathLike):
             raise SampleError(f"{value!r} is a name, not a sample", hint="To store a file, pass tql.read(path).")
         return spec, value
 
+    def adapt_axes(self, spec: TensorSpec, array: Array) -> Array:
+        """Add or drop an axis where that has one meaning. Other shapes are left for `admit_shape` to refuse."""
+        return array
+
     def takes_columns(self, spec: TensorSpec, rank: int) -> bool:
-        """Whether `adapt_column` can stand in for `adapt`, for samples with this many axes."""
+        """Whether `adapt_column` can stand in for `adapt` and `adapt_axes`, for samples with this many axes."""
         return not spec.encoded
 
     def adapt_column(self, spec: TensorSpec, column: Column, dtype: DataType) -> tuple[TensorSpec, Column, DataType]:
@@ -200,6 +209,13 @@ def _as_first_sample(value: Any, spec: TensorSpec) -> Array | None:
         return None
     array = np.asarray(value)
     return array.copy() if array.dtype == spec.dtype.numpy and array.shape == spec.first_shape else None
+
+
+def as_plane_of_rank(array: Array, rank: int | None) -> Array:
+    """(height, width) as (height, width, 1), or the reverse, if that gives it this rank."""
+    if array.ndim == 2 and rank == 3:
+        return array[..., None]
+    return array[..., 0] if array.shape[2:] == (1,) and rank == 2 else array
 
 
 class Wrapper(Htype):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from PIL import Image as Pillow
 
-from tql.storage.codecs import images
+from tql.storage.codecs import frames, images
 from tql.storage.codecs.codec import Codec
 from tql.storage.codecs.decoding import decode_sample
 from tql.storage.codecs.links import LinkedFiles
@@ -16,11 +16,13 @@ from tql.storage.codecs.tiling import encode_sample
 from tql.storage.columns.column import Column
 from tql.storage.columns.encoded import EncodedColumn, EncodedSample
 from tql.storage.columns.python import column_of_samples
-from tql.storage.columns.types import UINT8
+from tql.storage.columns.types import UINT8, Array, type_named
 from tql.storage.errors import ArgumentError, SampleError
 from tql.storage.htypes.downsampling import checked_factors, downsampled, downsampled_specs
-from tql.storage.htypes.htype import Htype
+from tql.storage.htypes.htype import Htype, as_plane_of_rank
 from tql.storage.schema import TensorSpec
+
+_UINT16 = type_named("uint16")
 
 
 class Image(Htype):
@@ -28,7 +30,7 @@ class Image(Htype):
     default_dtype = UINT8
     kinds = ("bool", "int", "uint", "float")
     shapes = ((None, None, None), (None, None))
-    compressions = ("jpeg", "png", "webp")
+    compressions = images.COMPRESSIONS
     takes_files = True
     options: ClassVar[Mapping[str, Any]] = {"channels": 3, "downsample": None}
 
@@ -36,8 +38,11 @@ class Image(Htype):
         channels = spec.options["channels"]
         if type(channels) is not int or channels not in (1, 3, 4):
             raise ArgumentError(f"channels is 1 (gray), 3 (RGB) or 4 (RGBA), not {channels!r}")
-        if spec.sample_compression and spec.dtype != UINT8:
-            raise ArgumentError(f"{spec.sample_compression} images are uint8, not {spec.dtype}")
+        dtypes = (UINT8, _UINT16) if spec.sample_compression in images.DEEP_COMPRESSIONS else (UINT8,)
+        if spec.sample_compression and spec.dtype not in dtypes:
+            raise ArgumentError(
+                f"{spec.sample_compression} images are {' or '.join(map(str, dtypes))}, not {spec.dtype}"
+            )
         options = {**spec.options, "downsample": checked_factors(spec.options["downsample"])}
         return super().configure(replace(spec, options=options))
 
@@ -66,13 +71,41 @@ class Image(Htype):
         return EncodedColumn.of([sample and reduced(sample) for sample in samples], rank)
 
     def adapt(self, spec: TensorSpec, value: Any) -> tuple[TensorSpec, Any]:
-        if isinstance(value, Pillow.Image):
-            # Like files, so that a gray photo among colour ones fits.
-            is_like_files = spec.dtype == UINT8 and spec.rank != 2
-            return spec, images.pixels_of(value, spec.options["channels"] if is_like_files else None)
-        return super().adapt(spec, value)
+        if not isinstance(value, Pillow.Image):
+            return super().adapt(spec, value)
+        if frames.image_has_several(value):
+            frames.warn_of_several(str(getattr(value, "filename", "") or "the image"))
+        # Like files, so that a gray photo among colour ones fits.
+        channels = spec.options["channels"]
+        is_like_files = spec.dtype == UINT8 and (spec.rank != 2 or channels == 1)
+        return spec, images.pixels_of(value, channels if is_like_files else None)
+
+    def adapt_axes(self, spec: TensorSpec, array: Array) -> Array:
+        if array.ndim == 2 and spec.rank == 3 and spec.first_shape and (channels := spec.first_shape[2]) != 1:
+            raise SampleError(
+                f"the first image has {channels} channels, but this one has the shape {array.shape}",
+                hint=f"Pass np.dstack([image] * {channels}) to match it, or image[..., None] to keep one channel.",
+            )
+        return as_plane_of_rank(array, spec.rank)
+
+    def takes_columns(self, spec: TensorSpec, rank: int) -> bool:
+        return not spec.encoded and spec.rank in (None, rank)
 
     def inspect(self, spec: TensorSpec, data: bytes) -> tuple[TensorSpec, EncodedSample]:
-        if spec.dtype != UINT8:
-            raise SampleError(f"files decode to uint8, but the tensor is {spec.dtype}")
-        return spec, images.inspect(data, spec.options["channels"])
+        channels = spec.options["channels"]
+        sample, mode = images.inspect_with_mode(data, channels)
+        is_deep = mode.startswith("I;16")
+        if spec.dtype == UINT8:
+            is_plane = spec.rank == 2 and (channels == 1 or is_deep or mode in ("1", "L"))
+        elif spec.dtype == _UINT16 and is_deep:
+            is_plane, channels = spec.rank == 2 or (spec.rank is None and channels != 1), 1
+        else:
+            raise SampleError(
+                f"files decode to uint8, or to uint16 if they are 16-bit gray, but the tensor is {spec.dtype}",
+                hint="Decode the file, and write the array.",
+            )
+        return spec, EncodedSample(data, sample.shape[:2] + (() if is_plane else (channels,)), sample.hint)
+
+    def warn_of_unread_parts(self, data: bytes, name: str) -> None:
+        if frames.file_has_several(data):
+            frames.warn_of_several(name)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar
 
-from tql.storage.columns.types import FLOAT32
+from tql.storage.columns.types import FLOAT32, Array
 from tql.storage.errors import ArgumentError, SampleError
 from tql.storage.htypes.htype import Htype
 from tql.storage.schema import TensorSpec
@@ -32,6 +32,12 @@ class Keypoints(Htype):
             connections = [[int(a), int(b)] for a, b in connections]
         options = {**spec.options, "keypoint_names": names, "connections": connections}
         return super().configure(replace(spec, options=options))
+
+    def adapt_axes(self, spec: TensorSpec, array: Array) -> Array:
+        return array[None] if array.ndim == 2 and spec.rank == 3 and array.size else array
+
+    def takes_columns(self, spec: TensorSpec, rank: int) -> bool:
+        return spec.rank in (None, rank)
 
     def is_always_ragged(self, rank: int) -> bool:
         return rank == 3

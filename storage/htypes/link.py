@@ -46,6 +46,7 @@ class Link(Wrapper):
             spec = self.inner.admit_shape(spec, sample.shape)
         except SampleError as error:
             raise error.within(url) from error.__cause__
+        self.inner.warn_of_unread_parts(data, url)
         return spec, link_record(url, len(data), sample, self.inner.codec(spec, links).reads_parts)
 
     def self_contained(self, spec: TensorSpec) -> TensorSpec:

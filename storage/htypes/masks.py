@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 
 from PIL import Image as Pillow
 
-from tql.storage.codecs import masks
+from tql.storage.codecs import frames, images, masks
 from tql.storage.codecs.codec import Codec
 from tql.storage.codecs.links import LinkedFiles
 from tql.storage.columns.encoded import EncodedSample
 from tql.storage.columns.types import BOOL, INT32, Array, type_of_numpy
 from tql.storage.errors import ArgumentError, SampleError
-from tql.storage.htypes.htype import Htype
+from tql.storage.htypes.htype import Htype, as_plane_of_rank
 from tql.storage.schema import TensorSpec
 
 
@@ -33,17 +33,37 @@ class _Mask(Htype):
 
     def adapt(self, spec: TensorSpec, value: Any) -> tuple[TensorSpec, Any]:
         if isinstance(value, Pillow.Image):
-            return spec, self._values_of(masks.ids_of(value))
+            if frames.image_has_several(value):
+                raise _has_several_pages()
+            return spec, self._values_of(masks.ids_of(value, images.orientation_of(value)))
         return super().adapt(spec, value)
+
+    def adapt_axes(self, spec: TensorSpec, array: Array) -> Array:
+        return as_plane_of_rank(array, self._rank_of(spec))
+
+    def takes_columns(self, spec: TensorSpec, rank: int) -> bool:
+        return not spec.encoded and self._rank_of(spec) in (None, rank)
+
+    def _rank_of(self, spec: TensorSpec) -> int | None:
+        return len(self.shapes[0]) if len(self.shapes) == 1 else spec.rank
 
     def inspect(self, spec: TensorSpec, data: bytes) -> tuple[TensorSpec, EncodedSample]:
         ids, orientation = masks.read_ids(data)
+        if frames.file_has_several(data):
+            raise _has_several_pages()
         values = self._values_of(ids)
         self.admit_values(spec, values, type_of_numpy(values.dtype))
         return spec, EncodedSample(data, ids.shape + (1,) * (spec.rank == 3), orientation)
 
     def _values_of(self, pixels: Array) -> Array:
         return pixels
+
+
+def _has_several_pages() -> SampleError:
+    return SampleError(
+        "the image has several pages or frames, but a mask is one",
+        hint="Write frame.copy() for a frame of PIL.ImageSequence.Iterator(image), or a list of them to a sequence.",
+    )
 
 
 class BinaryMask(_Mask):

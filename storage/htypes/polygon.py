@@ -6,6 +6,7 @@ A row is stored as its points, each followed by the number of its polygon, so no
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,18 +23,21 @@ class Polygon(Htype):
     default_dtype = FLOAT32
     kinds = ("int", "uint", "float")
     shapes = ((None, None),)
-    options: ClassVar[Mapping[str, Any]] = {"dimensions": 2}
+    options: ClassVar[Mapping[str, Any]] = {"dimensions": None}
     always_ragged = True
     takes_uneven_lists = True
 
     def configure(self, spec: TensorSpec) -> TensorSpec:
         if spec.dtype == FLOAT16:
             raise ArgumentError("a polygon tensor cannot be float16, which would round the polygons' numbers")
-        if type(spec.options["dimensions"]) is not int or spec.options["dimensions"] not in (2, 3):
-            raise ArgumentError(f"dimensions is 2 or 3, not {spec.options['dimensions']!r}")
+        dimensions = spec.options["dimensions"]
+        if dimensions is not None and (type(dimensions) is not int or dimensions not in (2, 3)):
+            raise ArgumentError(f"dimensions is 2 or 3, not {dimensions!r}")
         return super().configure(spec)
 
     def adapt(self, spec: TensorSpec, value: Any) -> tuple[TensorSpec, Any]:
+        if is_assumed := spec.options["dimensions"] is None:
+            spec = replace(spec, options={**spec.options, "dimensions": 2})
         dimensions, value = spec.options["dimensions"], without_torch(value)
         if not isinstance(value, list | tuple) and not (isinstance(value, np.ndarray) and value.ndim):
             raise SampleError(f"polygons are a list of arrays of (points, {dimensions}), not a {type(value).__name__}")
@@ -41,6 +45,11 @@ class Polygon(Htype):
             return spec, np.empty((0, dimensions + 1), spec.dtype.numpy)
         first = as_array(value[0])[0].shape
         if first == (dimensions + 1,):
+            if is_assumed:
+                raise SampleError(
+                    "three columns may be points in space, or x, y and the number of each point's polygon",
+                    hint="Create the tensor with dimensions=3 for the first, or dimensions=2 for the second.",
+                )
             return spec, _checked_numbering(_points(value, dimensions + 1))
         polygons = [_points(each, dimensions) for each in ([value] if first == (dimensions,) else value)]
         numbers = np.repeat(np.arange(len(polygons), dtype=np.uint32), [len(each) for each in polygons])

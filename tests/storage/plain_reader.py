@@ -244,12 +244,14 @@ def read_file(spec, htype, data, hint, shape):
     if not math.prod(shape):
         return np.empty(shape, spec["dtype"])
     image = Image.open(io.BytesIO(data))
-    if htype == "image":
+    if htype == "image" and spec["dtype"] == "uint8":
         if image.mode.startswith("I;16"):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         mode = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}[shape[2] if len(shape) == 3 else 1]
         return UPRIGHT[hint](np.asarray(image.convert(mode))).reshape(shape)
     ids = UPRIGHT[hint](np.atleast_3d(image)[..., 0]).astype("int64").astype(spec["dtype"])
+    if (image.format, image.mode) == ("PNG", "L") and data[24] < 8:
+        ids = ids // (255 // (2 ** data[24] - 1))
     return np.moveaxis(ids.reshape(shape[2], *shape[:2]), 0, 2) if len(shape) == 3 else ids.reshape(shape)
 
 

@@ -56,3 +56,8 @@ def test_files_of_other_ranks_and_dtypes_mix_on_request(memory_url):
 def test_an_array_is_refused(memory_url):
     with pytest.raises(tql.UnsupportedError, match="holds files"):
         stored(memory_url, [np.zeros((2, 2), np.int16)], htype="dicom")
+
+
+def test_dcm_names_the_only_compression(memory_url):
+    tensor = stored(memory_url, [tql.read(FOLDER / "CT_small.dcm")], htype="dicom", sample_compression="dcm")["x"]
+    assert_same([tensor[0]], [pixels("CT_small.dcm")])

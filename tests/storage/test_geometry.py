@@ -32,7 +32,10 @@ def test_queries_and_arrow_see_only_real_points(memory_url):
     assert view.to_arrow().to_pydict() == {"points": [7, 11], "polygons": [2, 3], "least": [0, 0]}
     table = ds.to_arrow()
     assert table["x"][0].as_py() == [[*point, 0] for point in TRIANGLE] + [[*point, 1] for point in SQUARE]
-    assert unnested(stored(memory_url, table["x"], htype="polygon")["x"][:]) == POLYGONS
+    assert unnested(stored(memory_url, table["x"], htype="polygon", dimensions=2)["x"][:]) == POLYGONS
+    with stored(memory_url, POLYGONS, htype="polygon") as ds:
+        ds.extend(table)
+    assert unnested(ds["x"][:]) == POLYGONS * 2
 
 
 def test_an_array_is_one_polygon_or_several_of_one_size(memory_url):
@@ -76,6 +79,7 @@ def test_point_clouds_may_have_more_values_than_three(memory_url):
         ({"htype": "polygon"}, [TRIANGLE, []], "1 or more"),
         ({"htype": "polygon"}, [[[1, 2, 3]]], r"\(1 or more, 2\)"),
         ({"htype": "polygon"}, [[1, 2, 3]], "dimensions=3"),
+        ({"htype": "polygon", "dimensions": 2}, [[1, 2, 3]], "numbers the polygons"),
         ({"htype": "polygon"}, [[["a", "b"]]], "numbers"),
         ({"htype": "polygon"}, 5, "list of arrays"),
         ({"htype": "polygon", "dtype": "int8"}, [TRIANGLE] * 200, "cannot hold"),

@@ -38,7 +38,7 @@ LABELS = {"htype": "class_label", "class_names": ["cat", "dog"]}
         ({"htype": "text"}, "a", 1, "holds text"),
         ({"htype": "text"}, ["a"], "a", "shape"),
         ({"htype": "bbox"}, [[1, 2, 3, 4]], [[1, 2, 3]], r"\(\?, 4\), not \(1, 3\)"),
-        ({"htype": "bbox"}, [], [1, 2, 3, 4], r"not \(4,\)"),
+        ({"htype": "bbox"}, [], [1, 2, 3], r"not \(3,\)"),
         ({"htype": "embedding"}, [1, 2], [1, 2, 3], "2 values each"),
         ({"htype": "embedding"}, [1, 2], [], "cannot be empty"),
         ({"htype": "embedding", "dimension": 1}, [[1], [2]], [[1, 2]], "1 values each"),

@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageSequence, TiffImagePlugin
 
 import tql
 from tests.storage.checking import assert_same, stored
@@ -166,3 +166,78 @@ def test_files_arrays_and_pillow_images_mix_in_any_order(memory_url, tmp_path):
     for first in range(3):
         tensor = stored(memory_url, given[first:] + given[:first], htype="image")["x"]
         assert_same(tensor[:], expected[first:] + expected[:first])
+
+
+DEEP = np.random.default_rng(2).integers(65536, size=(70, 90), dtype=np.uint16)
+
+
+@pytest.mark.parametrize("options", [{}, {"sample_compression": "png"}, {"max_chunk_size": 64, "downsample": 2}])
+@pytest.mark.parametrize(("kind", "order"), [("png", "<"), ("tiff", "<"), ("tiff", ">")])
+def test_a_uint16_tensor_keeps_the_sixteen_bits_of_files(memory_url, tmp_path, options, kind, order):
+    exif, path = Image.Exif(), tmp_path / f"deep.{kind}"
+    exif[0x0112] = 3
+    Image.fromarray(DEEP[::-1, ::-1].astype(f"{order}u2")).save(path, exif=exif)
+    with stored(memory_url, [tql.read(path), DEEP], htype="image", dtype="uint16", **options) as ds:
+        ds["x"][1, 0, :2] = 65535
+    changed = DEEP.copy()
+    changed[0, :2] = 65535
+    assert_same(ds["x"][:], [DEEP, changed])
+    assert ds["x"].tobytes(0) == path.read_bytes() and ds.query("SELECT MAX(x) AS top")["top"][0] == DEEP.max()
+    assert_same([next(iter(ds.batches(2)))["x"]], [np.stack([DEEP, changed])])
+    assert_same(stored(memory_url, [path], htype="link[image]", dtype="uint16", channels=1)["x"][:], [DEEP[..., None]])
+    assert_same(stored(memory_url, [DEEP, tql.read(path)], htype="image", dtype="uint16")["x"][:], [DEEP] * 2)
+
+
+def test_files_whose_depth_would_change_are_refused(memory_url, tmp_path, samples):
+    deep, colour = (tql.read(samples / f"pngsuite/{name}.png") for name in ("basn0g16", "basn2c16"))
+    for given, dtype, message in [
+        ([colour], "uint16", "16-bit gray"),
+        ([deep], "float32", "the tensor is float32"),
+        ([deep, np.dstack([DEEP] * 3)], "uint16", "png cannot hold a uint16 image"),
+    ]:
+        with pytest.raises(tql.SampleError, match=message):
+            stored(memory_url, given, htype="image", dtype=dtype, channels=1)
+
+
+@pytest.mark.parametrize("kind", ["jpeg", "png", "webp", "tiff"])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_pillow_image_turns_once_as_its_file_does(memory_url, tmp_path, kind, dtype):
+    for code in range(1, 9):
+        exif, path = Image.Exif(), tmp_path / f"{code}.{kind}"
+        exif[0x0112] = code
+        photo().save(path, exif=exif)
+        with Image.open(path) as image, Image.open(path) as other:
+            given = [image, image, ImageOps.exif_transpose(other)]
+            tensor = stored(memory_url, given, htype="image", dtype=dtype)["x"]
+        assert_same(tensor[:], [by_pillow(path).astype(dtype)] * 3)
+
+
+@pytest.mark.parametrize("kind", ["tiff", "gif", "png", "webp"])
+def test_a_file_of_several_frames_gives_its_first_and_a_warning(memory_url, tmp_path, kind):
+    path = tmp_path / "cat" / f"many.{kind}"
+    path.parent.mkdir()
+    photo().save(path, save_all=True, append_images=[photo().rotate(180)])
+    with Image.open(path) as image:
+        for htype, sample in [("image", tql.read(path)), ("link[image]", path), ("image", image)]:
+            with pytest.warns(UserWarning, match=f"many.{kind} has several .* only the first") as caught:
+                tensor = stored(memory_url, [sample], htype=htype)["x"]
+            assert_same(tensor[:], [by_pillow(path)])
+            assert caught[0].filename.endswith("checking.py")
+            assert sample is image or tensor.tobytes(0) == path.read_bytes()
+    photo().save(path.with_name("one.png"))
+    with pytest.warns(UserWarning, match=f"many.{kind} has several"):
+        assert len(tql.ingest(tmp_path, f"{memory_url}-folder", progress=False)) == 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_preview_or_a_chosen_frame_is_no_cause_for_a_warning(memory_url, tmp_path):
+    photo().save(tmp_path / "phone.jpg", "mpo", save_all=True, append_images=[photo(4, 4)])
+    with TiffImagePlugin.AppendingTiffWriter(str(tmp_path / "pyramid.tiff"), True) as file:
+        for is_reduced, image in enumerate([photo(), photo(4, 4)]):
+            image.save(file, "tiff", tiffinfo={254: is_reduced})
+            file.newFrame()
+    assert_stored_as_pillow_reads(memory_url, [tmp_path / "phone.jpg", tmp_path / "pyramid.tiff"])
+    photo().save(tmp_path / "many.tiff", save_all=True, append_images=[photo(4, 4)])
+    with Image.open(tmp_path / "many.tiff") as image:
+        frames = [frame.copy() for frame in ImageSequence.Iterator(image)]
+        assert_same(stored(memory_url, frames, htype="image")["x"][:], [np.asarray(photo()), np.asarray(photo(4, 4))])

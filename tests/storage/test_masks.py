@@ -1,6 +1,8 @@
 """A mask's pixels are ids, and come back as they are."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -114,3 +116,49 @@ def test_what_would_change_an_id_is_refused(memory_url, tmp_path):
     ]:
         with pytest.raises(tql.Error, match=message):
             stored(memory_url, [sample], htype="segment_mask", **options)
+
+
+def packed_lines(ids, bits):
+    return np.packbits(np.unpackbits(ids[..., None], axis=-1)[..., -bits:].reshape(len(ids), -1), axis=-1)
+
+
+def gray_png(ids, bits):
+    header = struct.pack(">IIB4x", *ids.shape[::-1], bits)
+    lines = zlib.compress(np.pad(packed_lines(ids, bits), ((0, 0), (1, 0))).tobytes())
+    chunks = [b"IHDR" + header, b"IDAT" + lines, b"IEND"]
+    framed = (struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def gray_tiff(ids, bits, photometric):
+    lines = packed_lines(ids, bits).tobytes()
+    tags = {256: ids.shape[1], 257: len(ids), 258: bits, 262: photometric, 273: 8, 279: len(lines)}
+    table = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<I", 8 + len(lines)) + lines + struct.pack("<H", len(tags)) + table + bytes(4)
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_gray_of_few_bits_or_with_white_as_zero_keeps_its_ids(memory_url, tmp_path, bits):
+    ids, files = IDS & np.uint8(2**bits - 1), []
+    for data in (gray_png(ids, bits), gray_tiff(ids, bits, 1), gray_tiff(ids, bits, 0)):
+        (tmp_path / "mask").write_bytes(data)
+        files.append(tql.read(tmp_path / "mask"))
+    assert_same(stored(memory_url, files, htype="segment_mask", dtype="uint8")["x"][:], [ids] * 3)
+
+
+def test_a_pillow_mask_turns_upright_as_its_file_does(memory_url, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    file = file_of(tmp_path, with_palette(IDS), exif=exif)
+    with Image.open(file.path) as image:
+        tensor = stored(memory_url, [file, image], htype="segment_mask", dtype="uint8")["x"]
+    assert_same(tensor[:], [np.rot90(IDS, -1)] * 2)
+
+
+@pytest.mark.parametrize("kind", ["tiff", "gif", "png"])
+def test_a_mask_of_several_pages_is_refused(memory_url, tmp_path, kind):
+    file = file_of(tmp_path, with_palette(IDS), f"many.{kind}", save_all=True, append_images=[with_palette(IDS // 2)])
+    with Image.open(file.path) as image:
+        for sample in (file, image):
+            with pytest.raises(tql.SampleError, match="several pages or frames"):
+                stored(memory_url, [sample], htype="segment_mask")

@@ -61,7 +61,8 @@ def test_items_of_different_shapes_come_as_lists(memory_url, htype):
     table = ds.to_arrow()
     assert "polygon" in htype or table["x"].to_pylist() == rows
     assert pa.table(ds).equals(table) and f"({len(rows)} row" in repr(ds[:])
-    assert unnested(stored(memory_url, table["x"], htype=htype)["x"][:]) == rows
+    options = {"dimensions": 2} if "polygon" in htype else {}
+    assert unnested(stored(memory_url, table["x"], htype=htype, **options)["x"][:]) == rows
 
 
 @pytest.mark.parametrize("convert", [list, pa.array])

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -219,3 +220,16 @@ if not os.fork():
     os._exit(0)
 assert os.wait()[1] == 0"""
     assert subprocess.run([sys.executable, "-c", code], check=False, timeout=60).returncode == 0
+
+
+@pytest.mark.parametrize("compression", video.ENCODERS)
+def test_one_array_always_becomes_the_same_bytes(memory_url, compression):
+    tensor = stored(memory_url, [moving_frames(12, 96, 128)] * 3, htype="video", sample_compression=compression)["x"]
+    assert len({tensor.tobytes(row) for row in range(3)}) == 1
+
+
+def test_a_gray_array_and_a_fractional_rate_make_a_file_that_pyav_reads(memory_url):
+    gray, rate = moving_frames(4)[..., 0], Fraction(30000, 1001)
+    tensor = stored(memory_url, [gray], htype="video", sample_compression="mkv", fps=rate)["x"]
+    assert_same([frames_in(tensor.tobytes(0))], [np.stack([gray] * 3, axis=-1)])
+    assert tensor.sample_info(0)["fps"] == pytest.approx(float(rate))
