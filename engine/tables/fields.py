@@ -40,7 +40,7 @@ class MemoryField(_Unindexed):
     column: Column
 
     def read(self, rows: Rows) -> Column:
-        return _read_only(self.column).take(rows)
+        return read_only(self.column).take(rows)
 
 
 @dataclass(eq=False)
@@ -53,7 +53,7 @@ class ArrowField(_Unindexed):
     @cached_property
     def _column(self) -> Column:
         try:
-            return _read_only(from_arrow(self.array))
+            return read_only(from_arrow(self.array))
         except Error as error:
             raise error.within(f'column "{self.name}"') from None
 
@@ -66,7 +66,7 @@ class PositionField(_Unindexed):
         return DenseColumn(row_array(rows).copy())
 
 
-def _read_only(column: Column) -> Column:
+def read_only(column: Column) -> Column:
     # Read-only arrays are copied before a user gets them, so a view cannot be changed through one.
     values = column.values.view()
     values.flags.writeable = False

@@ -94,10 +94,15 @@ def relation_of_arrow(table: pa.Table) -> Relation:
             unusable[name] = error.message
             continue
         fields[column_id] = ArrowField(name, array)
-        row_bytes = max(1, array.nbytes // max(1, len(array))) if column_type.rank else 8
+        row_bytes = array.nbytes // max(1, len(array)) if column_type.rank else 0
         has_nulls = bool(array.null_count) or pa.types.is_dictionary(array.type)
-        columns[name] = ColumnRef(column_type, column_id, name, has_nulls, row_bytes, row_bytes > _WIDE_ROW_BYTES)
+        columns[name] = outside_column(column_id, name, column_type, has_nulls, row_bytes)
     return Relation(Batch(len(table), (Source(fields, range(len(table)), is_table=True),)), columns, {}, unusable)
+
+
+def outside_column(column_id: int, name: str, column_type: ColumnType, nullable: bool, tensor_bytes: int) -> ColumnRef:
+    row_bytes = max(1, tensor_bytes) if column_type.rank else 8
+    return ColumnRef(column_type, column_id, name, nullable, row_bytes, row_bytes > _WIDE_ROW_BYTES)
 
 
 def stored_tensor(rows: Batch, expr: Expr) -> tuple[TensorReader, Rows] | None:

@@ -346,7 +346,6 @@ def test_each_listed_phrase_is_still_in_a_hint(url, tmp_path):
         lambda: tql.open(tmp_path / "nothing"),
         lambda: tql.open(broken),
         lambda: tql.ingest(tmp_path / "table.csv", tmp_path / "new"),
-        lambda: tql.query("SELECT * FROM 'table.csv'"),
     ]:
         with pytest.raises(tql.Error) as caught:
             mistake()

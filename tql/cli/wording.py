@@ -17,7 +17,6 @@ PHRASES = {
     "with tql.create": "with tql ingest",
     "tql.create(url, overwrite=True)": "tql ingest --overwrite",
     ", or an Arrow table, stream or DataFrame": ". Tables and DataFrames are imported from Python",
-    "Read it into an Arrow table, and pass that to tql.query in tables=": "FROM takes the folder of a dataset",
     "in storage_options or the SDK's environment variables, or set anonymous=True for public data": (
         "in the SDK's environment variables"
     ),

@@ -1,14 +1,16 @@
-"""What FROM can name: the handle being queried, the tables passed in, or a dataset's path."""
+"""What FROM can name: the handle being queried, the tables passed in, datasets and files."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation, relation_of_arrow, relation_of_snapshot
+from tql.federation.files import split_name
+from tql.federation.formats import names_files, paths_of_call, table_at, table_of_call
 from tql.handles.origins import NO_TABLE, Origin, OutsideOrigin, QueryOrigin, Traced, VersionOrigin, versions_of
 from tql.handles.outside_tables import as_arrow_table
 from tql.handles.saved_parameters import encoded_parameters
@@ -17,16 +19,15 @@ from tql.language.binder.constants import Parameters
 from tql.language.binder.scope import match_name
 from tql.language.running import run_query
 from tql.storage.commits.heads import find_version
-from tql.storage.errors import BindError, Error, UnsupportedError, suggest
-from tql.storage.lifecycle import open_store
+from tql.storage.errors import BindError, Error, suggest
+from tql.storage.lifecycle import StorageOptions, open_store
 from tql.storage.reading.snapshot import Snapshot
 from tql.storage.store import Store
 
 OWN_NAME = "dataset"
-_TABLE_FILES = (".parquet", ".csv", ".tsv", ".jsonl", ".json", ".arrow")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     traced: Callable[[], Traced]
     store: Store | None = None
@@ -42,17 +43,23 @@ class Table:
 
 @dataclass(frozen=True)
 class TableCatalog:
+    """It opens each source once, so that every mention sees the same rows. Each statement needs a new one."""
+
     tables: Mapping[str, Table] = field(default_factory=dict)
     default: str | None = None
     """The table of a query without FROM. If there is none, such a query has one row."""
+    storage_options: StorageOptions = field(default=None, repr=False)
+    _at_paths: dict[str, Table] = field(default_factory=dict, init=False, repr=False)
+    _opened: dict[Hashable, Traced] = field(default_factory=dict, init=False, repr=False)
 
     def run(self, text: str, parameters: Parameters) -> tuple[Traced, str]:
         """A query's result, and its plan."""
+        catalog = replace(self)  # with nothing opened yet
         origins: list[Origin] = []
         names: list[str] = []
 
         def look_up(source: syntax.Source | None) -> tuple[str, Relation]:
-            name, (relation, origin) = self._look_up(source)
+            name, (relation, origin) = catalog.look_up(source)
             origins.append(origin)
             names.append(name)
             return name, relation
@@ -60,25 +67,37 @@ class TableCatalog:
         relation, plan = run_query(text, parameters, look_up)
         return Traced(relation, QueryOrigin(tuple(origins), tuple(names), text, encoded_parameters(parameters))), plan
 
-    def _look_up(self, source: syntax.Source | None) -> tuple[str, Traced]:
+    def look_up(self, source: syntax.Source | None) -> tuple[str, Traced]:
+        """The source's default alias, and its rows."""
         if source is None and self.default:
-            return self.default, self.tables[self.default].traced()
+            return self.default, self._current(self.tables[self.default])
         if source is None:
             return "", Traced(Relation(Batch(1), {}), NO_TABLE)
+        call = getattr(source, "call", None)
         try:
-            name, table = self._find(source.table)
+            name, table = self._find(source.table) if call is None else self._called(call)
             if source.version is None:
-                return name, table.traced()
+                return name, self._current(table)
         except Error as error:
             raise error.at(source.table.span) from None
         try:
-            if table.store is None:
-                raise BindError(f'"{name}" is not a dataset, so it has no versions')
-            # A handle that may not write must not gain that right by naming a version.
-            is_read_only = table.is_handle and any(each.is_read_only for each in versions_of(table.traced().origin))
-            return name, version_of(table.store, str(source.version.value), is_read_only)
+            return name, self._version(name, table, str(source.version.value))
         except Error as error:
             raise error.at(source.version.span) from None
+
+    def _current(self, table: Table) -> Traced:
+        if table not in self._opened:
+            self._opened[table] = table.traced()
+        return self._opened[table]
+
+    def _version(self, name: str, table: Table, version: str) -> Traced:
+        if table.store is None:
+            raise BindError(f'"{name}" is not a dataset, so it has no versions')
+        if (table, version) not in self._opened:
+            # A handle that may not write must not gain that right by naming a version.
+            origins = versions_of(self._current(table).origin) if table.is_handle else ()
+            self._opened[table, version] = version_of(table.store, version, any(each.is_read_only for each in origins))
+        return self._opened[table, version]
 
     def _find(self, reference: syntax.Name | syntax.Literal) -> tuple[str, Table]:
         if isinstance(reference, syntax.Name):
@@ -88,11 +107,33 @@ class TableCatalog:
                 hint = suggest(reference.path, self.tables, "tables") or "A dataset's path has quotes: FROM 'path'."
                 raise BindError(f'no table named "{reference.path}"', hint=hint)
         path = reference.path if isinstance(reference, syntax.Name) else str(reference.value)
-        if path.lower().endswith(_TABLE_FILES) and not os.path.isdir(path):
-            hint = "Read it into an Arrow table, and pass that to tql.query in tables=."
-            raise UnsupportedError(f"querying a {os.path.splitext(path)[1]} file is not supported", hint=hint)
-        store = open_store(path)
-        return os.path.basename(store.url), Table(lambda: version_of(store, None), store, is_handle=False)
+        if names_files(path):
+            table = Table(lambda: Traced(table_at(path, self._options_for), OutsideOrigin(path)))
+            return split_name(path)[0], self._at_paths.setdefault(path, table)
+        if path not in self._at_paths:
+            store = open_store(path, self._options_for(path))
+            table = Table(lambda: version_of(store, None), store, is_handle=False)
+            self._at_paths[path] = self._at_paths.setdefault(store.url, table)  # two spellings are one dataset
+        table = self._at_paths[path]
+        assert table.store is not None
+        return os.path.basename(table.store.url), table
+
+    def _called(self, call: Any) -> tuple[str, Table]:
+        paths = paths_of_call(call.name, call.arguments)
+        origin = OutsideOrigin(", ".join(paths))
+        table = Table(lambda: Traced(table_of_call(call.name, paths, call.options, self._options_for), origin))
+        key = repr((call.name.lower(), paths, call.options))
+        return split_name(paths[0])[0], self._at_paths.setdefault(key, table)
+
+    def _options_for(self, path: str) -> StorageOptions:
+        """Those given, or else the queried handle's, unless they are for another kind of store."""
+        if self.storage_options is not None or self.default is None or "://" not in path:
+            return self.storage_options
+        stores = (version.store for version in versions_of(self._current(self.tables[self.default]).origin))
+        scheme = path.partition("://")[0] + "://"
+        return next(
+            (each.storage_options for each in stores if not each.is_bucket or each.url.startswith(scheme)), None
+        )
 
 
 def version_of(store: Store, name: str | None, is_read_only: bool = False) -> Traced:

@@ -14,6 +14,7 @@ from tql.storage.commits.heads import find_version
 from tql.storage.errors import ArgumentError
 from tql.storage.lifecycle import Location, StorageOptions, create_dataset, open_store, store_at
 from tql.storage.providers.caching import CacheArgument
+from tql.storage.providers.options import check_options
 from tql.storage.versions.transaction import Transaction
 
 
@@ -41,15 +42,26 @@ def open(
     return Dataset(Transaction(store, find_version(store, version)), read_only, strict)
 
 
-def query(text: str, params: Parameters = None, *, tables: Mapping[str, Any] | None = None) -> View:
-    """Run a query whose FROM is a dataset's path, or a name in `tables`.
+def query(
+    text: str,
+    params: Parameters = None,
+    *,
+    tables: Mapping[str, Any] | None = None,
+    storage_options: StorageOptions = None,
+) -> View:
+    """Run a query whose FROM has the paths of datasets or files, or names in `tables`.
 
-    A table is a dataset, a view, an Arrow table or a DataFrame. `params` is a list for `?`, or a dict for `$name`.
+    A table is a dataset, a view, a DataFrame, or an Arrow table or stream. `params` is a list for `?`, or a dict
+    for `$name`. `storage_options` serves every URL in the query.
     """
     if tables is not None and not (isinstance(tables, Mapping) and all(isinstance(name, str) for name in tables)):
         raise ArgumentError('tables maps names to tables, as in tables={"pets": ds}')
-    known = {
-        name: value._as_table() if isinstance(value, Queryable) else Table.of_outside(name, value)
-        for name, value in (tables or {}).items()
+    check_options(storage_options)
+    given = dict(tables or {})
+    # One object under two names is one table, since a stream can be read only once.
+    distinct = {
+        id(value): value._as_table() if isinstance(value, Queryable) else Table.of_outside(name, value)
+        for name, value in given.items()
     }
-    return View(*TableCatalog(known).run(text, params))
+    known = {name: distinct[id(value)] for name, value in given.items()}
+    return View(*TableCatalog(known, storage_options=storage_options).run(text, params))

@@ -1,0 +1,1 @@
+"""Files as tables: Parquet, CSV, JSON Lines and Arrow, local or in a bucket."""

@@ -1,0 +1,85 @@
+"""The decoded parts of file columns that are kept, within one bound for the whole process."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from tql.storage.columns.column import Column, RaggedColumn
+from tql.storage.locking import Locked
+
+_ENTRY_BYTES = 1024  # about what Python needs to hold an entry, so that tiny ones are bounded too
+
+MOST_BYTES = min(2 << 30, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8)
+
+
+class _Slot(Locked):
+    """Threads that want one part at the same time wait for the first to decode it."""
+
+    column: Column | None = None
+
+
+class DecodedParts:
+    """Those of one table. It owns them, so that they go when the last view of the table does."""
+
+    def __init__(self) -> None:
+        self.slots: dict[tuple[int, str], _Slot] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DecodedParts, ()
+
+    def has(self, part: int, name: str) -> bool:
+        return (part, name) in self.slots
+
+    def get(self, part: int, name: str, decode: Callable[[], Column]) -> Column:
+        slot = self.slots.get((part, name)) or self.slots.setdefault((part, name), _Slot())
+        with slot._lock:
+            if slot.column is None:
+                slot.column = decode()
+            _LEDGER.note_use((weakref.ref(self), part, name), slot.column)
+            return slot.column
+
+
+_Key = tuple["weakref.ref[DecodedParts]", int, str]
+
+
+class _Ledger(Locked):
+    def __init__(self) -> None:
+        super().__init__()
+        self._oldest_first: OrderedDict[_Key, int] = OrderedDict()
+        self._used = 0
+
+    def note_use(self, key: _Key, column: Column) -> None:
+        with self._lock:
+            if key in self._oldest_first:
+                self._oldest_first.move_to_end(key)
+                return
+            self._oldest_first[key] = size = _size_of(column)
+            self._used += size
+            self._make_room(key)
+
+    def _make_room(self, newest: _Key) -> None:
+        """The parts around the newest stay whatever their size, or a scan would decode them again for each morsel."""
+        dropped = []
+        for key, size in self._oldest_first.items():
+            if self._used <= MOST_BYTES:
+                break
+            if key[0] != newest[0] or abs(key[1] - newest[1]) > 1:
+                dropped.append(key)
+                self._used -= size
+        for key in dropped:
+            del self._oldest_first[key]
+            if (owner := key[0]()) is not None:
+                owner.slots.pop(key[1:], None)
+
+
+_LEDGER = _Ledger()
+
+
+def _size_of(column: Column) -> int:
+    arrays = [column.values, column.valid, column.dictionary]
+    arrays += [column.offsets, column.shapes] if isinstance(column, RaggedColumn) else []
+    return _ENTRY_BYTES + sum(array.nbytes for array in arrays if array is not None)

@@ -1,0 +1,77 @@
+"""What a format's reader gives: a table in parts, each a run of one file's rows whose columns are read alone."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from tql.federation.files import File
+from tql.storage.index.statistics import Block
+from tql.storage.locking import Locked
+
+
+class Part(NamedTuple):
+    file: int
+    number: int
+    """Among its file's parts."""
+    first_row: int
+    """Within its file."""
+    rows: int
+
+
+class PartedTable(ABC):
+    files: Sequence[File]
+    parts: Sequence[Part]
+    types: Mapping[str, pa.DataType]
+
+    @abstractmethod
+    def read(self, part: Part, name: str) -> pa.ChunkedArray:
+        """Values of the column's type, or a dictionary of them."""
+
+    @abstractmethod
+    def block(self, part: Part, name: str) -> Block:
+        """What is known of the values without reading them."""
+
+    @abstractmethod
+    def bytes_of(self, part: Part, name: str) -> int:
+        """An estimate of their size in memory."""
+
+
+Loader = Callable[[Sequence[File]], list[pa.Table]]
+"""Reads files whole, to a table for each. The tables have one schema."""
+
+
+class LoadedTable(PartedTable, Locked):
+    """Files of a format that must be parsed whole. Another process parses them again, so that this pickles small."""
+
+    def __init__(self, files: Sequence[File], load: Loader) -> None:
+        Locked.__init__(self)
+        tables = load(files)
+        self.files, self._load = files, load
+        self._tables: list[pa.Table] | None = tables
+        self.parts = [Part(at, 0, 0, len(table)) for at, table in enumerate(tables) if len(table)]
+        self.types = {field.name: field.type for field in tables[0].schema}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_tables": None, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        Locked.__init__(self)
+
+    def read(self, part: Part, name: str) -> pa.ChunkedArray:
+        with self._lock:
+            if self._tables is None:
+                self._tables = self._load(self.files)
+            return self._tables[part.file].column(name)
+
+    def block(self, part: Part, name: str) -> Block:
+        values = self.read(part, name)
+        # A NULL among a dictionary's values escapes the count.
+        return Block(part.rows, -1 if pa.types.is_dictionary(values.type) else values.null_count, -1)
+
+    def bytes_of(self, part: Part, name: str) -> int:
+        return self.read(part, name).nbytes
