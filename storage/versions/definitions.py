@@ -10,8 +10,12 @@ import numpy as np
 
 from tql.storage.columns.types import NULL
 from tql.storage.commits.version import TensorVersion, Version
+from tql.storage.htypes.sequence import RAGGED
 from tql.storage.schema import TensorSpec
 from tql.storage.versions.samples import class_conversion
+
+_SETTLED_BY_SAMPLES = (RAGGED, "dimension")
+"""The options in which None means that no sample has said yet, as an empty sequence does not."""
 
 
 class DivergenceError(Exception):
@@ -69,7 +73,7 @@ def combined_spec(ours: TensorVersion, theirs: TensorVersion) -> TensorSpec:
         first_shape=b.first_shape if a.first_shape is None else a.first_shape,
         encoded=filled[0].encoded if filled else a.encoded or b.encoded,
         class_names=_combined_classes(a, b),
-        options={key: _agreed(key, a.options.get(key), b.options.get(key)) for key in {**a.options, **b.options}},
+        options={key: _agreed_option(key, ours, theirs) for key in {**a.options, **b.options}},
         aliases=tuple(each for each in dict.fromkeys([*a.aliases, b.id, *b.aliases]) if each != a.id),
     )
 
@@ -78,6 +82,14 @@ def _agreed(what: str, a: Any, b: Any, unset: Any = None) -> Any:
     if a != b and unset not in (a, b):
         raise DivergenceError(f"its {what} is {a} here and {b} there")
     return b if a == unset else a
+
+
+def _agreed_option(key: str, ours: TensorVersion, theirs: TensorVersion) -> Any:
+    """None is a choice like any other once samples were written under it: they were not checked against the other."""
+    is_chosen = key not in _SETTLED_BY_SAMPLES and any(
+        tensor.spec.options.get(key) is None and tensor.summary.shape_bounds is not None for tensor in (ours, theirs)
+    )
+    return _agreed(key, ours.spec.options.get(key), theirs.spec.options.get(key), unset=... if is_chosen else None)
 
 
 def _combined_classes(a: TensorSpec, b: TensorSpec) -> tuple[str, ...]:

@@ -116,6 +116,41 @@ def test_no_policy_settles_diverging_types(memory_url, ours, theirs, what, polic
         ds.merge("side", policy)
 
 
+def creating(row, sample, **options):
+    return both(lambda ds: ds.create_tensor("new", **options), setting(row, sample, "new"))
+
+
+OPTIONS = [
+    ("image", np.ones((4, 4, 3), np.uint8), "downsample", 2),
+    ("audio", [0.5], "sample_rate", 8000),
+    ("segment_mask", [[1]], "ignore_index", 255),
+    ("keypoints", [[1, 2]], "keypoint_names", ["nose"]),
+    ("keypoints", [[1, 2]], "connections", [[0, 0]]),
+]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("htype", "sample", "option", "value"), OPTIONS)
+def test_an_option_that_was_left_out_is_open_only_until_a_sample(memory_url, htype, sample, option, value, order):
+    stating = creating(0, sample, htype=htype, **{option: value})
+    ds = forked(memory_url, *[stating, creating(1, sample, htype=htype)][::order])
+    with pytest.raises(tql.ConflictError, match=f'define the tensor "new" differently \\(its {option} is'):
+        ds.merge("side", "theirs")
+    ds = forked(memory_url, *[stating, creating(1, None, htype=htype)][::order])
+    ds.merge("side")
+    assert ds._transaction.draft.specs["new"].options[option] is not None and ds["new"][0] is not None
+
+
+@pytest.mark.parametrize(
+    ("htype", "first", "second"),
+    [("sequence", [np.ones(2)], [np.ones(2), np.ones(3)]), ("sequence[embedding]", [], [np.ones(2)])],
+)
+def test_options_that_samples_settle_do_not_conflict(memory_url, htype, first, second):
+    ds = forked(memory_url, setting(1, first), setting(2, second), [first, None, None], htype=htype)
+    ds.merge("side")
+    assert [len(sample) for sample in ds["x"]] == [len(first), len(first), len(second)]
+
+
 def test_tensors_created_under_one_name_are_one_from_then_on(memory_url):
     def adding(row):
         return both(lambda ds: ds.create_tensor("new"), setting(row, [row], "new"))
