@@ -11,6 +11,7 @@ from tql.storage.columns.column import Rows, offsets_of
 from tql.storage.columns.rows import NO_ROWS, runs_of
 from tql.storage.columns.types import Array
 from tql.storage.errors import CorruptionError
+from tql.storage.index.runs import Runs
 
 _MOST_RECENT = 4
 _MOST_GAPS = 1024
@@ -100,8 +101,12 @@ class Deletions:
     def rows_between(self, start: int, stop: int) -> range:
         return range(*self.rows_at(np.array([start, stop])).tolist())
 
-    def live_between(self, start: int, stop: int) -> Rows:
-        return self.positions_of(self.rows_between(start, stop))
+    def live_among(self, positions: Runs) -> Runs:
+        return positions - Runs(*self._load()[:2]) if self.count and len(positions) else positions
+
+    def rows_of(self, live: Runs) -> Runs:
+        """The numbers of the rows at these positions."""
+        return Runs(self.rows_at(live.starts), self.rows_at(live.stops)).joined()
 
 
 def _no_runs() -> tuple[Array, Array]:

@@ -148,6 +148,15 @@ class TensorReader:
         valid = np.concatenate(self._for_each(self._validity_of, pieces))
         return valid if order is None else valid[order]
 
+    def count_present(self, rows: Rows) -> int:
+        """How many rows are not NULL. Those that have no chunk cost nothing, however many they are."""
+        if not self.summary.nulls or not len(rows):
+            return len(rows)
+        pieces = self.pieces(rows)[0]
+        mixed = [piece for piece in pieces if not isinstance(piece.leaf, RunEntry | NullEntry)]
+        counts = self._for_each(lambda piece: int(np.count_nonzero(self._validity_of(piece))), mixed)
+        return sum(counts) + sum(len(piece.rows) for piece in pieces if isinstance(piece.leaf, RunEntry))
+
     def present_runs(self) -> tuple[Array, Array]:
         """The starts and stops of the runs of positions that are not NULL."""
         pieces = self._locator.pieces(range(self.tensor.index.rows))[0]

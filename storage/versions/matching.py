@@ -6,15 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from tql.storage.columns.column import Rows, row_array
-from tql.storage.columns.rows import NO_ROWS, all_of, in_steps
+from tql.storage.columns.column import Rows
+from tql.storage.columns.rows import all_of, in_steps
 from tql.storage.columns.types import Array
 from tql.storage.commits.version import TensorVersion, Version
 from tql.storage.index import tree
+from tql.storage.index.runs import Runs
 from tql.storage.reading.snapshot import deletions_of
 from tql.storage.reading.tensor_reader import TensorReader
 from tql.storage.schema import DELETED, ROW_ID
 from tql.storage.store import Store
+from tql.storage.versions.pairs import Pairs, stored_apart, with_same_id
 from tql.storage.versions.samples import differ
 
 _POSITIONS_AT_ONCE = 1 << 20
@@ -35,7 +37,7 @@ class Side:
 
 
 class Matching:
-    """Versions mostly share their first positions, and then only the rows after those are matched one by one.
+    """Versions mostly share their first positions, and then only the rows after those are matched by id, run by run.
 
     Nothing is read until it is asked for.
     """
@@ -62,63 +64,58 @@ class Matching:
         return stop
 
     @cached_property
-    def _unshared(self) -> tuple[Rows, Rows]:
+    def _unshared(self) -> tuple[Runs, Runs]:
         """Each side's live rows that are not live at the same position of the other."""
         marks = (side.version.tensors[DELETED] for side in (self.a, self.b))
-        doubtful = all_of(map(row_array, self._differing(next(marks), next(marks), self._shared)))
-        live = [side.deletions.are_live(doubtful) if len(doubtful) else doubtful > 0 for side in (self.a, self.b)]
-        found = []
-        for side, alone in ((self.a, doubtful[live[0] & ~live[1]]), (self.b, doubtful[live[1] & ~live[0]])):
-            rest = side.deletions.live_between(self._shared, side.version.positions)
-            found.append(all_of([alone, row_array(rest)]) if len(alone) else rest)
-        return found[0], found[1]
+        doubtful = self._differing(next(marks), next(marks), self._shared)
+        a, b = (
+            side.deletions.live_among(Runs.of_ranges([*doubtful, range(self._shared, side.version.positions)]))
+            for side in (self.a, self.b)
+        )
+        both = a & b & Runs.of_ranges(doubtful)
+        return a - both, b - both
 
     @cached_property
-    def _moved(self) -> tuple[Array, Array]:
+    def _moved(self) -> Pairs:
         return same_rows(self.a, self._unshared[0], self.b, self._unshared[1])
 
     @cached_property
-    def removed(self) -> Rows:
+    def removed(self) -> Runs:
         """The positions in a of the rows that b lacks."""
-        return without(self._unshared[0], self._moved[0])
+        return self._unshared[0] - self._moved.in_a
 
     @cached_property
-    def added(self) -> Rows:
+    def added(self) -> Runs:
         """The positions in b of the rows that a lacks."""
-        return without(self._unshared[1], self._moved[1])
+        return self._unshared[1] - self._moved.reversed().in_a
 
     def in_b(self, positions: Array) -> Array:
         """Where live rows of a are in b, with -1 for those that it lacks."""
         if not len(positions):
             return positions
         result = np.where((positions >= self._shared) | ~self.b.deletions.are_live(positions), -1, positions)
-        moved, targets = self._moved
-        if len(moved):
-            places = np.minimum(np.searchsorted(moved, positions), len(moved) - 1)
-            result = np.where(moved[places] == positions, targets[places], result)
+        moved, shifts = self._moved.in_a, self._moved.shifts
+        if len(shifts):
+            runs = np.minimum(np.searchsorted(moved.stops, positions, "right"), len(shifts) - 1)
+            is_moved = (moved.starts[runs] <= positions) & (positions < moved.stops[runs])
+            result = np.where(is_moved, positions + shifts[runs], result)
         return result
 
     def changed(self, a: TensorVersion, b: TensorVersion) -> tuple[Array, Array]:
         """The positions, in a and in b, of the rows that both have and whose samples differ."""
-        shared = all_of(map(row_array, self._differing(a, b, self._shared)))
-        if len(shared):
-            shared = shared[self.a.deletions.are_live(shared) & self.b.deletions.are_live(shared)]
-        in_a, in_b = (all_of([shared, moved]) for moved in self._moved)
-        mask = differ(self.a.reader(a), in_a, self.b.reader(b), in_b)
-        return in_a[mask], in_b[mask]
+        left, right = self.a.reader(a), self.b.reader(b)
+        doubtful = Runs.of_ranges(self._differing(a, b, self._shared))
+        shared = Pairs.in_place(self.b.deletions.live_among(self.a.deletions.live_among(doubtful)))
+        if a.spec.id != b.spec.id:  # otherwise the indexes have been compared already
+            shared = stored_apart(left, right, shared)
+        found = []
+        for pairs in (shared, stored_apart(left, right, self._moved)):
+            for in_a, in_b in pairs.in_steps(_POSITIONS_AT_ONCE):
+                mask = differ(left, in_a, right, in_b)
+                found.append((in_a[mask], in_b[mask]))
+        return all_of(in_a for in_a, _ in found), all_of(in_b for _, in_b in found)
 
 
-def same_rows(a: Side, in_a: Rows, b: Side, in_b: Rows) -> tuple[Array, Array]:
-    """The pairs among these positions that have the same id, in the order of a's."""
-    if not len(in_a) or not len(in_b):
-        return NO_ROWS, NO_ROWS
-    writers, counters = np.concatenate([a.ids(in_a), b.ids(in_b)]).T
-    known = np.unique(writers[np.flatnonzero(np.diff(writers, prepend=-1))])
-    keys = np.searchsorted(known, writers) * (counters.max() + 1) + counters
-    _, from_a, from_b = np.intersect1d(keys[: len(in_a)], keys[len(in_a) :], assume_unique=True, return_indices=True)
-    order = np.argsort(from_a, kind="stable")
-    return row_array(in_a)[from_a[order]], row_array(in_b)[from_b[order]]
-
-
-def without(positions: Rows, some: Array) -> Rows:
-    return np.setdiff1d(row_array(positions), some, assume_unique=True) if len(some) else positions
+def same_rows(a: Side, in_a: Runs, b: Side, in_b: Runs) -> Pairs:
+    """The pairs among these positions that have the same id."""
+    return with_same_id(a.reader(a.version.tensors[ROW_ID]), in_a, b.reader(b.version.tensors[ROW_ID]), in_b)

@@ -13,10 +13,11 @@ from tql.storage.columns.column import Rows, row_array
 from tql.storage.columns.rows import NO_ROWS, all_of
 from tql.storage.columns.types import Array
 from tql.storage.commits.version import TensorVersion, Version
+from tql.storage.constraints import by_key
 from tql.storage.schema import ROW_ID
 from tql.storage.versions.conflicts import Conflicts
 from tql.storage.versions.diff import describe_rows
-from tql.storage.versions.matching import Matching, Side, same_rows, without
+from tql.storage.versions.matching import Matching, Side, same_rows
 from tql.storage.versions.samples import class_conversion, differ
 from tql.storage.versions.schema_merging import Line, merged_tensors
 from tql.storage.writing import editing
@@ -38,10 +39,15 @@ class _Merge:
         base, ours, theirs = self._base.version, self._ours.version, self._theirs.version
         lines = merged_tensors(self._our_rows, self._their_rows, self._conflicts)
         info = self._conflicts.info("info", base.info, ours.info, theirs.info)
+        specs = [line.result.spec for line in lines]
+        constraints = self._conflicts.info(
+            "constraints", *(by_key(side.constraints, specs) for side in (base, ours, theirs))
+        )
         restored = np.unique(all_of(self._plan_updates(line) for line in lines))
         deleted, added = self._plan_deletions(lines), self._plan_additions(lines)
         self._conflicts.raise_any()
-        version = editing.without_rows(self._writer, replace(self._with_schema(lines), info=info), deleted)
+        version = replace(self._with_schema(lines), info=info, constraints=tuple(constraints.values()))
+        version = editing.without_rows(self._writer, version, deleted)
         added = np.union1d(row_array(added), restored) if len(restored) else added
         return self._with_their_samples(version, lines, added)
 
@@ -86,7 +92,7 @@ class _Merge:
 
     def _plan_deletions(self, lines: list[Line]) -> Array:
         """Our positions of the rows to delete."""
-        in_base = row_array(self._their_rows.removed)
+        in_base = row_array(self._their_rows.removed.rows())
         in_ours = self._our_rows.in_b(in_base)
         in_base, in_ours = in_base[in_ours >= 0], in_ours[in_ours >= 0]
         kept = np.zeros(len(in_ours), bool)
@@ -101,11 +107,12 @@ class _Merge:
         """Their positions of the rows to append. Both sides have a new row if each brought it back from deletion."""
         added = self._their_rows.added
         if self._conflicts.is_rebase or not len(added):
-            return added
-        in_ours, in_theirs = same_rows(self._ours, self._our_rows.added, self._theirs, added)
-        for line in lines:
-            self._settle(line, in_ours, in_theirs)
-        return without(added, in_theirs)
+            return added.rows()
+        twice = same_rows(self._ours, self._our_rows.added, self._theirs, added)
+        for in_ours, in_theirs in twice.in_steps(max(1, len(twice.in_a))):
+            for line in lines:
+                self._settle(line, in_ours, in_theirs)
+        return (added - twice.reversed().in_a).rows()
 
     def _with_schema(self, lines: list[Line]) -> Version:
         version = self._ours.version

@@ -94,4 +94,4 @@ def _is_touched(rows: Matching, before: TensorVersion, after: TensorVersion) -> 
     """Whether deleting the tensor would lose something that one side did to it."""
     if before.spec.name != after.spec.name or not same_json(before.info, after.info):
         return True
-    return bool(rows.b.reader(after).validity(rows.added).any() or len(rows.changed(before, after)[0]))
+    return bool(rows.b.reader(after).count_present(rows.added.rows()) or len(rows.changed(before, after)[0]))

@@ -34,6 +34,9 @@ _AGAIN = "Nothing was committed. Call reset(), and make the changes again."
 Build = Callable[[Head, Writer], Commit]
 """Gives the commit that is to follow the branch's newest, or that one itself."""
 
+Check = Callable[[Store, Version, Version], None]
+"""Sees a branch's newest version and the one that is to follow it, and raises to prevent that."""
+
 
 class _Place(NamedTuple):
     head: Head
@@ -45,6 +48,7 @@ class Transaction:
         self.store, self._ids = store, RowIds()
         self._attempt: Head | None = None
         """A commit whose publication was started, and may or may not have succeeded."""
+        self.check: Check | None = None
         self._move_to(head)
 
     @property
@@ -79,9 +83,7 @@ class Transaction:
         version, flushed = draft.version(), dict[Writer, Version]()
 
         def build(head: Head, writer: Writer) -> Commit:
-            if draft.writer.began_before(head.refs.cutoff):
-                hint = f"{_AGAIN} Give gc() an older_than that is longer than any write takes."
-                raise ConflictError("gc() has removed, or is removing, the chunks of these changes", hint=hint)
+            self._require_uncollected(head)
             result = version
             if head.commit.id != base.id:
                 if writer not in flushed:  # once, so that a further attempt need not write the rows again
@@ -90,6 +92,23 @@ class Transaction:
             return self._write(head, writer, message, result)
 
         return self._publish(build)
+
+    def rehearse(self) -> None:
+        """Do all of a commit that can fail, short of publishing it."""
+        draft, head = self.draft, newest_on_branch(self.store, self.head)
+        draft.edit(lambda version: with_all_flushed(draft.writer, version))
+        self.store.uploads.finish()
+        self._require_uncollected(head)
+        version = draft.version()
+        if head.commit.id != self.head.commit.id:
+            version = self._rebased(head, Writer(self.store, head.refs.cutoff), version)
+        if self.check is not None:
+            self.check(self.store, head.commit.version, version)
+
+    def _require_uncollected(self, head: Head) -> None:
+        if self.draft.writer.began_before(head.refs.cutoff):
+            hint = f"{_AGAIN} Give gc() an older_than that is longer than any write takes."
+            raise ConflictError("gc() has removed, or is removing, the chunks of these changes", hint=hint)
 
     def _rebased(self, newest: Head, writer: Writer, version: Version) -> Version:
         base, draft = self.head.commit, self.draft
@@ -150,6 +169,8 @@ class Transaction:
         self._publish(build)
 
     def _write(self, head: Head, writer: Writer, message: str, version: Version, *merged_in: Commit) -> Commit:
+        if self.check is not None:
+            self.check(self.store, head.commit.version, version)
         parents = tuple(commit.id for commit in (head.commit, *merged_in))
         return write_commit(self.store, head.refs, parents, message, finished(writer, version, head.commit.version))
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
 from tql.storage.columns.column import Rows
 from tql.storage.columns.rows import in_steps
+from tql.storage.columns.types import Array
 from tql.storage.commits.version import TensorVersion, Version
 from tql.storage.index import tree
-from tql.storage.index.entries import ChunkEntry, HeldEntry, Leaf, Node, NullEntry, RunEntry, TiledEntry
+from tql.storage.index.entries import ChunkEntry, HeldEntry, Leaf, Node, NullEntry, RunEntry, TiledEntry, sliced
+from tql.storage.index.runs import Runs
 from tql.storage.index.statistics import Summary, shape_bounds
 from tql.storage.reading.deletions import Deletions
 from tql.storage.reading.snapshot import deletions_of
@@ -35,10 +37,8 @@ def rechunked(writer: Writer, version: Version) -> Version:
     }
     if not version.deleted and all(tensor is version.tensors[name] for name, tensor in tensors.items()):
         return version
-    result = Version(
-        version.rows, 0, {**version.tensors, DELETED: TensorVersion.of_nulls(DELETED_SPEC, version.rows)}, version.info
-    )
-    return result.with_tensors(
+    return replace(version, positions=version.rows, deleted=0).with_tensors(
+        TensorVersion.of_nulls(DELETED_SPEC, version.rows),
         *(_recounted(writer.store, tensor, tensors.get(tensor.spec.shapes_name)) for tensor in tensors.values())
     )
 
@@ -59,7 +59,7 @@ def _rechunked(writer: Writer, tensor: TensorVersion, deletions: Deletions) -> T
 
 def _plan(store: Store, tensor: TensorVersion, deletions: Deletions) -> Iterator[Leaf | range]:
     """In order, the leaves to keep and the rows to write again."""
-    leaves = Node(tuple(all_leaves := list(tree.leaves(store.pages_of(tensor.spec.id), tensor.index))))
+    leaves = Node(tuple(all_leaves := list(_leaves_of(store, tensor, deletions))))
     starts = deletions.rows_at(np.array(leaves.starts)).tolist()
     live = [(leaf, range(*starts[at : at + 2])) for at, leaf in enumerate(all_leaves) if starts[at] < starts[at + 1]]
     for is_large, group in groupby(live, lambda each: _is_large(tensor, *each)):
@@ -69,6 +69,24 @@ def _plan(store: Store, tensor: TensorVersion, deletions: Deletions) -> Iterator
                 yield replace(leaf, rows=len(rows)) if len(rows) < leaf.rows else leaf
         else:
             yield range(members[0][1].start, members[-1][1].stop)
+
+
+def _leaves_of(store: Store, tensor: TensorVersion, deletions: Deletions) -> Iterator[Leaf]:
+    """Row ids are cut around each long stretch without a deleted row, which can then stay a run."""
+    first = 0
+    for leaf in tree.leaves(store.pages_of(tensor.spec.id), tensor.index):
+        cuts = [0, leaf.rows]
+        if isinstance(leaf, RunEntry) and any(leaf.step) and leaf.rows >= _fewest_to_keep(tensor):
+            live = deletions.live_among(Runs.of_ranges([range(first, first + leaf.rows)]))
+            is_long = live.lengths >= _fewest_to_keep(tensor)
+            cuts = np.unique(np.concatenate([cuts, live.starts[is_long] - first, live.stops[is_long] - first])).tolist()
+        yield from (sliced(leaf, start, stop) for start, stop in pairwise(cuts))
+        first += leaf.rows
+
+
+def _fewest_to_keep(tensor: TensorVersion) -> int:
+    """The rows without a chunk that are worth an entry of their own."""
+    return -(-16 * ENTRY_COST // min(tensor.row_size, 64))
 
 
 def _stands_alone(leaf: Leaf, live: Rows) -> bool:
@@ -86,7 +104,7 @@ def _is_large(tensor: TensorVersion, leaf: Leaf, live: Rows) -> bool:
         return False
     if isinstance(leaf, ChunkEntry):
         return 2 * leaf.raw_size >= tensor.spec.max_chunk_size
-    return isinstance(leaf, TiledEntry) or len(live) * min(tensor.row_size, 64) >= 16 * ENTRY_COST
+    return isinstance(leaf, TiledEntry) or len(live) >= _fewest_to_keep(tensor)
 
 
 def _recounted(store: Store, tensor: TensorVersion, shapes: TensorVersion | None) -> TensorVersion:
@@ -97,13 +115,22 @@ def _recounted(store: Store, tensor: TensorVersion, shapes: TensorVersion | None
         return replace(tensor, index=TensorVersion.of_nulls(tensor.spec, rows).index, summary=Summary(nulls))
     summary = replace(tensor.summary, nulls=nulls)
     if shapes is not None:
-        reader, exact = TensorReader(store, shapes), Summary()
-        for batch in in_steps(range(rows), _SHAPES_AT_ONCE):
-            column = reader.read(batch)
-            if len(present := column.take(np.flatnonzero(column.validity()))):
-                exact += Summary(shape_bounds=shape_bounds(present.values.reshape(len(present), -1)))
+        bounds = (Summary(shape_bounds=shape_bounds(each)) for each in _shapes_in(TensorReader(store, shapes)))
+        exact = sum(bounds, Summary())
         summary = replace(summary, shape_bounds=exact.shape_bounds)
     return replace(tensor, summary=summary)
+
+
+def _shapes_in(shapes: TensorReader) -> Iterator[Array]:
+    """Every shape at least once, as arrays of (samples, axes)."""
+    for leaf, first, _ in shapes.pieces(range(shapes.tensor.index.rows))[0]:
+        if isinstance(leaf, RunEntry):
+            yield np.array([leaf.first, leaf.at(leaf.rows - 1)])
+        elif not isinstance(leaf, NullEntry):
+            for batch in in_steps(range(first, first + leaf.rows), _SHAPES_AT_ONCE):
+                column = shapes.read(batch)
+                if len(present := column.take(np.flatnonzero(column.validity()))):
+                    yield present.values.reshape(len(present), -1)
 
 
 def _nulls_in(leaf: Leaf) -> int:

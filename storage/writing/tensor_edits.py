@@ -114,8 +114,10 @@ def copied(
     if not len(positions):
         return tensor
     if source is None or source.summary.shape_bounds is None:
-        present = TensorReader(writer.store, tensor).validity(positions)
-        return overwritten(writer, tensor, row_array(positions)[present], None) if present.any() else tensor
+        old = TensorReader(writer.store, tensor)
+        if not old.count_present(positions):
+            return tensor
+        return overwritten(writer, tensor, row_array(positions)[old.validity(positions)], None)
     reader = TensorReader(writer.store, source)
     if convert is None and source.spec.id == tensor.spec.id:
         cuts = run_cuts(positions, source_positions)
@@ -156,7 +158,7 @@ def _recounted(writer: Writer, tensor: TensorVersion, positions: Rows, new: Summ
 
 
 def _share_at(reader: TensorReader, positions: Rows, sign: int = 1) -> Summary:
-    samples = int(np.count_nonzero(reader.validity(positions)))
+    samples = reader.count_present(positions)
     return reader.summary.share(sign * samples, reader.tensor.index.rows, sign * (len(positions) - samples))
 
 
