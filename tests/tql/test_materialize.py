@@ -13,6 +13,7 @@ from PIL import Image
 import tql
 from tests.storage.checking import DTYPES, files_in, random_sample
 from tests.tql.comparing import assert_same_table, exactly
+from tql.handles.origins import QueryOrigin
 
 ORDER = [3, 0, 2, 0, 1]
 
@@ -383,3 +384,15 @@ def test_to_a_bucket_and_back(street, s3, tmp_path):
     copy = assert_copied(remote, tmp_path / "back")
     assert_same_table(copy, view)
     assert copy.info["lineage"] == [{"dataset": s3.url, "commit": remote.commit_id}]
+
+
+def test_the_copy_takes_the_options_of_a_source_in_the_same_kind_of_store(s3, tmp_path):
+    with tql.create(f"{s3.url}/a", storage_options=s3.options) as ds:
+        ds.create_tensor("x")
+        ds.extend({"x": [1, 2]})
+    assert list(ds.query("SELECT x WHERE x > 1").materialize(f"{s3.url}/b")["x"]) == [2]
+    assert ds.materialize(tmp_path)._store.storage_options is None
+    other = tql.open(f"{s3.url}/b", storage_options=s3.options | {"timeout": 9})
+    origin = QueryOrigin((ds._traced().origin, other._traced().origin), ("a", "b"), "", None)
+    with pytest.raises(tql.ArgumentError, match="different storage_options"):
+        tql.View(ds._traced()._replace(origin=origin), "").materialize(f"{s3.url}/c")

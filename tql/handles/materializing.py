@@ -26,6 +26,7 @@ from tql.handles.origins import (
 )
 from tql.storage.building import building
 from tql.storage.errors import ArgumentError, Error
+from tql.storage.lifecycle import Location, StorageOptions
 from tql.storage.store import Store
 from tql.storage.writing import schema_edits
 from tql.storage.writing.draft import Draft
@@ -48,9 +49,20 @@ def materialize(view: Traced, store: Store, overwrite: bool, advance: Callable[[
         for name, expr in relation.columns.items():
             _create_tensor(draft, name, relation.rows, expr, name in hidden)
         draft.edit(lambda version: schema_edits.with_info(version, None, info))
-        for piece in _pieces(relation):
+        for piece in pieces_in_memory(relation):
             _append(draft, piece)
             advance(len(piece))
+
+
+def inherited_options(view: Traced, url: Location) -> StorageOptions:
+    """Those of the view's datasets that are in the same kind of object store as `url`."""
+    scheme, is_url, _ = str(url).partition("://")
+    stores = [version.store for version in versions_of(view.origin) if version.store.is_bucket]
+    found = [store.storage_options or None for store in stores if is_url and store.url.startswith(f"{scheme}://")]
+    if any(options != found[0] for options in found):
+        message = f"the view's datasets in {scheme}:// were opened with different storage_options"
+        raise ArgumentError(message, hint="Pass the storage_options for the new dataset, or {} for none.")
+    return found[0] if found else None
 
 
 def _create_tensor(draft: Draft, name: str, rows: Batch, expr: Expr, hidden: bool) -> None:
@@ -64,7 +76,7 @@ def _create_tensor(draft: Draft, name: str, rows: Batch, expr: Expr, hidden: boo
         draft.edit(lambda version: schema_edits.with_info(version, name, stored[0].tensor.info))
 
 
-def _pieces(relation: Relation) -> Iterator[Relation]:
+def pieces_in_memory(relation: Relation) -> Iterator[Relation]:
     """Runs of rows that fit in memory. Averages do not tell, since a view may hold just the largest samples."""
     rows, exprs = relation.rows, relation.columns.values()
     inputs = {column: stored[0] for column in columns_of(exprs) if (stored := stored_tensor(rows, column))}

@@ -15,7 +15,7 @@ from tql.handles.catalog import OWN_NAME, Table, TableCatalog
 from tql.handles.display import format_rows
 from tql.handles.groups import Group, has_group
 from tql.handles.info import Info
-from tql.handles.materializing import materialize
+from tql.handles.materializing import inherited_options, materialize
 from tql.handles.origins import Traced, with_rows
 from tql.handles.positions import is_single, positions_of
 from tql.handles.saving import save_view
@@ -117,7 +117,9 @@ class Queryable(ABC):
         from tql.handles.opening import open as open_dataset  # a dataset is itself queryable
 
         check_flags(overwrite=overwrite, progress=False if progress is None else progress)
-        view, store = self._traced(), store_at(url, storage_options)
+        view = self._traced()
+        storage_options = inherited_options(view, url) if storage_options is None else storage_options
+        store = store_at(url, storage_options)
         with progress_bar("Writing", len(view.relation), "rows", progress) as advance:
             materialize(view, store, overwrite, advance)
         return open_dataset(url, storage_options=storage_options)
