@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tql.storage.columns.column import Rows, row_array
+from tql.storage.columns.column import Rows
 from tql.storage.columns.encoded import EncodedSample
 from tql.storage.columns.types import Array
 from tql.storage.commits.version import Version
@@ -23,7 +23,8 @@ from tql.storage.reading.tensor_reader import Stored
 from tql.storage.schema import TensorSpec
 from tql.storage.writing import editing
 from tql.storage.writing.conforming import Sample, column_of, conform_column, conform_sample
-from tql.storage.writing.parts import with_part
+from tql.storage.writing.copying import Copied
+from tql.storage.writing.parts import with_parts
 from tql.storage.writing.writer import Writer
 
 # Single rows and single samples are turned into columns this many at a time.
@@ -108,6 +109,13 @@ class Draft:
             state.snapshot = Snapshot(self._store, version, state.deletions)
         return state.snapshot
 
+    def savepoint(self) -> Callable[[], None]:
+        """What undoes every later write. It can be called once."""
+        state = self._state
+        kept = replace(state, loose_rows=state.loose_rows.copy(), loose_samples=state.loose_samples.copy())
+        fields = vars(self) | {"_state": kept}
+        return lambda: vars(self).update(fields)
+
     def edit(self, change: Callable[[Version], Version], moves_rows: bool = False) -> None:
         if (version := change(self.version())) is not self._state.version:
             self._become(version, moves_rows)
@@ -152,12 +160,15 @@ class Draft:
         if not (rows := max(lengths.values(), default=0)):
             return
         version, specs = self.version(), dict(self.specs)
-        for part, slab in _slabs(columns, rows):
+        first, copied = version.rows, {name: each for name, each in columns.items() if isinstance(each, Copied)}
+        for part, slab in _slabs({name: each for name, each in columns.items() if name not in copied}, rows):
             conformed = {}
             for name, values in slab.items():
                 specs[name], conformed[name] = conform_column(specs[name], values, version.rows, self._store.links)
             version = editing.with_specs(version, specs.values())
             version = editing.appended(self.writer, version, conformed, len(part), self._ids.draw(len(part)))
+        for name, values in copied.items():
+            version = self._assigned(version, name, range(first, first + rows), values)
         self.appending_process = self.appending_process or os.getpid()
         self._become(version)
 
@@ -165,12 +176,13 @@ class Draft:
         version = editing.with_specs(self.version(), specs)
         self._become(editing.appended(self.writer, version, columns, rows, self._ids.draw(rows)))
 
-    def assign_one(self, name: str, row: int, value: Any) -> None:
-        """A row past the end is reached by adding rows of NULLs."""
+    def assign_one(self, spec: TensorSpec, row: int, value: Any) -> None:
+        """A row past the end is reached by adding rows of NULLs. The spec may have more classes than its tensor."""
+        name = spec.name
         if row >= self.rows + _MOST_LOOSE:
-            return self.assign(name, range(row, row + 1), [value])
+            return self._assign(editing.with_specs(self.version(), [spec]), name, range(row, row + 1), [value])
         state, missing = self._with_room(), row + 1 - self.rows
-        spec, sample = self._conformed(self.spec_of(name), row, value)
+        spec, sample = self._conformed(spec, row, value)
         loose_bytes = state.loose_bytes + _size_of(sample)
         if spec is state.specs[name] and missing <= 0:
             state.loose_bytes, state.loose_samples[name, row] = loose_bytes, sample
@@ -185,41 +197,45 @@ class Draft:
 
     def assign(self, name: str, rows: Rows, values: Sized, repeat: bool = False) -> None:
         """A sample for each row or, with `repeat`, one for all."""
-        spec, version = self.spec_of(name), self.version()
+        self._assign(self.version(), self.spec_of(name).name, rows, values, repeat)
+
+    def _assign(self, version: Version, name: str, rows: Rows, values: Sized, repeat: bool = False) -> None:
         if len(values) != (1 if repeat else len(rows)):
             raise SampleError(f'tensor "{name}": {len(values)} samples cannot be assigned to {len(rows)} rows')
         if not len(rows):
             return
         if (missing := int(rows[-1] if isinstance(rows, range) else rows.max()) + 1 - version.rows) > 0:
             version = editing.appended(self.writer, version, {}, missing, self._ids.draw(missing))
-        for part, slab in _slabs({name: values}, len(values)):
-            targets = rows if repeat else rows[part.start : part.stop]
-            try:
-                first_row = targets.start if isinstance(targets, range) else part.start
-                spec, column = conform_column(spec, slab[name], first_row, self._store.links)
-            except SampleError as error:
-                raise error if isinstance(targets, range) else error.within("among the assigned samples") from None
-            version, positions = editing.with_specs(version, [spec]), self._state.deletions.positions_of(targets)
-            if repeat:
-                version = editing.filled(self.writer, version, name, positions, column)
-            else:
-                version = editing.updated(self.writer, version, name, positions, column)
+        version = self._assigned(version, name, rows, values, repeat)
         if missing > 0:
             self._note_rows_by_number()
         self._become(version)
 
+    def _assigned(self, version: Version, name: str, rows: Rows, values: Sized, repeat: bool = False) -> Version:
+        write, done = editing.filled if repeat else editing.updated, 0
+        for piece in _pieces(values):
+            tensor, targets = version.tensors[name], rows if repeat else rows[done : done + len(piece)]
+            try:
+                first_row = targets.start if isinstance(targets, range) else done
+                if isinstance(piece, Copied):
+                    spec, column = piece.conformed(tensor, first_row, self._store.links)
+                else:
+                    spec, column = conform_column(tensor.spec, piece, first_row, self._store.links)
+            except SampleError as error:
+                raise error if isinstance(targets, range) else error.within("among the assigned samples") from None
+            positions, done = self._state.deletions.positions_of(targets), done + len(piece)
+            version = write(self.writer, editing.with_specs(version, [spec]), name, positions, column)
+        return version
+
     def _note_rows_by_number(self) -> None:
         self.appending_process, self.has_numbered_rows = self.appending_process or os.getpid(), True
 
-    def assign_parts(self, name: str, rows: Rows, key: tuple[Any, ...], value_at: Callable[[int], Any]) -> None:
-        """Set what `key` chooses within each row's sample. `value_at` takes a place among the rows."""
-        self.spec_of(name)
-        version, positions = self.version(), row_array(self._state.deletions.positions_of(rows))
-        for place, position in enumerate(positions.tolist()):
-            try:
-                version = with_part(self.writer, version, name, position, key, value_at(place))
-            except Error as error:
-                raise error.within(f'tensor "{name}", row {rows[place]}') from error.__cause__
+    def assign_parts(self, spec: TensorSpec, rows: Rows, key: tuple[Any, ...], value: Any, each: bool) -> None:
+        """Set what `key` chooses within each row's sample. With `each`, the value has a part for each row."""
+        if not len(rows):
+            return
+        version, positions = self.version(), self._state.deletions.positions_of(rows)
+        version = with_parts(self.writer, version, spec, rows, positions, key, value, each)
         self.has_edited_parts = True
         self.edit(lambda _: version)
 
@@ -248,6 +264,12 @@ def _slabs(columns: Mapping[str, Any], rows: int) -> Iterator[tuple[range, Mappi
     for start in range(0, rows, step):
         slab = {name: values[start : start + step] for name, values in columns.items()}
         yield range(rows)[start : start + step], slab
+
+
+def _pieces(values: Any) -> Iterator[Any]:
+    if isinstance(values, Copied):
+        return values.pieces()
+    return (slab[""] for _, slab in _slabs({"": values}, len(values)))
 
 
 def _bytes_in(values: Array | pa.Array | pa.ChunkedArray) -> int:

@@ -127,6 +127,12 @@ def without_rows(writer: Writer, version: Version, positions: Rows) -> Version:
     return replace(version.with_tensors(marks), deleted=version.deleted + len(positions))
 
 
+def emptied(version: Version) -> Version:
+    """With no rows, and no trace of any."""
+    tensors = (replace(TensorVersion.of_nulls(each.spec, 0), info=each.info) for each in version.tensors.values())
+    return replace(version, positions=0, deleted=0).with_tensors(*tensors)
+
+
 def with_all_flushed(writer: Writer, version: Version) -> Version:
     return version.with_tensors(*(flushed(writer, tensor) for tensor in version.tensors.values()))
 

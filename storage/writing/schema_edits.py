@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from tql.storage.commits.version import Version
-from tql.storage.errors import UnknownNameError, suggest
+from tql.storage.constraints import by_key
+from tql.storage.errors import ArgumentError, UnknownNameError, suggest
 from tql.storage.schema import TensorSpec, check_tensor_name
 from tql.storage.writing import editing
 
@@ -18,7 +19,14 @@ def with_tensor(version: Version, spec: TensorSpec) -> Version:
 
 
 def without_tensor(version: Version, name: str) -> Version:
-    return editing.without_tensors(version, _members(version, name))
+    """The constraints that concern nothing else go with it."""
+    members = _members(version, name)
+    ids = {version.tensors[member].spec.id for member in members}
+    for each in version.constraints:
+        if ids & set(each.tensors) and not ids >= set(each.tensors):
+            raise ArgumentError(f'"{name}" cannot be dropped: it shares a constraint ({each.kind}) with another tensor')
+    version = editing.without_tensors(version, members)
+    return replace(version, constraints=tuple(by_key(version.constraints, version.specs.values()).values()))
 
 
 def with_name(version: Version, name: str, new_name: str) -> Version:

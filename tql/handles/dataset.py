@@ -12,10 +12,10 @@ from tql.engine.tables.relation import relation_of_snapshot
 from tql.handles.assigning import assign
 from tql.handles.catalog import Table
 from tql.handles.display import count_of, format_schema
+from tql.handles.extending import CopiedColumn, columns_to_add
 from tql.handles.groups import Group, groups_among, spread_over_groups
 from tql.handles.info import Info
 from tql.handles.origins import Traced, VersionOrigin
-from tql.handles.outside_tables import as_columns
 from tql.handles.positions import positions_of
 from tql.handles.tensor import Tensor
 from tql.handles.versioning import Versioned
@@ -70,6 +70,10 @@ class Dataset(Queryable, Versioned):
     def __setitem__(self, key: Any, value: Any) -> None:
         hint = 'Assign to samples, as in ds["labels"][5] = 1 or ds["labels"][:] = values.'
         raise UnsupportedError("a whole row or tensor cannot be assigned", hint=hint)
+
+    def __delitem__(self, key: Any) -> None:
+        hint = 'Call ds.delete(rows) for rows, or ds.delete_tensor("name") for a tensor.'
+        raise UnsupportedError("del cannot remove a row or a tensor", hint=hint)
 
     def __repr__(self) -> str:
         return f"Dataset({self.url!r}, {count_of(len(self), 'row')}, tensors={self.columns})"
@@ -153,13 +157,17 @@ class Dataset(Queryable, Versioned):
             draft.append(spread_over_groups(row, draft.specs))
 
     def extend(self, data: Any) -> None:
-        """Add rows from a dict of columns, dicts of rows, an Arrow table or a DataFrame: all, or none."""
-        specs = self._transaction.draft.specs
-        columns = as_columns(data, [name for name, spec in specs.items() if spec.dtype.kind == "json"], specs)
+        """Add rows from a dict of columns, dicts of rows, a dataset, a view, an Arrow table or a DataFrame.
+
+        If it fails, nothing has changed.
+        """
+        columns = columns_to_add(data, self._transaction.draft.specs)
         with self._lock:
             self._draft().extend(columns)
 
     def _assign(self, name: str, key: Any, value: Any) -> None:
+        if isinstance(value, Tensor):  # before our lock is taken, since this takes that of its dataset
+            value = CopiedColumn.of(value)
         with self._lock:
             assign(self._draft(), name, key, value, self.strict)
 

@@ -91,6 +91,10 @@ class Tensor:
             )
         self._owner._assign(self.name, key, value)
 
+    def __delitem__(self, key: Any) -> None:
+        hint = "Assign None to make a sample NULL, or call ds.delete(rows) to remove rows from every tensor."
+        raise UnsupportedError(f'del cannot remove samples of "{self.name}": all tensors have the same rows', hint=hint)
+
     def __iter__(self) -> Iterator[Any]:
         relation, expr = self._owner._relation(), self._expr
         for piece in pieces_of(replace(relation, columns={self.name: expr}), most_rows=4096):
