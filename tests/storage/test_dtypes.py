@@ -369,10 +369,10 @@ def mixed(memory_url):
 def test_text_output(mixed):
     cells = ["2024-01-31", "2024-01-31 12:00:00.123456789", "12345678901234567890.50", r"\x22\x00", '{"a":[1]}', "1-2j"]
     assert repr(mixed[:]).splitlines()[2].split("  ") == [*cells, "[2024-01-31, 2024-01-31]"]
-    write_csv(mixed._relation(), output := io.BytesIO(), False)
+    write_csv(mixed._relation(), (output := io.BytesIO()).write, False)
     rows = list(csv.reader(io.StringIO(output.getvalue().decode())))
     assert rows[1:] == [[*cells, '["2024-01-31", "2024-01-31"]'], [""] * 7]
-    write_json(mixed._relation(), output := io.BytesIO(), False)
+    write_json(mixed._relation(), (output := io.BytesIO()).write, False)
     first, second = json.loads(output.getvalue(), parse_float=Decimal)
     assert list(first.values()) == [*cells[:2], Decimal(cells[2]), cells[3], {"a": [1]}, [1, -2], cells[:1] * 2]
     assert set(second.values()) == {None}

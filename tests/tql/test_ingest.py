@@ -71,7 +71,7 @@ def test_overwrite_removes_the_old_dataset_and_nothing_else(tmp_path):
     before = {path for path, data in files_in(tmp_path).items() if data}
     new = tql.ingest(NEW, tmp_path, overwrite=True)
     assert {path.name for path in before & set(files_in(tmp_path))} == {"dataset.json", "newest", "notes.txt"}
-    assert [entry.rows for entry in new.log()] == [2, 0]
+    assert [entry.rows for entry in new.log()] == [2]
     (refs,) = (tmp_path / "refs").iterdir()
     marker = json.loads((tmp_path / "dataset.json").read_text())
     assert marker["body"]["id"] == json.loads(refs.read_text())["body"]["dataset"]
