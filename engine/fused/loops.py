@@ -18,7 +18,7 @@ from tql.engine.plan.accumulators import Fold
 from tql.engine.plan.expressions import Accumulate, Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
-from tql.storage.columns.column import Column, DenseColumn
+from tql.storage.columns.column import DenseColumn
 from tql.storage.columns.types import Array
 from tql.storage.errors import ExecutionError
 
@@ -138,17 +138,21 @@ class AggregateLoop(_Loop):
         self._conditions, self._states, self._keys = conditions, states, keys
         self._folds = [state.accumulator for state in states if isinstance(state.accumulator, Fold)]
 
+    @staticmethod
+    def can_compute(state: Accumulate) -> bool:
+        return isinstance(state.accumulator, Fold) and not state.rank and has_scalar_type(state)
+
     def choose(self, rows: int) -> bool:
-        if len(self._folds) < len(self._states) or any(s.rank or not has_scalar_type(s) for s in self._states):
-            return False
         return self._choose(rows, also_read=self._keys, fewest_operations=0)
 
-    def run(self, evaluator: Evaluator, groups: Array | None, count: int) -> list[Column] | None:
+    def run(self, evaluator: Evaluator, groups: Array | None, count: int) -> dict[Accumulate, Array] | None:
+        if self._inputs is None:
+            return None
         # One more slot takes the rows that are left out, which costs less than a branch.
         states = [np.full(count + 1, identity) for identity in self._identities()]
         if self._call(evaluator, states if groups is None else [*states, frozen(groups), count]) is None:
             return None
-        return [DenseColumn(state[:count]) for state in states]
+        return {state: array[:count] for state, array in zip(self._states, states, strict=True)}
 
     def _identities(self) -> list[Any]:
         return [fold.identity(state.dtype.numpy) for fold, state in zip(self._folds, self._states, strict=True)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tql.engine.kernels.hashing import number_values
+from tql.engine.kernels.hashing import number_tuples
 from tql.engine.vectorized.ordering import sort_arrays
 from tql.storage.columns.column import Column, DenseColumn
 from tql.storage.columns.types import Array
@@ -61,13 +61,7 @@ def direct_groups(keys: Sequence[Column]) -> Groups | None:
 
 
 def hashed_groups(keys: Sequence[Column]) -> Groups:
-    numbers, firsts = None, np.empty(0, np.int64)
-    for key in keys:
-        for array in sort_arrays(key, ordered=False):
-            inner, firsts = number_values(array)
-            if numbers is not None:
-                inner, firsts = number_values(numbers.astype(np.int64) * len(firsts) + inner)
-            numbers = inner
+    numbers, firsts = number_tuples([array for key in keys for array in sort_arrays(key, ordered=False)])
     return Groups(numbers, len(firsts), lambda groups: [key.take(firsts[groups]) for key in keys])
 
 
@@ -80,5 +74,7 @@ def exact_groups(keys: Sequence[Column]) -> Groups:
 def _with_distinct_strings(column: Column) -> Column:
     if column.dictionary is None:
         return column
+    column = column.compact()
+    assert column.dictionary is not None
     coded = column.dictionary.dictionary_encode()
     return column.with_values(coded.indices.to_numpy()[column.values], coded.dictionary)

@@ -3,32 +3,73 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from tql.storage.columns.column import Column, DenseColumn, from_flat
-from tql.storage.columns.types import Array
+from tql.storage.columns.column import Column, DenseColumn, both_valid, from_flat, null_column
+from tql.storage.columns.types import Array, ColumnType
+
+Part = TypeVar("Part")
 
 
-class Accumulator(ABC):
-    """Each morsel gives one state for each group, and the states are then merged.
+class Direction(NamedTuple):
+    descending: bool = False
+    nulls_first: bool = False
 
-    `groups` numbers each row's group below `count`; None means that there is one group.
-    """
+
+class Accumulator:
+    """What an `Accumulate` node computes: a `Mergeable` or a `Gathered`."""
 
     name: str
+    depends_on_order: bool = False
+    """Whether the order in which rows arrive can change the result, beyond float rounding."""
+    makes_nulls: bool = False
+
+
+class Summary(ABC):
+    @abstractmethod
+    def of_groups(self, values: Sequence[Column], groups: Array, count: int, result: ColumnType) -> Column:
+        """One value for each group. `groups` numbers each row's group below `count`."""
+
+
+class Mergeable(Accumulator, Summary):
+    """Each morsel gives a small state for each group, and the states are then merged.
+
+    A row with a NULL argument is skipped. Where `groups` is None, there is one group.
+    """
 
     @abstractmethod
-    def update(self, values: Column, groups: Array | None, count: int) -> Column: ...
+    def singles(self, values: Sequence[Array]) -> Array:
+        """The state of each row by itself."""
 
-    def merge(self, states: Column, groups: Array | None, count: int) -> Column:
-        return self.update(states, groups, count)
+    @abstractmethod
+    def merge(self, states: Array, groups: Array | None, count: int) -> Array: ...
+
+    @abstractmethod
+    def combine(self, left: Array, right: Array) -> Array:
+        """States merged pair by pair."""
+
+    def of_groups(self, values: Sequence[Column], groups: Array | None, count: int, result: ColumnType) -> Column:
+        states, rows = self.of_rows(values, result)
+        with np.errstate(all="ignore"):
+            return DenseColumn(self.merge(states, groups if rows is None or groups is None else groups[rows], count))
+
+    def of_rows(self, values: Sequence[Column], state: ColumnType) -> tuple[Array, Array | None]:
+        """The single states of the rows that have no NULL, and which those are if they are not all."""
+        valid = both_valid([column.valid for column in values])
+        rows = None if valid is None else np.flatnonzero(valid)
+        kept = values if rows is None else [column.take(rows) for column in values]
+        if not len(kept[0]):  # no row is there to give the state its shape
+            return null_column(state, 0).values, rows
+        arrays = [from_flat(each.values, each.row_shapes()).values if each.rank else each.values for each in kept]
+        return self.singles([array.astype(state.dtype.numpy, copy=False) for array in arrays]), rows
 
 
 @dataclass(frozen=True)
-class Fold(Accumulator):
+class Fold(Mergeable):
     """Repeats one ufunc. NumPy applies it to arrays, and a fused loop to scalars."""
 
     name: str
@@ -36,7 +77,7 @@ class Fold(Accumulator):
 
     def identity(self, dtype: np.dtype[Any]) -> Any:
         if self.ufunc.identity is not None:
-            return dtype.type(self.ufunc.identity)
+            return np.array(self.ufunc.identity).astype(dtype)[()]
         is_max = self.ufunc is np.maximum
         if dtype.kind == "b":
             return np.bool_(not is_max)
@@ -44,14 +85,41 @@ class Fold(Accumulator):
             return dtype.type(-np.inf if is_max else np.nan)  # NaN is the largest number
         return dtype.type(np.iinfo(dtype).min if is_max else np.iinfo(dtype).max)
 
-    def update(self, values: Column, groups: Array | None, count: int) -> Column:
-        elements = from_flat(values.values, values.row_shapes()).values if values.rank else values.values
-        identity = self.identity(elements.dtype)
+    def singles(self, values: Sequence[Array]) -> Array:
+        return values[0]
+
+    def merge(self, states: Array, groups: Array | None, count: int) -> Array:
+        identity = self.identity(states.dtype)
         if groups is None:
-            return DenseColumn(self.ufunc.reduce(elements, 0, elements.dtype, keepdims=True, initial=identity))
-        states = np.full((count, *elements.shape[1:]), identity)
-        self.ufunc.at(states, groups, elements)
-        return DenseColumn(states)
+            return np.asarray(self.ufunc.reduce(states, 0, states.dtype, keepdims=True, initial=identity))
+        merged = np.full((count, *states.shape[1:]), identity)
+        self.ufunc.at(merged, groups, states)
+        return merged
+
+    def combine(self, left: Array, right: Array) -> Array:
+        return np.asarray(self.ufunc(left, right))
+
+
+@dataclass(frozen=True)
+class Gathered(Accumulator):
+    """Needs the rows themselves: those that meet a condition, without repeats, in some order.
+
+    The arguments are the condition, the keys that must be distinct, the keys of the order, and the values.
+    Rows that tie stay in the order in which they came.
+    """
+
+    name: str
+    outcome: Summary | Literal["first", "last"]
+    """A summary that is not mergeable gets the rows group by group. "first" and "last" give that row's value."""
+    distinct_keys: int = 0
+    order: tuple[Direction, ...] = ()
+    depends_on_order: bool = False
+    makes_nulls: bool = True
+
+    def parts(self, args: Sequence[Part]) -> tuple[Part, Sequence[Part], Sequence[Part], Sequence[Part]]:
+        order_start = 1 + self.distinct_keys
+        values_start = order_start + len(self.order)
+        return args[0], args[1:order_start], args[order_start:values_start], args[values_start:]
 
 
 SUM = Fold("sum", np.add)
@@ -60,3 +128,6 @@ MAX = Fold("max", np.maximum)  # yields a NaN if there is one
 MIN = Fold("min", np.fmin)  # yields a NaN only if there is nothing else
 ANY = Fold("any", np.logical_or)
 ALL = Fold("all", np.logical_and)
+BIT_AND = Fold("bit_and", np.bitwise_and)
+BIT_OR = Fold("bit_or", np.bitwise_or)
+BIT_XOR = Fold("bit_xor", np.bitwise_xor)

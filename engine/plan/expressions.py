@@ -96,7 +96,7 @@ class Expr:
     @cached_property
     def rejects_values(self) -> bool:
         """Fails on some values, as a division or a cast does, so an earlier condition may be its guard."""
-        converts = isinstance(self, Columnwise) and self.name == "cast"
+        converts = isinstance(self, Columnwise) and (self.name == "cast" or self.may_fail)
         fails = converts or (isinstance(self, Map) and self.fault is not None)
         return fails or any(arg.rejects_values for arg in self.args)
 
@@ -108,8 +108,10 @@ class Expr:
                 return self.has_nulls
             case Constant():
                 return self.value is None
-            case IsNull() | Accumulate():
+            case IsNull():
                 return False
+            case Accumulate():
+                return self.accumulator.makes_nulls
             case Subscript() if "index" in self.steps:
                 return True
             case Columnwise(makes_nulls=True) | Windowed():
@@ -172,6 +174,7 @@ class Columnwise(Expr):
     function: Callable[..., Any]
     parameters: tuple[Any, ...] = ()
     makes_nulls: bool = False
+    may_fail: bool = False
 
 
 @dataclass(frozen=True, eq=False)
