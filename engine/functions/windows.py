@@ -87,6 +87,14 @@ def window_call(
     return rewrite(result, over_window)
 
 
+def partitioned_by(windowed: Expr, key: Expr) -> Expr:
+    """The same call, with one more key to its partition."""
+    assert isinstance(windowed, Windowed)
+    assert isinstance(call := windowed.call, WindowCall)
+    args = (*windowed.args[: call.inputs], key, *windowed.args[call.inputs :])
+    return replace(windowed, call=replace(call, partition_keys=call.partition_keys + 1), args=args)
+
+
 def _window_function(name: str, args: list[Expr], ignore_nulls: bool) -> Expr:
     def counting_values(node: Expr) -> Expr:
         if not isinstance(node, Windowed):
