@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tql.engine.execution.executor import read_column
+from tql.engine.execution.columns import read_column
 from tql.engine.execution.reading import list_depth, read_shapes
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch

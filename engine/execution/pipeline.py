@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
@@ -27,7 +28,8 @@ class Stage(Protocol):
 
 
 class Operator(Stage, Protocol):
-    def __call__(self, batch: Batch) -> Batch: ...
+    def __call__(self, batch: Batch) -> Batch | Iterator[Batch]:
+        """An operator that may multiply rows gives one or more batches of a bounded size."""
 
 
 @dataclass(frozen=True)
@@ -39,18 +41,39 @@ class Pipeline:
     def then(self, operator: Operator) -> Pipeline:
         return replace(self, operators=(*self.operators, operator))
 
-    def run(self, sink: Callable[[Batch], Result], stages: Iterable[Stage] = ()) -> Generator[Result, None, None]:
-        """The sink's result for each morsel, in order. There is always at least one, perhaps of no rows."""
+    def run(
+        self, sink: Callable[[Batch], Result], stages: Iterable[Stage] = (), enough: int | None = None
+    ) -> Generator[Result, None, None]:
+        """The sink's results, in order. There is always at least one, perhaps of no rows.
 
-        def process(rows: range) -> Result:
-            batch = self.table.take(rows)
-            for operator in self.operators:
-                batch = operator(batch)
-            return sink(batch)
+        A morsel's rows after the first `enough` may be left out.
+        """
+
+        def process(rows: range) -> list[Result]:
+            results, count = [], 0
+            for batch in _through(self.table.take(rows), self.operators):
+                results.append(sink(batch))
+                count += len(batch)
+                if enough is not None and count >= enough:
+                    break
+            return results
 
         everything = [*self.operators, *stages]
         inputs = frozenset().union(*(stage.inputs for stage in everything))
         fused = all(stage.is_fused for stage in everything)
         size = settings.fused_morsel_bytes if fused else settings.vectorized_morsel_bytes
         morsels = morsels_of(self.table, inputs, self.skip_by, size)
-        return reported(parallel_map(process, morsels), morsels)
+        with closing(reported(parallel_map(process, morsels), morsels)) as each_morsel:
+            for results in each_morsel:
+                yield from results
+
+
+def _through(batch: Batch, operators: Sequence[Operator]) -> Iterator[Batch]:
+    for done, operator in enumerate(operators, 1):
+        result = operator(batch)
+        if not isinstance(result, Batch):
+            for part in result:
+                yield from _through(part, operators[done:])
+            return
+        batch = result
+    yield batch

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tql.engine.execution.executor import read_column
+from tql.engine.execution.columns import read_column
 from tql.engine.optimizer.use_hidden_shapes import shapes_of
 from tql.engine.plan.expressions import Expr, columns_of
 from tql.engine.tables.batch import Batch

@@ -90,7 +90,8 @@ def window_call(
 def partitioned_by(windowed: Expr, key: Expr) -> Expr:
     """The same call, with one more key to its partition."""
     assert isinstance(windowed, Windowed)
-    assert isinstance(call := windowed.call, WindowCall)
+    call = windowed.call
+    assert isinstance(call, WindowCall)
     args = (*windowed.args[: call.inputs], key, *windowed.args[call.inputs :])
     return replace(windowed, call=replace(call, partition_keys=call.partition_keys + 1), args=args)
 

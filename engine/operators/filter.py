@@ -23,16 +23,18 @@ class FilterOperator:
     def __call__(self, batch: Batch) -> Batch:
         if self.is_fused and (rows := self._loop.run(batch)) is not None:
             return batch if len(rows) == len(batch) else batch.take(rows)
-        return vectorized_filter(Evaluator(batch), self._conditions).batch
+        rows = kept_rows(batch, self._conditions)
+        return batch if len(rows) == len(batch) else batch.take(rows)
 
 
-def vectorized_filter(evaluator: Evaluator, conditions: Sequence[Expr]) -> Evaluator:
-    """An evaluator for the rows that are kept."""
-    mask: Array | None = None
+def kept_rows(batch: Batch, conditions: Sequence[Expr]) -> Array:
+    evaluator, rows, mask = Evaluator(batch), None, None
     for condition in conditions:
         # Gathering the survivors costs more than a plain condition does on every row.
         if mask is not None and not condition.is_plain:
-            evaluator, mask = evaluator.subset(np.flatnonzero(mask)), None
+            kept = np.flatnonzero(mask)
+            evaluator, rows, mask = evaluator.subset(kept), kept if rows is None else rows[kept], None
         holds = evaluator.is_true(condition)
         mask = holds if mask is None else mask & holds
-    return evaluator if mask is None else evaluator.subset(np.flatnonzero(mask))
+    assert mask is not None
+    return np.flatnonzero(mask) if rows is None else rows[mask]

@@ -29,7 +29,7 @@ def sort(pipeline: Pipeline, keys: Sequence[SortKey], keep: int | None) -> Batch
         return batch.take(_first_rows(arrays_of(batch), keep))
 
     rows = concat_batches(list(pipeline.run(candidates)))
-    return rows.take(sorted_rows(arrays_of(rows))[:keep])
+    return rows.take(sorted_rows(arrays_of(rows))[:keep] if len(rows) > 1 else range(len(rows))[:keep])
 
 
 def _contenders(column: Column, key: SortKey, count: int) -> Array | None:

@@ -5,13 +5,26 @@ from __future__ import annotations
 from tql.engine.execution.settings import settings
 from tql.engine.optimizer.fetch_late import fetch_late
 from tql.engine.optimizer.fold_constants import fold_constants
+from tql.engine.optimizer.order_joins import order_joins
+from tql.engine.optimizer.push_filters import push_filters
+from tql.engine.optimizer.push_semi_joins import push_semi_joins
 from tql.engine.optimizer.skip_blocks import skip_blocks
 from tql.engine.optimizer.split_conditions import split_conditions
 from tql.engine.optimizer.top_k import top_k
 from tql.engine.optimizer.use_hidden_shapes import use_hidden_shapes
 from tql.engine.plan.nodes import Output, Plan
 
-RULES = (fold_constants, use_hidden_shapes, split_conditions, fetch_late, skip_blocks, top_k)
+RULES = (
+    fold_constants,
+    use_hidden_shapes,
+    split_conditions,
+    push_filters,
+    push_semi_joins,
+    order_joins,
+    fetch_late,
+    skip_blocks,
+    top_k,
+)
 
 
 def optimize(output: Output) -> Output:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tql.engine.plan.expressions import Expr, columns_of, reads_wide
-from tql.engine.plan.nodes import Aggregate, Fetch, Filter, Plan, Project, expressions_of, rewrite_plan
+from tql.engine.plan.nodes import Aggregate, Fetch, Filter, Join, Plan, Project, rewrite_plan
 
 
 def fetch_late(plan: Plan) -> Plan:
@@ -25,8 +25,9 @@ def _narrow_conditions_first(node: Plan) -> Plan:
 
 
 def _fetch_after_filter(node: Plan) -> Plan:
-    if isinstance(node, Filter | Project | Aggregate) and isinstance(node.child, Filter):
-        unread = columns_of(expressions_of(node)) - columns_of(node.child.conditions)
+    if isinstance(node, Filter | Project | Aggregate) and isinstance(node.child, Filter | Join):
+        # A join may multiply rows, beyond what its morsels were sized for.
+        unread = columns_of(node.expressions) - columns_of(node.child.conditions * isinstance(node.child, Filter))
         if wide := sorted((column for column in unread if column.is_wide), key=lambda column: column.id):
             return replace(node, child=Fetch(node.child, tuple(wide)))
     return node

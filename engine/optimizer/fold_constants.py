@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from tql.engine.functions.literals import stored_constant
 from tql.engine.plan.expressions import Constant, Expr, rewrite
-from tql.engine.plan.nodes import Plan, rewrite_plan, with_expressions
+from tql.engine.plan.nodes import Plan, rewrite_plan
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.storage.errors import ExecutionError
 
 
 def fold_constants(plan: Plan) -> Plan:
-    return rewrite_plan(plan, lambda node: with_expressions(node, lambda expr: rewrite(expr, folded)))
+    return rewrite_plan(plan, lambda node: node.with_expressions(lambda expr: rewrite(expr, folded)))
 
 
 def folded(expr: Expr) -> Expr:

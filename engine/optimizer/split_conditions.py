@@ -1,12 +1,13 @@
-"""Turns `a AND b` in a filter into two conditions, which later rules can place apart."""
+"""Turns `a AND b` in a filter or a join into two conditions, which later rules can place apart."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from tql.engine.plan.equalities import equated
 from tql.engine.plan.expressions import Constant, Expr, Logical
-from tql.engine.plan.nodes import Filter, Plan, rewrite_plan
+from tql.engine.plan.nodes import Filter, Join, Plan, filtered, rewrite_plan
 
 
 def split_conditions(plan: Plan) -> Plan:
@@ -14,11 +15,14 @@ def split_conditions(plan: Plan) -> Plan:
 
 
 def _split(node: Plan) -> Plan:
-    if not isinstance(node, Filter):
-        return node
+    if isinstance(node, Filter):
+        return filtered(node.child, conjuncts(node.conditions))
+    return replace(node, conditions=conjuncts(node.conditions)) if isinstance(node, Join) else node
+
+
+def conjuncts(conditions: Iterable[Expr]) -> tuple[Expr, ...]:
     seen: set[Expr] = set()
-    conditions = tuple(part for condition in node.conditions for part in _parts(condition, seen))
-    return replace(node, conditions=conditions) if conditions else node.child
+    return tuple(part for condition in conditions for part in _parts(condition, seen))
 
 
 def _parts(condition: Expr, seen: set[Expr]) -> Iterator[Expr]:
@@ -29,7 +33,18 @@ def _parts(condition: Expr, seen: set[Expr]) -> Iterator[Expr]:
         case Logical(operator="and"):
             for arg in condition.args:
                 yield from _parts(arg if arg.span else arg.at(condition.span), seen)
+        case Logical(operator="or") if shared := _shared_equalities(condition):
+            yield from (part for each in shared for part in _parts(each, seen))
+            yield condition
         case Constant(value=True):
             pass
         case _:
             yield condition
+
+
+def _shared_equalities(alternatives: Logical) -> list[Expr]:
+    """`(a = b AND x) OR (a = b AND y)` implies `a = b`, by which a join can look rows up."""
+    if not all(isinstance(arg, Logical) and arg.operator == "and" for arg in alternatives.args):
+        return []
+    first, *others = (conjuncts([arg]) for arg in alternatives.args)
+    return [part for part in first if equated(part) and part.is_plain and all(part in other for other in others)]

@@ -12,7 +12,7 @@ def top_k(plan: Plan) -> Plan:
 
 
 def _bound_sort(node: Plan) -> Plan:
-    if isinstance(node, Limit) and node.count is not None and isinstance(node.child, Sort):
+    if isinstance(node, Limit) and node.count is not None and not node.within and isinstance(node.child, Sort):
         first = replace(node.child, keep=node.count + node.offset)
         return replace(node, child=first) if node.offset else first
     return node

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from tql.engine.functions.shapes import shape_of
 from tql.engine.plan.expressions import ColumnRef, Columnwise, Expr, IsNull, Map, ShapeOf, Subscript, rewrite
-from tql.engine.plan.nodes import Plan, rewrite_plan, with_expressions
+from tql.engine.plan.nodes import Plan, rewrite_plan
 from tql.engine.vectorized.broadcasting import broadcast_shapes
 from tql.engine.vectorized.subscripts import shape_matrix, subscript_shapes
 from tql.storage.columns.column import Column, DenseColumn
 
 
 def use_hidden_shapes(plan: Plan) -> Plan:
-    return rewrite_plan(plan, lambda node: with_expressions(node, lambda expr: rewrite(expr, _without_reading)))
+    return rewrite_plan(plan, lambda node: node.with_expressions(lambda expr: rewrite(expr, _without_reading)))
 
 
 def _without_reading(expr: Expr) -> Expr:

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from tql.engine.plan import nodes
-from tql.engine.plan.expressions import Accumulate, ColumnRef, Columnwise, Constant, Expr, Map, columns_of
+from tql.engine.plan.expressions import Accumulate, ColumnRef, Columnwise, Constant, Expr, Map, Windowed, columns_of
 
 
-def explain(plan: nodes.Plan) -> str:
-    chain = [plan]
-    while not isinstance(last := chain[-1], nodes.Scan):
-        chain.append(last.child)
-    lines = []
-    for depth, node in enumerate(chain):
-        stored = sorted(c.name for c in columns_of(nodes.expressions_of(node)) if last.table.has(c.id))
-        verb = "reads on demand" if isinstance(node, nodes.Output) else "reads"
-        reads = f"  [{verb} {', '.join(stored)}]" if stored else ""
-        lines.append("  " * depth + _describe_node(node) + reads)
-    return "\n".join(lines)
+def explain(plan: nodes.Plan, note: Callable[[nodes.Plan], str] = lambda _: "") -> str:
+    """Inputs are indented below their node, the left one first. A shared table is spelled out at its first use."""
+    lines = list(_outline(plan, 0, set()))
+    stored = set[int]().union(*(node.column_ids for _, node in lines if isinstance(node, nodes.Scan)))
+    return "\n".join("  " * depth + _describe_node(node) + _reads(node, stored) + note(node) for depth, node in lines)
+
+
+def _outline(node: nodes.Plan, depth: int, shown: set[nodes.Slot]) -> Iterator[tuple[int, nodes.Plan]]:
+    yield depth, node
+    children = node.children
+    if isinstance(node, nodes.Reference) and node.slot.definition and node.slot not in shown:
+        shown.add(node.slot)
+        children = node.slot.definition.children
+    for child in children:
+        yield from _outline(child, depth + 1, shown)
+
+
+def _reads(node: nodes.Plan, stored: set[int]) -> str:
+    names = sorted({column.name for column in columns_of(node.expressions) if column.id in stored})
+    verb = "reads on demand" if isinstance(node, nodes.Output | nodes.Union) else "reads"
+    return f"  [{verb} {', '.join(names)}]" if names else ""
 
 
 def _describe_node(node: nodes.Plan) -> str:
@@ -26,22 +36,44 @@ def _describe_node(node: nodes.Plan) -> str:
         case nodes.Scan():
             skipping = f", skipping blocks by {_conjunction(node.skip_by)}" if node.skip_by else ""
             return f"Scan {node.name} ({len(node.table)} rows){skipping}"
+        case nodes.Reference():
+            return f"Read {node.slot.name}"
         case nodes.Filter():
             return f"Filter {_conjunction(node.conditions)}"
         case nodes.Fetch():
             return f"Fetch {', '.join(column.name for column in node.columns)} for the remaining rows"
-        case nodes.Project():
-            return f"Project {_listed(expr for _, expr in node.columns)}"
+        case nodes.Computing():
+            return f"{type(node).__name__} {_listed(node.expressions)}"
         case nodes.Aggregate():
             by = f" by {_listed(expr for _, expr in node.keys)}" if node.keys else ""
-            return f"Aggregate {', '.join(dict.fromkeys(ref.name for ref, _ in node.states))}".rstrip() + by
+            sets = f", in {len(node.sets)} grouping sets" * bool(node.sets)
+            return f"Aggregate {', '.join(dict.fromkeys(ref.name for ref, _ in node.states))}".rstrip() + by + sets
+        case nodes.Distinct():
+            return f"Distinct by {_listed(node.keys)}"
         case nodes.Sort():
             keys = [f"{k.column.name}{' DESC' * k.descending}{' NULLS FIRST' * k.nulls_first}" for k in node.keys]
             return f"{'Sort' if node.keep is None else f'Top {node.keep}'} by {', '.join(keys)}"
         case nodes.Limit():
-            return f"Limit {'ALL' if node.count is None else node.count}{f' OFFSET {node.offset}' * bool(node.offset)}"
+            rest = f" OFFSET {node.offset}" * bool(node.offset) + " for each call" * bool(node.within)
+            return f"Limit {'ALL' if node.count is None else node.count}{rest}"
+        case nodes.Join():
+            kind = "cross" if node.kind == "inner" and not node.conditions else node.kind
+            return f"{kind.capitalize()} join" + f" on {_conjunction(node.expressions)}" * bool(node.expressions)
+        case nodes.Arguments():
+            return f"Collect {node.slot.name}"
+        case nodes.Lookup():
+            return f"Look up {node.source.slot.name}"
+        case nodes.Numbered():
+            return f"Note the {node.number.name}"
+        case nodes.OneRow():
+            return "One row"
+        case nodes.SetOperation():
+            return node.operator.capitalize() + " all" * node.keeps_all
+        case nodes.Recursion():
+            return f"Repeat with {node.slot.name}"
         case nodes.Output():
             return f"View {', '.join(name for name, _ in node.columns)}"
+    return type(node).__name__
 
 
 def describe(expr: Expr) -> str:
@@ -61,6 +93,8 @@ def describe(expr: Expr) -> str:
             return f"{expr.name}({_listed(expr.args)})"
         case Accumulate():
             return f"{expr.accumulator.name}({_listed(expr.args)})"
+        case Windowed():
+            return str(expr.call)
     return f"{type(expr).__name__}({_listed(expr.args)})"
 
 
@@ -68,6 +102,6 @@ def _listed(exprs: Iterable[Expr]) -> str:
     return ", ".join(map(describe, exprs))
 
 
-def _conjunction(conditions: tuple[Expr, ...]) -> str:
+def _conjunction(conditions: Iterable[Expr]) -> str:
     texts = list(dict.fromkeys(map(describe, conditions)))
     return " AND ".join(f"({text})" if len(texts) > 1 and " or " in text.lower() else text for text in texts)

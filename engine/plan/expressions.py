@@ -5,7 +5,7 @@ Unless a node says otherwise, its result is NULL where any argument is.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -83,9 +83,13 @@ class Expr:
     def has_window(self) -> bool:
         return isinstance(self, Windowed) or any(arg.has_window for arg in self.args)
 
+    @cached_property
+    def has_subquery(self) -> bool:
+        return isinstance(self, Subquery) or any(arg.has_subquery for arg in self.args)
+
     @property
     def is_constant(self) -> bool:
-        return not self.columns and not self.has_aggregate and not self.has_window
+        return not (self.columns or self.has_aggregate or self.has_window or self.has_subquery)
 
     @cached_property
     def is_plain(self) -> bool:
@@ -114,7 +118,7 @@ class Expr:
                 return self.accumulator.makes_nulls
             case Subscript() if "index" in self.steps:
                 return True
-            case Columnwise(makes_nulls=True) | Windowed():
+            case Columnwise(makes_nulls=True) | Windowed() | Subquery():
                 return True
         return any(arg.nullable for arg in self.args)
 
@@ -244,6 +248,13 @@ class Windowed(Expr):
     """What to compute, and which argument plays which part."""
 
 
+@dataclass(frozen=True, eq=False)
+class Subquery(Expr):
+    """A query's answer, given the arguments from the query around it. The binder turns it into a join."""
+
+    call: Hashable
+
+
 def rewrite(expr: Expr, change: Callable[[Expr], Expr], done: dict[Expr, Expr] | None = None) -> Expr:
     """Apply `change` to each node after its arguments. Shared subexpressions are visited once."""
     done = {} if done is None else done
@@ -252,6 +263,27 @@ def rewrite(expr: Expr, change: Callable[[Expr], Expr], done: dict[Expr, Expr] |
         same = all(new is old for new, old in zip(args, expr.args, strict=True))
         done[expr] = change(expr if same else replace(expr, args=args))
     return done[expr]
+
+
+def substituted(expr: Expr, values: Mapping[int, Expr]) -> Expr:
+    """With the columns that have these ids replaced."""
+    if not any(column.id in values for column in expr.columns):
+        return expr
+    return rewrite(expr, lambda node: values.get(node.id, node) if isinstance(node, ColumnRef) else node)
+
+
+def renumbered(exprs: Iterable[Expr], new_id: Callable[[int], int]) -> list[Expr]:
+    def change(node: Expr) -> Expr:
+        if not isinstance(node, ColumnRef):
+            return node
+        return replace(node, id=new_id(node.id), shapes=node.shapes and replace(node.shapes, id=new_id(node.shapes.id)))
+
+    done: dict[Expr, Expr] = {}
+    return [rewrite(expr, change, done) for expr in exprs]
+
+
+def ids_of(expr: Expr) -> set[int]:
+    return {column.id for column in expr.columns}
 
 
 def walk(exprs: Iterable[Expr]) -> Iterator[Expr]:

@@ -10,9 +10,11 @@ from typing import Protocol
 import pyarrow as pa
 
 from tql.storage.columns.arrow import from_arrow
-from tql.storage.columns.column import Column, DenseColumn, Rows, row_array
+from tql.storage.columns.column import Column, DenseColumn, Rows, row_array, with_null_rows
 from tql.storage.errors import Error
 from tql.storage.index.statistics import Block
+from tql.storage.reading.padded_reader import PaddedReader
+from tql.storage.reading.tensor_reader import TensorReader
 
 
 class Field(Protocol):
@@ -27,7 +29,7 @@ class Field(Protocol):
         """Statistics that cover every row, if there are any."""
 
 
-class _Unindexed:
+class Unindexed:
     def boundaries(self) -> Sequence[int]:
         return ()
 
@@ -36,7 +38,7 @@ class _Unindexed:
 
 
 @dataclass(eq=False)
-class MemoryField(_Unindexed):
+class MemoryField(Unindexed):
     column: Column
 
     def read(self, rows: Rows) -> Column:
@@ -44,7 +46,7 @@ class MemoryField(_Unindexed):
 
 
 @dataclass(eq=False)
-class ArrowField(_Unindexed):
+class ArrowField(Unindexed):
     """Converted on first use, so that a query pays only for the columns that it names."""
 
     name: str
@@ -61,9 +63,26 @@ class ArrowField(_Unindexed):
         return self._column.take(rows)
 
 
-class PositionField(_Unindexed):
+class PositionField(Unindexed):
     def read(self, rows: Rows) -> Column:
         return DenseColumn(row_array(rows).copy())
+
+
+@dataclass(eq=False)
+class _PaddedField(Unindexed):
+    field: Field
+
+    def read(self, rows: Rows) -> Column:
+        if isinstance(rows, range) or (present := rows >= 0).all():
+            return self.field.read(rows)
+        return with_null_rows(self.field.read(rows[present] if present.any() else range(0)), present)
+
+
+def padded(field: Field) -> Field:
+    """The field with a NULL at the position -1."""
+    if isinstance(field, _PaddedField | PaddedReader):
+        return field
+    return PaddedReader(field) if isinstance(field, TensorReader) else _PaddedField(field)
 
 
 def read_only(column: Column) -> Column:

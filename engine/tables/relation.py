@@ -48,7 +48,7 @@ class Relation:
         return replace(self, rows=self.rows.take(rows))
 
     def source_rows(self) -> Array | None:
-        tables = [source for source in self.rows.sources if source.is_table]
+        tables = self.rows.tables()
         return row_array(tables[0].rows).copy() if len(tables) == 1 else None
 
 

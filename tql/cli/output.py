@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tql.engine.execution.executor import read_column
+from tql.engine.execution.columns import read_column
 from tql.engine.execution.reading import pieces_of
 from tql.engine.tables.relation import Relation
 from tql.importers.progress import progress_bar

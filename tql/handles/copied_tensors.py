@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from tql.engine.execution.executor import read_column
+from tql.engine.execution.columns import read_column
 from tql.engine.plan.expressions import Expr, columns_of
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import stored_tensor

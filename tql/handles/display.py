@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tql.engine.execution.executor import read_column
+from tql.engine.execution.columns import read_column
 from tql.engine.execution.reading import read_shapes, read_values
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch

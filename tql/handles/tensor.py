@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tql.engine.execution.executor import read_column
+from tql.engine.execution.columns import read_column
 from tql.engine.execution.reading import list_depth, naming_place, pieces_of, read_bytes, read_samples, read_shapes
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch

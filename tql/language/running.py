@@ -2,38 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Iterator
 
 import pyarrow as pa
 
 from tql.engine.execution.executor import execute
+from tql.engine.execution.profile import Profile
 from tql.engine.optimizer import optimize
 from tql.engine.plan.explain import explain
 from tql.engine.plan.nodes import Output
 from tql.engine.tables.relation import Relation, relation_of_arrow
 from tql.language import syntax
 from tql.language.binder.constants import Parameters, parameter_constants
-from tql.language.binder.scope import Scope
-from tql.language.binder.select import bind_select
-from tql.language.parser import parse
+from tql.language.binder.context import Catalog, Context, Options, StoredQuery
+from tql.language.binder.queries import bind_query
+from tql.language.binder.scope import with_unique_names
+from tql.language.parsing.parser import parse
+from tql.storage.columns.types import ColumnType
+from tql.storage.errors import UnsupportedError
 
-Catalog = Callable[[syntax.Source | None], tuple[str, Relation]]
-"""Finds the table that a FROM clause, or the lack of one, stands for, and its name."""
+__all__ = ["Catalog", "Options", "StoredQuery", "describe_statement", "run_query", "run_statement"]
 
-
-def plan_query(statement: syntax.Statement, parameters: Parameters, catalog: Catalog) -> Output:
-    constants = parameter_constants(statement.parameters, parameters)
-    source = statement.select.source
-    name, relation = catalog(source)
-    scope = Scope(source.alias.path if source and source.alias else name, relation)
-    return optimize(bind_select(statement.select, scope, constants))
+_DEFAULTS = Options()
 
 
 def run_query(text: str, parameters: Parameters, catalog: Catalog) -> tuple[Relation, str]:
+    return run_statement(parse(text), parameters, catalog)
+
+
+def run_statement(
+    statement: syntax.Statement, parameters: Parameters, catalog: Catalog, options: Options = _DEFAULTS
+) -> tuple[Relation, str]:
     """The result, and the plan that produced it."""
-    statement = parse(text)
-    plan = plan_query(statement, parameters, catalog)
-    described = explain(plan)
-    if statement.is_explain:
-        return relation_of_arrow(pa.table({"plan": described.splitlines()})), described
-    return execute(plan), described
+    with _refusing_deep_nesting(statement):
+        plan = optimize(_bound(statement, parameters, catalog, options))
+        described = explain(plan)
+        if not statement.is_explain:
+            return execute(plan), described
+        if statement.is_analyze:
+            execute(plan, profile := Profile())
+            described = explain(plan, profile.describe)
+    return relation_of_arrow(pa.table({"plan": described.splitlines()})), described
+
+
+def describe_statement(
+    statement: syntax.Statement, parameters: Parameters, catalog: Catalog, options: Options = _DEFAULTS
+) -> dict[str, ColumnType]:
+    with _refusing_deep_nesting(statement):
+        return {name: expr.type for name, expr in _bound(statement, parameters, catalog, options).columns}
+
+
+def _bound(statement: syntax.Statement, parameters: Parameters, catalog: Catalog, options: Options) -> Output:
+    if not isinstance(statement.body, syntax.Query):
+        word = statement.body.span.text.split()[0].upper()
+        raise UnsupportedError(f"{word} is not supported here", statement.body.span, "Run it on a tql.connect().")
+    constants = parameter_constants(statement.parameters, parameters)
+    bound = bind_query(statement.body, Context(catalog, constants, options, statement.mentions, bind_query))
+    return Output(bound.plan, tuple(with_unique_names(bound.columns).items()))
+
+
+@contextlib.contextmanager
+def _refusing_deep_nesting(statement: syntax.Statement) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise UnsupportedError("the query is nested too deeply, or joins too many tables", statement.span) from None

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 from typing import Literal as OneOf
 
 from tql.storage.errors import Span
@@ -68,12 +70,12 @@ class IsTruth(Node):
 
 @dataclass(frozen=True, eq=False)
 class Quantified(Node):
-    """`x = ANY(tensor)` or `x > ALL(tensor)`: x against each element."""
+    """`x = ANY(...)` or `x > ALL(...)`: x against each element of a tensor, or each row of a subquery."""
 
     operator: str
     left: Node
     quantifier: Name
-    tensor: Node
+    right: Node
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,17 +94,85 @@ class In(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class OrderKey(Node):
+    expr: Node
+    descending: bool
+    nulls_first: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Bound(Node):
+    kind: Any
+    offset: Node | None
+
+
+@dataclass(frozen=True, eq=False)
+class Frame(Node):
+    unit: Any
+    start: Bound
+    end: Bound
+    exclude: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Window(Node):
+    base: Name | None
+    partition: tuple[Node, ...]
+    order_by: tuple[OrderKey, ...]
+    frame: Frame | None
+
+
+@dataclass(frozen=True, eq=False)
 class Call(Node):
     function: Name
     arguments: tuple[Node, ...]
     has_star: bool = False
     is_distinct: bool = False
+    order_by: tuple[OrderKey, ...] = ()
+    is_within_group: bool = False
+    ignores_nulls: bool = False
+    where: Node | None = None
+    window: Window | None = None
+    may_be_quantifier: bool = False
+    """As in `SELECT ALL (x)`, where only the rank of x tells the keyword from the function."""
+
+    @property
+    def has_modifiers(self) -> bool:
+        return bool(self.is_distinct or self.order_by or self.ignores_nulls or self.where or self.window)
+
+
+@dataclass(frozen=True, eq=False)
+class TypeName(Node):
+    name: str
+    arguments: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Cast(Node):
     operand: Node
-    type_name: Name
+    type_name: TypeName
+    is_try: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Interval(Node):
+    count: Node
+    unit: str
+
+
+@dataclass(frozen=True, eq=False)
+class Row(Node):
+    items: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Subquery(Node):
+    query: Query
+
+
+@dataclass(frozen=True, eq=False)
+class Exists(Node):
+    query: Query
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,40 +207,124 @@ class Subscript(Node):
 
 @dataclass(frozen=True, eq=False)
 class SelectItem(Node):
-    expr: Node | None
-    """None is `*`."""
+    expr: Node
     alias: Name | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Star(Node):
+    table: Name | None = None
+    excluded: tuple[Name, ...] = ()
+    replaced: tuple[SelectItem, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class AllColumns(Node):
+    """The ALL of `GROUP BY ALL` and `ORDER BY ALL`."""
+
+
+@dataclass(frozen=True, eq=False)
+class GroupingSets(Node):
+    sets: tuple[Node, ...]
+
+
+class TableCall(NamedTuple):
+    """A table function with its arguments evaluated."""
+
+    name: str
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Source(Node):
     table: Name | Literal
-    version: Literal | None
-    alias: Name | None
+    version: Literal | None = None
+    alias: Name | None = None
+    column_aliases: tuple[Name, ...] = ()
+    call: TableCall | None = None
+    """Set by the binder, when it asks the catalog for a table function."""
 
 
 @dataclass(frozen=True, eq=False)
-class OrderKey(Node):
-    expr: Node
-    descending: bool
-    nulls_first: bool
+class TableFunction(Node):
+    function: Name
+    arguments: tuple[Node, ...]
+    alias: Name | None
+    column_aliases: tuple[Name, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class DerivedTable(Node):
+    query: Query
+    alias: Name | None = None
+    column_aliases: tuple[Name, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Join(Node):
+    kind: str
+    left: Node
+    right: Node
+    on: Node | None = None
+    using: tuple[Name, ...] = ()
+    is_natural: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Select(Node):
-    is_distinct: bool
-    items: tuple[SelectItem, ...]
-    source: Source | None
-    where: Node | None
-    group_by: tuple[Node, ...]
-    having: Node | None
-    order_by: tuple[OrderKey, ...]
-    limit: Node | None
-    offset: Node | None
+    items: tuple[SelectItem | Star, ...]
+    source: Node | None = None
+    where: Node | None = None
+    group_by: tuple[Node, ...] = ()
+    having: Node | None = None
+    windows: tuple[tuple[Name, Window], ...] = ()
+    qualify: Node | None = None
+    is_distinct: bool = False
+    distinct_on: tuple[Node, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Values(Node):
+    rows: tuple[Row, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class SetOperation(Node):
+    operator: str
+    operator_span: Span
+    keeps_all: bool
+    is_by_name: bool
+    left: QueryBody
+    right: QueryBody
+
+
+@dataclass(frozen=True, eq=False)
+class CommonTable(Node):
+    name: Name
+    column_aliases: tuple[Name, ...]
+    query: Query
+
+
+@dataclass(frozen=True, eq=False)
+class Query(Node):
+    body: QueryBody
+    common_tables: tuple[CommonTable, ...] = ()
+    is_recursive: bool = False
+    order_by: tuple[OrderKey, ...] = ()
+    limit: Node | None = None
+    offset: Node | None = None
+
+
+QueryBody = Select | Values | SetOperation | Query
 
 
 @dataclass(frozen=True, eq=False)
 class Statement(Node):
-    select: Select
+    body: Node
+    """A `Query`, or a command."""
     is_explain: bool
+    is_analyze: bool
     parameters: tuple[Parameter, ...]
+    mentions: Mapping[str, int]
+    """How often FROM has each name, folded to lower case."""

@@ -2,32 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from tql.engine.functions import indexing, logic
-from tql.engine.functions.aggregates import AGGREGATES, REDUCES_TENSORS
 from tql.engine.functions.building import is_untyped_null, mismatch, null_of, require_tensor
-from tql.engine.functions.comparison import compare
+from tql.engine.functions.comparison import COMPARISONS, compare
 from tql.engine.functions.conditionals import case
 from tql.engine.functions.registry import all_functions
 from tql.engine.optimizer.fold_constants import folded
-from tql.engine.plan.expressions import Constant, Expr
+from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.language import syntax
-from tql.language.binder import operators
+from tql.language.binder import operators, subqueries
+from tql.language.binder.calls import bind_call
 from tql.language.binder.constants import literal_constant
+from tql.language.binder.context import Context, Correlation
 from tql.language.binder.scope import Scope, match_name
 from tql.language.binder.type_names import type_named
-from tql.language.unsupported import UNSUPPORTED_FUNCTIONS, refusal
-from tql.storage.columns.types import BOOL, NULL, ColumnType
-from tql.storage.errors import BindError, Error, UnsupportedError, suggest
+from tql.language.parsing.unsupported import refusal
+from tql.storage.columns.types import BOOL, INT64, NULL, ColumnType, DataType
+from tql.storage.errors import BindError, Error, UnsupportedError
 
 _MOST_DEPTH = 150  # well within Python's stack, for the passes that recurse
+_WITHOUT_PARENTHESES = ("CURRENT_DATE", "CURRENT_TIMESTAMP")
 
 
 class ExpressionBinder:
-    def __init__(self, scope: Scope, parameters: Mapping[int | str, Constant], aliases: dict[str, syntax.Node]) -> None:
-        self.scope, self._parameters, self._aliases = scope, parameters, aliases
+    def __init__(
+        self,
+        scope: Scope,
+        context: Context,
+        aliases: Mapping[str, syntax.Node] | None = None,
+        windows: Mapping[str, syntax.Window] | None = None,
+    ) -> None:
+        self.scope, self.context, self._aliases, self.windows = scope, context, aliases or {}, windows or {}
+        self.used_position: ColumnRef | None = None
+        self._subqueries: dict[str, Expr] = {}
         self._bound_aliases: dict[str, Expr | None] = {}
         self._depth = 0
         self._group_keys: Collection[Expr] | None = None
@@ -44,6 +54,24 @@ class ExpressionBinder:
             yield
         finally:
             self._group_keys = before
+
+    def for_each_row(self, node: syntax.Node, clause: str) -> Expr:
+        """For a clause that sees one row at a time."""
+        before, self.saw_aggregate = self.saw_aggregate, False
+        expr = self.bind(node)
+        if self.saw_aggregate:
+            hint = "To filter groups, use HAVING." if clause == "WHERE" else None
+            raise BindError(f"{clause} cannot contain an aggregate", node.span, hint)
+        if expr.has_window:
+            hint = "To filter by one, use QUALIFY." if clause == "WHERE" else None
+            raise BindError(f"{clause} cannot contain a window function", node.span, hint)
+        self.saw_aggregate = before
+        return expr
+
+    def position(self) -> ColumnRef:
+        if self.used_position is None:
+            self.used_position = self.context.new_column("row number", ColumnType(INT64), len(self.scope.tables) > 1)
+        return self.used_position
 
     def bind(self, node: syntax.Node) -> Expr:
         self._depth += 1
@@ -63,16 +91,24 @@ class ExpressionBinder:
             case syntax.Literal():
                 return literal_constant(node)
             case syntax.Parameter():
-                return self._parameters[node.key]
+                return self.context.parameters[node.key]
             case syntax.Name():
                 return self._name(node)
             case syntax.Unary():
                 return operators.unary(node.operator, self.bind(node.operand))
+            case syntax.Subquery() | syntax.Exists() | syntax.Quantified(right=syntax.Subquery()):
+                return self._subquery(node)
             case syntax.Quantified():
-                x, tensor = self.bind(node.left), self.bind(node.tensor)
-                return self._at_any_rank(lambda args: self._quantified(node, x, args[0]), [tensor])
+                x, tensor = self.bind(node.left), self.bind(node.right)
+                return self.at_any_rank(lambda args: self._quantified(node, x, args[0]), [tensor])
+            case syntax.Binary(left=syntax.Row(), right=syntax.Row()) if node.operator in COMPARISONS:
+                return subqueries.compare_rows(node.operator, self._row(node.left), self._row(node.right))
             case syntax.Binary():
-                return operators.binary(node.operator, self.bind(node.left), self.bind(node.right))
+                operator = "div" if node.operator == "/" and self.context.options.integer_division else node.operator
+                return operators.binary(operator, self.bind(node.left), self.bind(node.right))
+            case syntax.In(operand=syntax.Row()):
+                row = self._row(node.operand)
+                return logic.connect("or", [subqueries.compare_rows("=", row, self._row(c)) for c in node.candidates])
             case syntax.Connective():
                 return logic.connect(node.operator, [self.bind(operand) for operand in node.operands])
             case syntax.IsNull():
@@ -84,35 +120,61 @@ class ExpressionBinder:
                 return logic.connect("and", [compare(">=", x, low), compare("<=", x, high)])
             case syntax.In():
                 x, candidates = self.bind(node.operand), [self.bind(each) for each in node.candidates]
-                return self._at_any_rank(lambda args: operators.membership(x, args, node.is_bare), candidates)
+                return self.at_any_rank(lambda args: operators.membership(x, args, node.is_bare), candidates)
             case syntax.Cast():
-                return operators.explicit_cast(self.bind(node.operand), type_named(node.type_name))
+                return operators.explicit_cast(self.bind(node.operand), _type_of(node.type_name), node.is_try)
+            case syntax.Interval():
+                return operators.interval(self.bind(node.count), node.unit)
             case syntax.Case():
                 return self._case(node)
             case syntax.Array():
                 return operators.array([self.bind(item) for item in node.items])
             case syntax.Subscript():
                 base, indexes = self.bind(node.operand), [self._index(index) for index in node.indexes]
-                return self._at_any_rank(lambda args: indexing.subscript(args[0], indexes), [base])
+                return self.at_any_rank(lambda args: indexing.subscript(args[0], indexes), [base])
             case syntax.Call():
-                return self._call(node)
-        raise AssertionError(f"{type(node).__name__} is not an expression")
+                return bind_call(node, self)
+            case syntax.Row():
+                raise refusal("a row as a value", node.span, "Rows can be compared. A list has [brackets].")
+        raise BindError(f"{node.span.text} cannot stand here")
+
+    def _row(self, node: syntax.Node) -> Sequence[Expr]:
+        return [self.bind(item) for item in (node.items if isinstance(node, syntax.Row) else [node])]
+
+    def _subquery(self, node: syntax.Subquery | syntax.Exists | syntax.Quantified) -> Expr:
+        """The same text is the same subquery, so that it is run once, and can be a key of GROUP BY."""
+        if (text := node.span.text) in self._subqueries and "?" not in text:
+            return self._subqueries[text]
+        correlation = Correlation(self.context, self._look_up, self.bind)
+        if isinstance(node, syntax.Quantified):
+            assert isinstance(node.right, syntax.Subquery)
+            expr = subqueries.bind_quantified(node, node.right.query, self._row(node.left), correlation)
+        elif isinstance(node, syntax.Exists):
+            expr = subqueries.bind_exists(node, correlation)
+        else:
+            expr = subqueries.bind_value(node, correlation)
+        self._subqueries[text] = expr
+        return expr
 
     def _name(self, name: syntax.Name) -> Expr:
-        """A column of the source, or else an alias from the select list."""
-        found = self.scope.find(name)
-        if found and (self._group_keys is None or found[1] in self._group_keys):
-            return found[1]
+        if (expr := self._look_up(name)) is not None:
+            return expr
+        if not name.is_quoted and name.path.upper() in _WITHOUT_PARENTHESES:
+            return bind_call(syntax.Call(name.span, name, ()), self)
+        raise self.scope.unknown(name, (alias for alias in self._aliases if alias.casefold() != name.path.casefold()))
+
+    def _look_up(self, name: syntax.Name) -> Expr | None:
+        """A column of the source, or else an alias from the select list, or else a value from an outer query."""
+        entry = self.scope.find(name)
+        found = entry and entry.expr(name.span)
+        if found and (self._group_keys is None or found in self._group_keys):
+            return found
         alias = match_name(name.path, self._aliases, name.span)
-        if found and alias is None:
-            return found[1]
         if alias is not None and alias not in self._bound_aliases:
             self._bound_aliases[alias] = None  # an alias cannot be defined by itself
             with self.grouped_by(None):
                 self._bound_aliases[alias] = self.bind(self._aliases[alias])
-        if alias is None or (expr := self._bound_aliases[alias]) is None:
-            raise self.scope.unknown(name, (other for other in self._aliases if other != alias))
-        return expr
+        return (self._bound_aliases[alias] if alias else None) or found or self.context.find_outside(name)
 
     def _index(self, node: syntax.Node) -> indexing.Item:
         match node:
@@ -126,14 +188,17 @@ class ExpressionBinder:
                 return None
         return self.bind(node)
 
-    def _at_any_rank(self, build: Callable[[list[Expr]], Expr], args: list[Expr]) -> Expr:
+    def at_any_rank(self, build: Callable[[list[Expr]], Expr], args: list[Expr]) -> Expr:
         """Where a tensor without a sample does not fit as a scalar, it is a NULL of whatever rank does fit."""
         try:
             return build(args)
         except BindError:
-            if not any(map(self.scope.has_unknown_rank, args)):
+            if not any(map(self._has_unknown_rank, args)):
                 raise
-        return build([null_of(ColumnType(NULL)) if self.scope.has_unknown_rank(arg) else arg for arg in args])
+        return build([null_of(ColumnType(NULL)) if self._has_unknown_rank(arg) else arg for arg in args])
+
+    def _has_unknown_rank(self, expr: Expr) -> bool:
+        return not expr.rank and any(column.id in self.context.ids.without_sample for column in expr.columns)
 
     def _quantified(self, node: syntax.Quantified, x: Expr, tensor: Expr) -> Expr:
         if x.rank:
@@ -145,7 +210,7 @@ class ExpressionBinder:
             call = f"{node.quantifier.path.upper()}(...)"
             hint = f"For the result, put {call} in parentheses. For the elements, compare inside it."
             raise BindError(f"this could compare with the result of {call} or with each element", hint=hint)
-        return self._call_function(node.quantifier, [compare(node.operator, x, tensor)])
+        return all_functions()[node.quantifier.path].call(node.quantifier.path, [compare(node.operator, x, tensor)])
 
     def _case(self, node: syntax.Case) -> Expr:
         tests = [self.bind(test) for test, _ in node.branches]
@@ -155,30 +220,9 @@ class ExpressionBinder:
         otherwise = null_of(ColumnType(NULL)) if node.otherwise is None else self.bind(node.otherwise)
         return case(tests, [*(self.bind(result) for _, result in node.branches), otherwise])
 
-    def _call(self, node: syntax.Call) -> Expr:
-        name = node.function.path.upper()
-        if node.is_distinct:
-            raise UnsupportedError(
-                f"{name}(DISTINCT ...) is not supported", hint="Query the result of SELECT DISTINCT."
-            )
-        if node.has_star and name != "COUNT":
-            raise BindError(f"{name} cannot take *")
-        if name == "ROW_NUMBER":
-            if node.arguments:
-                raise BindError("ROW_NUMBER takes no arguments")
-            return self.scope.position()
-        if name in UNSUPPORTED_FUNCTIONS and name not in all_functions():
-            raise refusal(name, node.function.span)
-        with self.grouped_by(None if name in AGGREGATES else self._group_keys):
-            args = [self.bind(argument) for argument in node.arguments]
-        return self._at_any_rank(lambda given: self._call_function(node.function, given), args)
 
-    def _call_function(self, function: syntax.Name, args: list[Expr]) -> Expr:
-        name, functions = function.path.upper(), all_functions()
-        if name not in functions:
-            hint = suggest(name, [*functions, "ROW_NUMBER"], "functions")
-            raise BindError(f'no function named "{function.path}"', function.span, hint)
-        expr = functions[name].call(name, args)
-        if name in REDUCES_TENSORS and args[0].rank:
-            self.tensor_reductions[expr] = name
-        return expr
+def _type_of(name: syntax.TypeName) -> DataType:
+    try:
+        return type_named(name.name, name.arguments)
+    except Error as error:
+        raise error.at(name.span) from None

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-from tql.engine.plan.expressions import ColumnRef, Expr
-from tql.engine.plan.nodes import Scan
-from tql.engine.tables.fields import PositionField
-from tql.engine.tables.relation import Relation, computed_column, stored_tensor
+from tql.engine.plan.expressions import Expr
 from tql.language import syntax
-from tql.storage.columns.types import INT64, ColumnType
+from tql.language.binder.context import Named
 from tql.storage.errors import BindError, Error, Span, UnsupportedError, suggest
 
 
 def match_name(name: str, known: Iterable[str], span: Span | None) -> str | None:
     """The name with the same case, or else the only one that differs in case alone."""
-    matches = [candidate for candidate in known if candidate.casefold() == name.casefold()]
+    folded = name.casefold()
+    matches = [candidate for candidate in known if candidate.casefold() == folded]
     if name in matches:
         return name
     if len(matches) > 1:
@@ -25,63 +26,99 @@ def match_name(name: str, known: Iterable[str], span: Span | None) -> str | None
     return matches[0] if matches else None
 
 
+def with_unique_names(named: Named) -> dict[str, Expr]:
+    """Columns are found by name, so a repeated one gets a number."""
+    unique: dict[str, Expr] = {}
+    taken = {name for name, _ in named}
+    for name, expr in named:
+        candidate, number = name, 0
+        while candidate in unique or (number and candidate in taken):
+            candidate = f"{name}_{(number := number + 1)}"
+        unique[candidate] = expr
+    return unique
+
+
+class Entry(NamedTuple):
+    table: str | None
+    """None for a column that USING made of two."""
+    name: str
+    value: Expr | str
+    """Or the reason why a column of an outside table cannot be used."""
+    is_hidden: bool = False
+    needs_table: bool = False
+    """USING has merged it with another, which its bare name now means."""
+
+    def expr(self, span: Span) -> Expr:
+        if isinstance(self.value, str):
+            raise UnsupportedError(f'column "{self.name}": {self.value}', span, "Select only the other columns.")
+        return self.value
+
+
+@dataclass(frozen=True)
 class Scope:
-    """The query's source, and the ids for the columns that the query adds."""
+    entries: Sequence[Entry]
+    tables: tuple[str, ...] = ()
 
-    def __init__(self, name: str, relation: Relation) -> None:
-        self.name, self.relation = name, relation
-        self._ids = itertools.count(relation.next_column_id)
-        self._position: ColumnRef | None = None
+    @cached_property
+    def _by_name(self) -> dict[str, list[Entry]]:
+        by_name = defaultdict(list)
+        for entry in self.entries:
+            by_name[entry.name.casefold()].append(entry)
+        return by_name
 
-    def new_column(self, name: str, column_type: ColumnType, nullable: bool = True) -> ColumnRef:
-        return computed_column(next(self._ids), name, column_type, nullable)
+    def find(self, name: syntax.Name) -> Entry | None:
+        found = [entry for entry in self._by_name.get(name.path.casefold(), ()) if not entry.needs_table]
+        if not found and len(name.parts) > 1:
+            table, rest = name.parts[0].casefold(), "/".join(name.parts[1:])
+            found = [each for each in self._by_name.get(rest.casefold(), ()) if (each.table or "").casefold() == table]
+            return _only(found, rest, name.span)
+        return _only(found, name.path, name.span)
 
-    def position(self) -> ColumnRef:
-        if self._position is None:
-            self._position = self.new_column("row number", ColumnType(INT64), nullable=False)
-        return self._position
+    def expand(self, star: syntax.Star) -> list[Entry]:
+        shown = [entry for entry in self.entries if not entry.is_hidden]
+        if star.table is None:
+            shown = [entry for entry in shown if not entry.needs_table]
+        elif (table := star.table.path.casefold()) in map(str.casefold, self.tables):
+            shown = [entry for entry in shown if (entry.table or "").casefold() == table]
+        elif not (shown := [entry for entry in shown if entry.name.casefold().startswith(f"{table}/")]):
+            hint = suggest(star.table.path, self.tables, "tables")
+            raise BindError(f'no table or group named "{star.table.path}"', star.table.span, hint)
+        excluded = {id(entry) for name in star.excluded for entry in self.all_named(name, shown)}
+        return [entry for entry in shown if id(entry) not in excluded]
 
-    def scan(self) -> Scan:
-        """Call this last: the scan supplies row positions only if an expression has asked for them."""
-        rows = self.relation.rows
-        return Scan(self.name, rows.with_source({self._position.id: PositionField()}) if self._position else rows)
-
-    def all_columns(self, span: Span) -> list[tuple[str, Expr]]:
-        for name in self.relation.unusable:
-            raise self._unusable(name, span)
-        return [(name, column.at(span)) for name, column in self.relation.columns.items()]
-
-    def find(self, name: syntax.Name) -> tuple[str, Expr] | None:
-        """The column and its own spelling of the name."""
-        relation, paths = self.relation, [name.path]
-        if len(name.parts) > 1 and name.parts[0].casefold() == self.name.casefold():
-            paths.append("/".join(name.parts[1:]))
-        for path in paths:
-            found = match_name(path, [*relation.columns, *relation.hidden, *relation.unusable], name.span)
-            if found is not None and found in relation.unusable:
-                raise self._unusable(found, name.span)
-            if found is not None:
-                return found, relation.column(found)
-        return None
-
-    def has_unknown_rank(self, expr: Expr) -> bool:
-        """A tensor without a sample passes for a scalar, though its first sample may have any rank."""
-        return not expr.rank and any(not column.rank and self._has_no_sample(column) for column in expr.columns)
-
-    def _has_no_sample(self, column: ColumnRef) -> bool:
-        stored = stored_tensor(self.relation.rows, column)
-        return stored is not None and stored[0].summary.shape is None
+    def all_named(self, name: syntax.Name, among: Sequence[Entry]) -> list[Entry]:
+        """A bare name stands for the column of that name in each table."""
+        spelling = match_name(name.path, {entry.name for entry in among}, name.span)
+        qualified = None if spelling else self.find(name)
+        if found := [entry for entry in among if entry.name == spelling or entry is qualified]:
+            return found
+        hint = suggest(name.path, (entry.name for entry in among), "tensors")
+        raise BindError(f'* has no tensor named "{name.path}"', name.span, hint)
 
     def unknown(self, name: syntax.Name, aliases: Iterable[str]) -> Error:
-        if name.path.upper() == "ALL" and not name.is_quoted:
-            return UnsupportedError("ALL is not supported here", name.span, "It works only as ALL(mask).")
-        hint = suggest(name.path, [*self.relation.columns, *aliases], "tensors")
+        shown = [entry for entry in self.entries if not entry.is_hidden]
+        if len(name.parts) > 1 and name.parts[0].casefold() in map(str.casefold, self.tables):
+            table, rest = name.parts[0], "/".join(name.parts[1:])
+            names = (entry.name for entry in shown if (entry.table or "").casefold() == table.casefold())
+            return BindError(f'"{table}" has no tensor named "{rest}"', name.span, suggest(rest, names, "tensors"))
+        if len(name.parts) > 1 and "/".join(name.parts[1:]).casefold() in self._by_name:
+            return BindError(
+                f'no table named "{name.parts[0]}"', name.span, suggest(name.parts[0], self.tables, "tables")
+            )
+        hint = suggest(name.path, [*(entry.name for entry in shown), *aliases], "tensors")
         if name.is_quoted and not (hint or "").startswith("Did you mean"):
             hint = f"A string has single quotes: '{name.path}'."
         return BindError(
             f'no tensor named "{name.path}"', name.span, hint or "The query has no FROM, or its source is empty."
         )
 
-    def _unusable(self, name: str, span: Span) -> UnsupportedError:
-        message = f'column "{name}": {self.relation.unusable[name]}'
-        return UnsupportedError(message, span, "Select only the other columns.")
+
+def _only(found: Sequence[Entry], name: str, span: Span) -> Entry | None:
+    if len(found) < 2:
+        return found[0] if found else None
+    if len(tables := dict.fromkeys(entry.table for entry in found)) > 1 or len({e.name for e in found}) < len(found):
+        owners = " and ".join(f'"{table}"' if table else "a join" for table in tables)
+        example = next((table for table in tables if table), "t")
+        raise BindError(f'"{name}" is ambiguous: it is in {owners}', span, f"Name its table, as in {example}.{name}.")
+    spelling = match_name(name, [entry.name for entry in found], span)
+    return next(entry for entry in found if entry.name == spelling)

@@ -1,135 +1,148 @@
-"""Binds a SELECT, clause by clause, into a chain of plan nodes."""
+"""Binds a SELECT, clause by clause, and then plans its clauses in the order in which they apply."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from tql.engine.functions.building import integer_constant, require_comparable
+from tql.engine.functions.keys import equality_key
 from tql.engine.functions.logic import condition
 from tql.engine.plan import nodes
 from tql.engine.plan.explain import describe
-from tql.engine.plan.expressions import ColumnRef, Constant, Expr
+from tql.engine.plan.expressions import ColumnRef, Expr, Windowed, rewrite, walk
 from tql.language import syntax
+from tql.language.binder.context import Bound, Context, Named
 from tql.language.binder.expressions import ExpressionBinder
 from tql.language.binder.grouping import Grouping
-from tql.language.binder.scope import Scope, match_name
-from tql.storage.errors import BindError
+from tql.language.binder.grouping_sets import bind_group_by
+from tql.language.binder.ordering import SortExpr, bind_order_by, limited, output_or_expression, sorted_plan
+from tql.language.binder.sources import Rows, with_positions
+from tql.language.binder.subquery_joins import SubqueryJoins
+from tql.storage.errors import BindError, Error
 
-Outputs = dict[str, Expr]
+
+@dataclass
+class _Results:
+    """The expressions that are evaluated last. Each step of the plan below takes over its part of them."""
+
+    outputs: Named
+    order: list[SortExpr]
+    distinct_on: list[Expr]
+    qualify: Expr | None
+
+    def change(self, change: Callable[[Expr], Expr]) -> None:
+        self.outputs = [(name, change(expr)) for name, expr in self.outputs]
+        self.order = [key._replace(expr=change(key.expr)) for key in self.order]
+        self.distinct_on, self.qualify = list(map(change, self.distinct_on)), self.qualify and change(self.qualify)
+
+    def exprs(self) -> list[Expr]:
+        rest = [*self.distinct_on, self.qualify] if self.qualify else self.distinct_on
+        return [*(expr for _, expr in self.outputs), *(key.expr for key in self.order), *rest]
 
 
-def bind_select(select: syntax.Select, scope: Scope, parameters: Mapping[int | str, Constant]) -> nodes.Output:
-    aliases = {item.alias.path: item.expr for item in reversed(select.items) if item.alias and item.expr}
-    binder = ExpressionBinder(scope, parameters, aliases)
+def bind_select(select: syntax.Select, query: syntax.Query, rows: Rows, context: Context) -> Bound:
+    """`query` has the ORDER BY and the LIMIT, and `rows` are those of FROM."""
+    items = [item for item in select.items if isinstance(item, syntax.SelectItem)]
+    aliases = {item.alias.path: item.expr for item in reversed(items) if item.alias}
+    binder = ExpressionBinder(rows.scope, context, aliases, _named_windows(select))
     outputs = _outputs(select.items, binder)
-    where = select.where and condition(_for_each_row(select.where, binder, "WHERE"))
-    keys = [_group_key(key, outputs, binder) for key in select.group_by]
-    with binder.grouped_by(keys if keys or select.having or binder.saw_aggregate else None):
+    where = select.where and condition(binder.for_each_row(select.where, "WHERE"))
+    keys, sets = bind_group_by(select.group_by, outputs, binder)
+    with binder.grouped_by(keys if select.group_by or select.having or binder.saw_aggregate else None):
         having = select.having and condition(binder.bind(select.having))
-        order = [_sort_expression(key.expr, outputs, binder) for key in select.order_by]
-    count, offset = _row_count(select.limit, binder, "LIMIT"), _row_count(select.offset, binder, "OFFSET")
+        qualify = select.qualify and condition(binder.bind(select.qualify))
+        order = bind_order_by(query.order_by, outputs, binder)
+        distinct_on = [output_or_expression(key, outputs, binder) for key in select.distinct_on]
+    results = _Results(outputs, order, distinct_on, qualify)
+    if having and having.has_window:
+        raise BindError("HAVING cannot contain a window function", having.span, "Use QUALIFY.")
+    if qualify and not any(expr.has_window for expr in results.exprs()):
+        raise BindError("QUALIFY needs a window function", qualify.span, "Use WHERE or HAVING.")
 
-    plan: nodes.Plan = scope.scan()
-    if where:
-        plan = nodes.Filter(plan, (where,))
-    if keys or having or binder.saw_aggregate:
-        grouping = Grouping(scope, keys, binder.tensor_reductions)
-        outputs = {name: grouping.lift(expr) for name, expr in outputs.items()}
-        having, order = having and grouping.lift(having), [grouping.lift(expr) for expr in order]
-        plan = grouping.node(plan)
-    if having:
-        plan = nodes.Filter(plan, (having,))
-    if select.is_distinct:
-        grouping = Grouping(scope, list(outputs.values()), {})
-        outputs = {name: grouping.lift(expr) for name, expr in outputs.items()}
-        order = [_among_distinct(expr, grouping) for expr in order]
-        plan = grouping.node(plan)
-    if order:
-        plan, outputs = _sorted(plan, scope, select.order_by, order, outputs)
-    if count is not None or offset:
-        plan = nodes.Limit(plan, count, offset or 0)
-    return nodes.Output(plan, tuple(outputs.items()))
+    joins = SubqueryJoins(with_positions(rows, binder.used_position) if binder.used_position else rows.plan, context)
+    joins.filtered([where] if where else [])
+    is_grouped = bool(keys or sets or having or binder.saw_aggregate)
+    if is_grouped:
+        grouping = Grouping(context, joins.plan, keys, sets, binder.tensor_reductions)
+        results.change(grouping.lift)
+        having = having and grouping.lift(having)
+        joins = SubqueryJoins(grouping.node(joins), context)
+        joins.filtered([having] if having else [])
+    _plan_windows(joins, results, context)
+    joins.filtered([results.qualify] if results.qualify else [])
+    results.change(joins.lift)
+    plan = _distinct_and_sorted(joins.plan, select.is_distinct, results, context)
+    is_star = [item.span.text for item in select.items] == ["*"] and not is_grouped
+    return Bound(limited(plan, query, binder), results.outputs, rows.whole_rows_of if is_star else None)
 
 
-def _outputs(items: Sequence[syntax.SelectItem], binder: ExpressionBinder) -> Outputs:
-    named: list[tuple[str, Expr]] = []
+def _named_windows(select: syntax.Select) -> dict[str, syntax.Window]:
+    windows: dict[str, syntax.Window] = {}
+    for name, window in select.windows:
+        if windows.setdefault(name.path, window) is not window:
+            raise BindError(f'two windows are named "{name.path}"', name.span)
+    return windows
+
+
+def _outputs(items: Sequence[syntax.SelectItem | syntax.Star], binder: ExpressionBinder) -> Named:
+    named: Named = []
     for item in items:
-        if item.expr is None:
-            named += binder.scope.all_columns(item.span)
+        if isinstance(item, syntax.Star):
+            named += _expanded(item, binder)
             continue
         expr = binder.bind(item.expr)
-        column = binder.scope.find(item.expr) if isinstance(item.expr, syntax.Name) else None
-        named.append((item.alias.path if item.alias else column[0] if column else describe(expr), expr))
+        entry = binder.scope.find(item.expr) if isinstance(item.expr, syntax.Name) else None
+        named.append((item.alias.path if item.alias else entry.name if entry else describe(expr), expr))
     if not named:
         raise BindError("* stands for no tensor: the query has no FROM, or its source has none", items[0].span)
-    outputs: Outputs = {}
-    taken = {name for name, _ in named}
-    for name, expr in named:  # a view's columns are found by name, so a repeated one gets a number
-        unique, number = name, 0
-        while unique in outputs or (number and unique in taken):
-            unique = f"{name}_{(number := number + 1)}"
-        outputs[unique] = expr
-    return outputs
+    return named
 
 
-def _for_each_row(node: syntax.Node, binder: ExpressionBinder, clause: str) -> Expr:
-    before, binder.saw_aggregate = binder.saw_aggregate, False
-    expr = binder.bind(node)
-    if binder.saw_aggregate:
-        hint = "To filter groups, use HAVING." if clause == "WHERE" else None
-        raise BindError(f"{clause} cannot contain an aggregate", node.span, hint)
-    binder.saw_aggregate = before
-    return expr
+def _expanded(star: syntax.Star, binder: ExpressionBinder) -> Named:
+    entries, replacements = binder.scope.expand(star), {}
+    for item in star.replaced:
+        assert item.alias is not None
+        replacements |= {id(entry): item.expr for entry in binder.scope.all_named(item.alias, entries)}
+    return [
+        (
+            entry.name,
+            binder.bind(replacements[id(entry)]) if id(entry) in replacements else entry.expr(star.span).at(star.span),
+        )
+        for entry in entries
+    ]
 
 
-def _group_key(node: syntax.Node, outputs: Outputs, binder: ExpressionBinder) -> Expr:
-    key = _by_position(node, outputs) or _for_each_row(node, binder, "GROUP BY")
-    if key.has_aggregate:
-        raise BindError("GROUP BY cannot contain an aggregate", node.span)
-    return key
+def _plan_windows(joins: SubqueryJoins, results: _Results, context: Context) -> None:
+    if not (exprs := [expr for expr in results.exprs() if expr.has_window]):
+        return
+    columns = {call: context.column_for(describe(call), call) for call in walk(exprs) if isinstance(call, Windowed)}
+    calls = tuple((ref, joins.lift(call)) for call, ref in columns.items())
+    joins.plan = nodes.Window(joins.plan, calls)
+    results.change(
+        lambda expr: rewrite(expr, lambda node: node, dict(columns)).at(expr.span) if expr.has_window else expr
+    )
 
 
-def _by_position(node: syntax.Node, outputs: Outputs) -> Expr | None:
-    if not isinstance(node, syntax.Literal):
-        return None
-    if type(node.value) is not int:
-        raise BindError("a constant cannot sort or group rows", node.span, 'A name is bare, or has "double quotes".')
-    if not 1 <= node.value <= len(outputs):
-        raise BindError(f"there is no column {node.value}: the columns are numbered 1 to {len(outputs)}", node.span)
-    return list(outputs.values())[node.value - 1]
+def _distinct_and_sorted(plan: nodes.Plan, is_distinct: bool, results: _Results, context: Context) -> nodes.Plan:
+    if is_distinct and not results.distinct_on:
+        plan = _distinct(plan, results, context)
+    if results.order:
+        plan, refs = sorted_plan(plan, results.order, context)
+        # A selected key shows the very value that it was sorted by, and is not computed twice.
+        results.outputs = [(name, e if isinstance(e, ColumnRef) else refs.get(e, e)) for name, e in results.outputs]
+    return nodes.Distinct(plan, tuple(map(equality_key, results.distinct_on))) if results.distinct_on else plan
 
 
-def _sort_expression(node: syntax.Node, outputs: Outputs, binder: ExpressionBinder) -> Expr:
-    """In ORDER BY, a bare name means the output column before the source's."""
-    name = match_name(node.path, outputs, node.span) if isinstance(node, syntax.Name) else None
-    expr = outputs[name].at(node.span) if name is not None else _by_position(node, outputs) or binder.bind(node)
-    require_comparable(expr, "sorting by")
-    if expr.rank:
-        message = f"sorting needs one value for each row, but this is a {expr.type}"
-        raise BindError(message, node.span, "Pick an element, as in t[0], or reduce it, as in MAX(t).")
-    return expr
-
-
-def _among_distinct(expr: Expr, grouping: Grouping) -> Expr:
-    try:
-        return grouping.lift(expr)
-    except BindError:
-        raise BindError("after SELECT DISTINCT, ORDER BY can use only the selected values", expr.span) from None
-
-
-def _sorted(
-    plan: nodes.Plan, scope: Scope, keys: Sequence[syntax.OrderKey], exprs: Sequence[Expr], outputs: Outputs
-) -> tuple[nodes.Plan, Outputs]:
-    refs = {expr: scope.new_column(describe(expr), expr.type, expr.nullable) for expr in exprs}
-    sort_keys = (nodes.SortKey(refs[e], key.descending, key.nulls_first) for e, key in zip(exprs, keys, strict=True))
-    plan = nodes.Sort(nodes.Project(plan, tuple((ref, expr) for expr, ref in refs.items())), tuple(sort_keys))
-    # A selected key shows the very value that it was sorted by, and is not computed twice.
-    return plan, {name: e if isinstance(e, ColumnRef) else refs.get(e, e) for name, e in outputs.items()}
-
-
-def _row_count(node: syntax.Node | None, binder: ExpressionBinder, clause: str) -> int | None:
-    if node is None or (isinstance(expr := _for_each_row(node, binder, clause), Constant) and expr.value is None):
-        return None
-    if (count := integer_constant(expr, clause)) < 0:
-        raise BindError(f"{clause} cannot be negative", node.span)
-    return count
+def _distinct(plan: nodes.Plan, results: _Results, context: Context) -> nodes.Plan:
+    selected = [expr for _, expr in results.outputs]
+    grouping = Grouping(context, plan, selected, (), {}, allows_tensors=True)
+    for key in results.order:
+        try:
+            grouping.lift(key.expr)
+        except Error:
+            raise BindError("after SELECT DISTINCT, ORDER BY can use only the selected values", key.expr.span) from None
+    if any(expr.rank for expr in selected):
+        return nodes.Distinct(plan, tuple(map(equality_key, selected)))
+    results.qualify = None
+    results.change(grouping.lift)
+    return grouping.node(SubqueryJoins(plan, context))

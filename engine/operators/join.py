@@ -1,0 +1,115 @@
+"""Joins. The right side is indexed, and the left side streams past it. Only row positions move."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tql.engine.functions.logic import is_null
+from tql.engine.operators.matching import Matcher
+from tql.engine.plan import nodes
+from tql.engine.plan.equalities import equality_sides
+from tql.engine.plan.expressions import Expr, Logical, columns_of
+from tql.engine.tables.batch import Batch
+from tql.engine.vectorized.evaluator import Evaluator
+from tql.storage.columns.column import DenseColumn
+from tql.storage.columns.rows import all_of
+from tql.storage.columns.types import Array
+from tql.storage.errors import ExecutionError, Span
+
+
+class JoinOperator:
+    """Every kind but "full"."""
+
+    is_fused = False
+
+    def __init__(self, node: nodes.Join, right: Batch) -> None:
+        self._node, self._left_ids = node, node.left.column_ids
+        self.inputs = frozenset(column for column in columns_of(node.expressions) if column.id in self._left_ids)
+        self._right = right.without_tables() if node.kind == "single" else right
+        self._matcher = Matcher(right, node.expressions, self._left_ids, node.kind in ("inner", "left", "single"))
+        if node.kind in ("left", "single"):
+            self._right = self._right.with_null_row()
+        self._doubts = _Doubts(node, right) if node.test and node.test.nullable else None
+
+    def __call__(self, left: Batch) -> Iterator[Batch]:
+        kind = self._node.kind
+        if kind in ("semi", "anti"):
+            yield left.take(np.flatnonzero(self._matcher.has_partner(left) == (kind == "semi")))
+        elif self._node.mark:
+            found = self._matcher.has_partner(left)
+            valid = self._doubts.known(left, found) if self._doubts else None
+            yield left.with_columns({self._node.mark.id: DenseColumn(found, valid)})
+        else:
+            for rows, lefts, rights in self._matcher.pairs(left):
+                if kind == "single" and (lefts[1:] == lefts[:-1]).any():
+                    raise _too_many_rows(self._node.span)
+                if kind != "inner":
+                    lefts, rights = _with_lonely_rows(rows, lefts, rights)
+                is_whole = len(lefts) == len(rows) and (kind != "inner" or self._matcher.is_unique)
+                yield left.take(rows if is_whole else lefts).beside(self._right.take(rights))
+
+
+def full_join(node: nodes.Join, left: Batch, right: Batch) -> Batch:
+    """The left join's rows, and then the right rows without a partner."""
+    pairs = Matcher(right, node.conditions, node.left.column_ids, True).pairs(left)
+    lefts, rights = (all_of(side) for side in zip(*(_with_lonely_rows(*each) for each in pairs), strict=True))
+    is_lonely = np.ones(len(right) + 1, bool)
+    is_lonely[rights] = False
+    lonely = np.flatnonzero(is_lonely[:-1])
+    left = left.with_null_row().take(all_of([lefts, np.full(len(lonely), -1)]))
+    return left.beside(right.with_null_row().take(all_of([rights, lonely])))
+
+
+def one_row(rows: Batch, span: Span | None) -> Batch:
+    if len(rows) > 1:
+        raise _too_many_rows(span)
+    return (rows if len(rows) else rows.with_null_row()).without_tables()
+
+
+def _too_many_rows(span: Span | None) -> ExecutionError:
+    hint = "Aggregate its rows, add ORDER BY and LIMIT 1, or compare with IN."
+    return ExecutionError("a subquery that stands for one value gave more than one row", span, hint)
+
+
+def _with_lonely_rows(rows: range, lefts: Array, rights: Array) -> tuple[Array, Array]:
+    """Each of the left rows that has no partner gets the partner -1."""
+    counts = np.bincount(lefts - rows.start, minlength=len(rows))
+    if counts.all():
+        return lefts, rights
+    repeats = np.maximum(counts, 1)
+    padded = np.full(repeats.sum(), -1)
+    padded[np.repeat(counts > 0, repeats)] = rights
+    return np.repeat(np.arange(rows.start, rows.stop), repeats), padded
+
+
+class _Doubts:
+    """Finds the rows for which a test such as `x IN (...)` is not false but NULL."""
+
+    def __init__(self, node: nodes.Join, right: Batch) -> None:
+        assert node.test is not None
+        left_ids, unknown = node.left.column_ids, [*node.conditions, is_null(node.test)]
+        parts = node.test.args if isinstance(node.test, Logical) else (node.test,)
+        sides = [found for part in parts if (found := equality_sides(part, left_ids))]
+        if len(sides) < len(parts):
+            self._lefts, self._some_right = None, Matcher(right, unknown, left_ids, False)
+            return
+        # An equality is NULL only where a side is, and few rows are. With one equality, nothing else need be tested.
+        conditions = node.conditions if len(parts) == 1 else unknown
+        self._lefts = [left for left, _ in sides]
+        with_null = np.flatnonzero(_has_null(right, [each for _, each in sides]))
+        self._some_right = Matcher(right.take(with_null), conditions, left_ids, False)
+        self._any_right = Matcher(right, conditions, left_ids, False)
+
+    def known(self, left: Batch, found: Array) -> Array:
+        known, rest = np.ones(len(left), bool), np.flatnonzero(~found)
+        known[rest] = ~self._some_right.has_partner(left.take(rest))
+        if self._lefts is not None and len(rest := rest[_has_null(left.take(rest), self._lefts)]):
+            known[rest] = ~self._any_right.has_partner(left.take(rest))
+        return known
+
+
+def _has_null(rows: Batch, exprs: list[Expr]) -> Array:
+    evaluator = Evaluator(rows)
+    return np.logical_or.reduce([~evaluator.evaluate(expr).validity() for expr in exprs])

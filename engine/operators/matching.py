@@ -1,0 +1,89 @@
+"""Finds the pairs of rows that meet a join's conditions: by its equalities first, and then by testing the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence, Set
+from itertools import pairwise
+
+import numpy as np
+
+from tql.engine.execution.columns import read_column
+from tql.engine.operators.filter import kept_rows
+from tql.engine.operators.key_index import KeyIndex
+from tql.engine.plan.equalities import equality_sides
+from tql.engine.plan.expressions import Expr, columns_of
+from tql.engine.tables.batch import Batch
+from tql.engine.vectorized.evaluator import Evaluator
+from tql.storage.columns.column import offsets_of
+from tql.storage.columns.types import Array
+
+_MOST_PAIRS = 1 << 20
+_MOST_BYTES = 64 << 20
+
+
+class Matcher:
+    def __init__(self, right: Batch, conditions: Sequence[Expr], left_ids: Set[int], needs_pairs: bool) -> None:
+        sides = [equality_sides(condition, left_ids) for condition in conditions]
+        keys = [pair for pair in sides if pair]
+        self._right, self._left_keys = right, [left for left, _ in keys]
+        self._others = [condition for condition, pair in zip(conditions, sides, strict=True) if not pair]
+        self._read_ids = {column.id for column in columns_of(self._others)}
+        self._most_tested = max(1, _MOST_BYTES // max(1, sum(c.row_bytes for c in columns_of(self._others))))
+        self._index = None
+        if keys and len(right):
+            dtypes = [max(a.dtype.numpy, b.dtype.numpy, key=lambda dtype: dtype.itemsize) for a, b in keys]
+            self._index = KeyIndex([read_column(right, key) for _, key in keys], dtypes)
+            if needs_pairs or self._others:
+                self._index.list_rows()
+        self.is_unique = self._index.is_unique if self._index else len(right) <= 1
+
+    def has_partner(self, left: Batch) -> Array:
+        if not self._others:
+            return np.full(len(left), bool(len(self._right))) if self._index is None else self._find(left) >= 0
+        found = np.zeros(len(left), bool)
+        for _, lefts, _ in self.pairs(left):
+            found[lefts] = True
+        return found
+
+    def pairs(self, left: Batch) -> Iterator[tuple[range, Array, Array]]:
+        """At least one run of left rows, each with its pairs in order."""
+        for rows, lefts, rights in self._candidates(left):
+            if self._others and len(lefts):
+                kept = self._passing(left.only(self._read_ids), self._right.only(self._read_ids), lefts, rights)
+                lefts, rights = lefts[kept], rights[kept]
+            yield rows, lefts, rights
+
+    def _passing(self, left: Batch, right: Batch, lefts: Array, rights: Array) -> Array:
+        parts, step = [], self._most_tested
+        for at in range(0, len(lefts), step):
+            both = left.take(lefts[at : at + step]).beside(right.take(rights[at : at + step]))
+            parts.append(kept_rows(both, self._others) + at)
+        return np.concatenate(parts)
+
+    def _find(self, left: Batch) -> Array:
+        assert self._index is not None
+        evaluator = Evaluator(left)
+        return self._index.find([evaluator.evaluate(key) for key in self._left_keys])
+
+    def _candidates(self, left: Batch) -> Iterator[tuple[range, Array, Array]]:
+        index = self._index
+        if index is None:
+            count = len(self._right)
+            step = max(1, _MOST_PAIRS // max(1, count))
+            for at in range(0, max(1, len(left)), step):
+                rows = range(at, min(at + step, len(left)))
+                yield rows, np.arange(at, rows.stop).repeat(count), np.arange(len(rows) * count) % max(1, count)
+            return
+        found = self._find(left)
+        if index.is_unique:
+            lefts = np.flatnonzero(found >= 0)
+            yield range(len(left)), lefts, found[lefts].astype(np.int64)
+            return
+        counts = index.counts[found]
+        ends = offsets_of(counts)
+        cuts = np.flatnonzero(np.diff(ends[:-1] // _MOST_PAIRS)) + 1 if ends[-1] > _MOST_PAIRS else np.zeros(0, int)
+        for first, stop in pairwise([0, *cuts.tolist(), len(left)]):
+            repeats = counts[first:stop]
+            places = (index.starts[found[first:stop]] - ends[first:stop]).repeat(repeats)
+            places += np.arange(ends[first], ends[stop])
+            yield range(first, stop), np.arange(first, stop).repeat(repeats), index.rows[places]

@@ -1,0 +1,94 @@
+"""Moves each condition as close to its table as it can go. One on two tables becomes a condition of their join."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from dataclasses import replace
+
+from tql.engine.functions.logic import connect
+from tql.engine.optimizer.split_conditions import conjuncts
+from tql.engine.plan import nodes
+from tql.engine.plan.expressions import ColumnRef, Columnwise, Constant, Expr, Logical, Map, ids_of, substituted, walk
+from tql.engine.plan.nodes import Plan, filtered
+
+
+def push_filters(plan: Plan, conditions: Sequence[Expr] = ()) -> Plan:
+    """The plan with these conditions applied to its rows."""
+    match plan:
+        case nodes.Filter():
+            return push_filters(plan.child, [*plan.conditions, *conditions])
+        case nodes.Join():
+            return _into_join(plan, conditions)
+        case nodes.Project() | nodes.Sort() | nodes.Arguments() | nodes.Lookup() if conditions:
+            below, above = _parted(conditions, plan.child.column_ids)
+            return filtered(plan.with_children([push_filters(plan.child, below)]), above)
+        case nodes.Aggregate(sets=(), for_each=None) if plan.keys and conditions:
+            keys = {ref.id: expr for ref, expr in plan.keys}
+            below, above = _parted(conditions, keys.keys())
+            child = push_filters(plan.child, [substituted(each, keys) for each in below])
+            return filtered(replace(plan, child=child), above)
+        case nodes.Union() if conditions:
+            columns = [{ref.id: exprs[at] for ref, exprs in plan.columns} for at in range(len(plan.branches))]
+            each_branch = zip(plan.branches, columns, strict=True)
+            return plan.with_children(
+                [push_filters(b, [substituted(c, own) for c in conditions]) for b, own in each_branch]
+            )
+    return filtered(nodes.with_changed_children(plan, push_filters), conditions)
+
+
+def _parted(conditions: Sequence[Expr], ids: Set[int]) -> tuple[list[Expr], list[Expr]]:
+    """Those that can be tested early, on these columns alone, and the rest."""
+    early: list[Expr] = []
+    late: list[Expr] = []
+    for condition in conditions:
+        (early if ids_of(condition) <= ids and not needs_guard(condition) else late).append(condition)
+    return early, late
+
+
+def needs_guard(condition: Expr) -> bool:
+    """Whether it may fail on everyday values, in rows that a join or another condition would have left out."""
+    return condition.rejects_values and any(
+        (isinstance(node, Columnwise) and node.name == "cast" and node.args[0].dtype.is_coded)
+        or (isinstance(node, Map) and node.name in ("//", "%", "div") and not isinstance(node.args[1], Constant))
+        for node in walk([condition])
+    )
+
+
+def _into_join(join: nodes.Join, conditions: Sequence[Expr]) -> Plan:
+    left_ids = join.left.column_ids
+    right_ids = join.right.column_ids - left_ids
+    if join.kind == "left" and any(_is_null_without(each, right_ids) for each in conditions):
+        join = replace(join, kind="inner")
+    own, above = list(join.conditions), list(conditions)
+    to_left: list[Expr] = []
+    to_right: list[Expr] = []
+    if join.kind == "inner":
+        own += [each for each in above if not needs_guard(each)]
+        above = [each for each in above if needs_guard(each)]
+    if join.kind in ("inner", "semi"):
+        to_left, own = _parted(own, left_ids)
+        to_left += _implied(own, left_ids)
+    if join.kind != "full":
+        early, above = _parted(above, left_ids)
+        to_right, own = _parted(own, right_ids)
+        to_left, to_right = to_left + early, to_right + _implied(own, right_ids)
+    left, right = push_filters(join.left, to_left), push_filters(join.right, to_right)
+    return filtered(replace(join, left=left, right=right, conditions=tuple(own)), above)
+
+
+def _is_null_without(expr: Expr, ids: Set[int]) -> bool:
+    """Whether it is NULL where all of these columns are."""
+    if isinstance(expr, ColumnRef):
+        return expr.id in ids
+    return isinstance(expr, Map | Columnwise) and expr.depth < 8 and any(_is_null_without(a, ids) for a in expr.args)
+
+
+def _implied(conditions: Sequence[Expr], ids: Set[int]) -> list[Expr]:
+    """`(a.x = 1 AND b.y = 2) OR (a.x = 3 AND b.y = 4)` implies `a.x = 1 OR a.x = 3`."""
+    implied = []
+    for condition in conditions:
+        if isinstance(condition, Logical) and condition.operator == "or" and not needs_guard(condition):
+            parts = [[each for each in conjuncts([arg]) if ids_of(each) <= ids] for arg in condition.args]
+            if all(parts):
+                implied.append(connect("or", [connect("and", each) for each in parts]))
+    return implied

@@ -1,0 +1,105 @@
+"""Turns a correlated subquery into a join, so that it runs once and not once for each row.
+
+The distinct combinations of its arguments, its calls, become a table. That table is joined in at the
+bottom of the subquery, each step above works on every call apart, and the result is joined back by call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tql.engine.functions.comparison import compare
+from tql.engine.functions.windows import partitioned_by
+from tql.engine.plan import nodes
+from tql.engine.plan.expressions import ColumnRef, Expr, columns_of
+from tql.engine.plan.nodes import Plan
+from tql.language.binder.context import Context, Correlation
+from tql.language.parsing.unsupported import refusal
+from tql.storage.columns.types import INT64, ColumnType
+from tql.storage.errors import Span
+
+_NAMES = {
+    nodes.Recursion: "a recursive common table",
+    nodes.Numbered: "ROW_NUMBER() without OVER",
+    nodes.Join: "a FULL JOIN",
+}
+
+
+def used_parameters(correlation: Correlation, plan: Plan, exprs: Iterable[Expr] = ()) -> nodes.Computed:
+    if not correlation.parameters:
+        return ()
+    used = columns_of([*exprs, *(expr for node in nodes.walk_plan(plan) for expr in node.expressions)])
+    return tuple((ref, expr) for expr, ref in correlation.parameters.items() if ref in used)
+
+
+def reads_any(plan: Plan, columns: frozenset[ColumnRef]) -> bool:
+    return any(not columns.isdisjoint(expr.columns) for node in nodes.walk_plan(plan) for expr in node.expressions)
+
+
+def dependent_join(join: nodes.Join, parameters: nodes.Computed, context: Context) -> nodes.Join:
+    """The join, whose right side reads parameters that are given by expressions on the left."""
+    calls = _Calls(parameters, context, join.span)
+    left = nodes.Arguments(join.left, calls.slot, parameters, calls.new_number())
+    right, number = calls.push(join.right)
+    same_call = compare("=", left.number, number)
+    return replace(join, left=left, right=right, conditions=(same_call, *join.conditions), is_dependent=True)
+
+
+class _Calls:
+    def __init__(self, parameters: nodes.Computed, context: Context, span: Span | None) -> None:
+        self._parameters, self._context, self._span = frozenset(ref for ref, _ in parameters), context, span
+        self._ids = tuple((ref.id, ref.id) for ref, _ in parameters)
+        self.slot = nodes.Slot(f"the distinct values of {', '.join(ref.name for ref, _ in parameters)}")
+
+    def new_number(self) -> ColumnRef:
+        return self._context.new_column("call", ColumnType(INT64), nullable=False)
+
+    def push(self, node: Plan) -> tuple[Plan, ColumnRef]:
+        """The node's rows for every call, with the parameters as columns, and the column that numbers the call."""
+        if not reads_any(node, self._parameters):
+            number = self.new_number()
+            return nodes.Join(nodes.Reference(self.slot, self._ids, number), node, "inner"), number
+        match node:
+            case nodes.Join() if node.kind != "full":
+                return self._join(node)
+            case nodes.Union():
+                branches, numbers = zip(*map(self.push, node.branches), strict=True)
+                number = self.new_number()
+                return self._looked_up(nodes.Union(branches, (*node.columns, (number, numbers))), number)
+            case nodes.SetOperation() if node.keys:
+                (left, number), (right, other) = self.push(node.left), self.push(node.right)
+                return replace(node, left=left, right=right, keys=(*node.keys, (number, other))), number
+            case nodes.Numbered() | nodes.Distinct(keys=()):
+                pass
+            case nodes.Unary():
+                return self._unary(node)
+        what = _NAMES.get(type(node), "a set operation on whole rows")
+        raise refusal(f"{what} that refers to an outer query", self._span)
+
+    def _unary(self, node: nodes.Unary) -> tuple[Plan, ColumnRef]:
+        child, number = self.push(node.child)
+        match node:
+            case nodes.Aggregate():
+                key = self.new_number()
+                sets = tuple(each | {key.id} for each in node.sets)
+                keys = ((key, number), *node.keys)
+                return self._looked_up(replace(node, child=child, keys=keys, sets=sets, for_each=self.slot), key)
+            case nodes.Window():
+                columns = tuple((ref, partitioned_by(expr, number)) for ref, expr in node.columns)
+                return nodes.Window(child, columns), number
+            case nodes.Distinct():
+                return nodes.Distinct(child, (number, *node.keys)), number
+            case nodes.Limit():
+                return replace(node, child=child, within=number), number
+        return node.with_children([child]), number
+
+    def _join(self, node: nodes.Join) -> tuple[Plan, ColumnRef]:
+        left, number = self.push(node.left)
+        if not reads_any(node.right, self._parameters):
+            return replace(node, left=left), number
+        right, other = self.push(node.right)
+        return replace(node, left=left, right=right, conditions=(compare("=", number, other), *node.conditions)), number
+
+    def _looked_up(self, plan: Plan, number: ColumnRef) -> tuple[Plan, ColumnRef]:
+        return nodes.Lookup(plan, nodes.Reference(self.slot, self._ids), number), number

@@ -1,0 +1,79 @@
+"""ORDER BY, LIMIT and OFFSET."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tql.engine.functions.building import integer_constant, require_comparable
+from tql.engine.plan import nodes
+from tql.engine.plan.explain import describe
+from tql.engine.plan.expressions import ColumnRef, Constant, Expr
+from tql.language import syntax
+from tql.language.binder.context import Context, Named
+from tql.language.binder.expressions import ExpressionBinder
+from tql.language.binder.scope import match_name, with_unique_names
+from tql.language.parsing.unsupported import refusal
+from tql.storage.errors import BindError
+
+
+class SortExpr(NamedTuple):
+    expr: Expr
+    descending: bool
+    nulls_first: bool
+
+
+def bind_order_by(keys: Sequence[syntax.OrderKey], outputs: Named, binder: ExpressionBinder) -> list[SortExpr]:
+    order = []
+    for key in keys:
+        is_all = isinstance(key.expr, syntax.AllColumns)
+        for expr in [expr for _, expr in outputs] if is_all else [output_or_expression(key.expr, outputs, binder)]:
+            require_comparable(expr, "sorting by")
+            if expr.rank:
+                message = f"sorting needs one value for each row, but this is a {expr.type}"
+                raise BindError(message, key.expr.span, "Pick an element, as in t[0], or reduce it, as in MAX(t).")
+            order.append(SortExpr(expr, key.descending, key.nulls_first))
+    return order
+
+
+def output_or_expression(node: syntax.Node, outputs: Named, binder: ExpressionBinder) -> Expr:
+    """A bare name means the output column before the source's."""
+    if isinstance(node, syntax.Name):
+        unique = with_unique_names(outputs)
+        if (name := match_name(node.path, unique, node.span)) is not None:
+            return unique[name].at(node.span)
+    return by_position(node, outputs) or binder.bind(node)
+
+
+def by_position(node: syntax.Node, outputs: Named) -> Expr | None:
+    if not isinstance(node, syntax.Literal):
+        return None
+    if type(node.value) is not int:
+        raise BindError("a constant cannot sort or group rows", node.span, 'A name is bare, or has "double quotes".')
+    if not 1 <= node.value <= len(outputs):
+        raise BindError(f"there is no column {node.value}: the columns are numbered 1 to {len(outputs)}", node.span)
+    return outputs[node.value - 1][1]
+
+
+def sorted_plan(
+    plan: nodes.Plan, order: Sequence[SortExpr], context: Context
+) -> tuple[nodes.Plan, dict[Expr, ColumnRef]]:
+    """The plan, and the columns that now hold the keys."""
+    refs = {key.expr: context.new_column(describe(key.expr), key.expr.type, key.expr.nullable) for key in order}
+    keys = tuple(nodes.SortKey(refs[key.expr], key.descending, key.nulls_first) for key in order)
+    return nodes.Sort(nodes.Project(plan, tuple((ref, expr) for expr, ref in refs.items())), keys), refs
+
+
+def limited(plan: nodes.Plan, query: syntax.Query, binder: ExpressionBinder) -> nodes.Plan:
+    count, offset = _row_count(query.limit, binder, "LIMIT"), _row_count(query.offset, binder, "OFFSET")
+    return nodes.Limit(plan, count, offset or 0) if count is not None or offset else plan
+
+
+def _row_count(node: syntax.Node | None, binder: ExpressionBinder, clause: str) -> int | None:
+    if node is None or (isinstance(expr := binder.for_each_row(node, clause), Constant) and expr.value is None):
+        return None
+    if expr.has_subquery:
+        raise refusal(f"a subquery in {clause}", node.span)
+    if (count := integer_constant(expr, clause)) < 0:
+        raise BindError(f"{clause} cannot be negative", node.span)
+    return count

@@ -1,0 +1,170 @@
+"""Binds one table of a FROM clause: a stored one, a view, a common table, a subquery or a table function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from tql.engine.functions.arithmetic import arithmetic
+from tql.engine.functions.building import constant, integer_constant
+from tql.engine.plan import nodes
+from tql.engine.plan.expressions import ColumnRef, Constant, Expr, renumbered
+from tql.engine.tables.batch import Batch
+from tql.engine.tables.fields import PositionField
+from tql.engine.tables.relation import Relation, stored_tensor
+from tql.language import syntax
+from tql.language.binder.context import Bound, Context, StoredQuery
+from tql.language.binder.expressions import ExpressionBinder
+from tql.language.binder.scope import Entry, Scope, with_unique_names
+from tql.language.parsing.unsupported import refusal
+from tql.storage.columns.types import INT64, ColumnType
+from tql.storage.errors import BindError, Error
+
+_SERIES = {"range": 0, "generate_series": 1}
+"""Whether each includes its end."""
+_UNNAMED = "unnamed_subquery"
+
+
+class Rows(NamedTuple):
+    """What a FROM clause, or a part of one, gives."""
+
+    plan: nodes.Plan
+    scope: Scope
+    first: nodes.Plan
+    """The plan of its first table, in which ROW_NUMBER() counts."""
+    whole_rows_of: object = None
+
+
+def bind_table(node: syntax.Node | None, context: Context) -> Rows:
+    match node:
+        case syntax.DerivedTable():
+            return _aliased(rows_of_query(context.bind_query(node.query, context), _UNNAMED), node)
+        case syntax.TableFunction():
+            return _aliased(_table_function(node, context), node)
+        case syntax.Source(table=syntax.Name() as name, version=None) if name.path.casefold() in context.common_tables:
+            common = context.common_tables[name.path.casefold()]
+            return _aliased(rows_of_query(common.use(context), name.path), node)
+        case syntax.Source():
+            return _aliased(_from_catalog(node, context), node)
+    # Only the outermost query may leave out the handle that it is run on.
+    return _from_catalog(None, context) if context.outer is None else _scan("", Relation(Batch(1), {}), context)
+
+
+def rows_of_query(bound: Bound, name: str) -> Rows:
+    entries = [Entry(name, each, expr) for each, expr in with_unique_names(bound.columns).items()]
+    return Rows(bound.plan, Scope(entries, (name,)), bound.plan, bound.whole_rows_of)
+
+
+def renamed(bound: Bound, names: Sequence[syntax.Name]) -> Bound:
+    _check_aliases(names, len(bound.columns))
+    columns = [(name.path, expr) for name, (_, expr) in zip(names, bound.columns, strict=False)]
+    return bound._replace(columns=columns + bound.columns[len(names) :])
+
+
+def _check_aliases(names: Sequence[syntax.Name], count: int) -> None:
+    if len(names) > count:
+        raise BindError(f"{len(names)} names are given for {count} column{'s' * (count != 1)}", names[count].span)
+
+
+def _aliased(rows: Rows, node: syntax.Source | syntax.DerivedTable | syntax.TableFunction) -> Rows:
+    if node.alias is None:
+        return rows
+    table, names = node.alias.path, [name.path for name in node.column_aliases]
+    _check_aliases(node.column_aliases, sum(not entry.is_hidden for entry in rows.scope.entries))
+    entries = [
+        Entry(table, names[at] if at < len(names) else entry.name, entry.value, entry.is_hidden)
+        for at, entry in enumerate(rows.scope.entries)
+    ]
+    return rows._replace(scope=Scope(entries, (table,)))
+
+
+def _from_catalog(source: syntax.Source | None, context: Context) -> Rows:
+    name, table = context.catalog(source)
+    if not isinstance(table, StoredQuery):
+        return _scan(name, table, context)
+    assert source is not None
+    query = table.statement.body
+    assert isinstance(query, syntax.Query)
+    if name in context.open_views:
+        raise BindError(f'the view "{name}" is defined by itself', source.span)
+    own = Context(context.catalog, {}, context.options, table.statement.mentions, context.bind_query, context.ids)
+    try:
+        bound = context.bind_query(query, replace(own, open_views=(*context.open_views, name)))
+        bound = renamed(bound, [syntax.Name(source.span, (each,)) for each in table.column_names])
+    except Error as error:
+        raise error.within(f'view "{name}"') from None
+    return rows_of_query(bound, name)
+
+
+def _scan(name: str, relation: Relation, context: Context) -> Rows:
+    rows, exprs = relation.rows, [*relation.columns.values(), *relation.hidden.values()]
+    offset = context.ids.take(relation.next_column_id)
+    if offset:
+        rows = rows.shifted(offset)
+        exprs = renumbered(exprs, lambda column_id: column_id + offset)
+    names, shown = [*relation.columns, *relation.hidden], len(relation.columns)
+    entries = [Entry(name, each, expr, at >= shown) for at, (each, expr) in enumerate(zip(names, exprs, strict=True))]
+    entries[shown:shown] = [Entry(name, each, reason) for each, reason in relation.unusable.items()]
+    stored = [stored_tensor(rows, expr) for expr in exprs]
+    for expr, found in zip(exprs, stored, strict=True):
+        if found and not expr.rank and found[0].summary.shape is None:
+            context.ids.without_sample.update(column.id for column in expr.columns)
+    is_whole = any(expr.rank for expr in exprs) and all(stored) and len(rows.tables()) == 1
+    plan = nodes.Scan(name, rows)
+    readers = [found[0] for found in stored[:shown] if found] if is_whole else None
+    return Rows(plan, Scope(entries, (name,)), plan, readers)
+
+
+def _table_function(node: syntax.TableFunction, context: Context) -> Rows:
+    name, binder = node.function.path.lower(), ExpressionBinder(Scope([]), context)
+    if name == "unnest":
+        raise refusal("UNNEST", node.function.span)
+    if name in _SERIES:
+        return _series(
+            node, [integer_constant(binder.bind(each), f"an argument of {name}") for each in node.arguments], context
+        )
+    arguments, options = [], {}
+    for argument in node.arguments:
+        match argument:
+            case syntax.Binary(operator="=", left=syntax.Name() as option):
+                options[option.path.lower()] = _python_value(binder.bind(argument.right))
+            case _:
+                arguments.append(_python_value(binder.bind(argument)))
+    call = syntax.TableCall(name, tuple(arguments), options)
+    return _from_catalog(syntax.Source(node.span, node.function, call=call), context)
+
+
+def _python_value(expr: Expr) -> Any:
+    if not isinstance(expr, Constant) or not expr.dtype.is_basic:
+        raise BindError("a table function takes constant text, numbers and lists of them", expr.span)
+    return expr.value.tolist() if expr.rank and expr.value is not None else expr.value
+
+
+def _series(node: syntax.TableFunction, numbers: list[int], context: Context) -> Rows:
+    name = node.function.path.lower()
+    if not 1 <= len(numbers) <= 3 or numbers[2:] == [0]:
+        raise BindError(f"{name} is called as {name}([start], stop, [step]), with a step other than 0", node.span)
+    start, stop, step = [0, *numbers, 1] if len(numbers) == 1 else [*numbers, 1][:3]
+    count = max(0, -((start - stop - _SERIES[name] * (1 if step > 0 else -1)) // step))
+    if count >= 2**40:
+        raise BindError(f"a series of {count} rows is too long", node.span)
+    position = context.new_column(name, ColumnType(INT64), nullable=False)
+    value: Expr = position if step == 1 else arithmetic("*", position, constant(step))
+    value = arithmetic("+", value, constant(start)) if start else value
+    plan = nodes.Scan(name, Batch(count).with_source({position.id: PositionField()}))
+    return Rows(plan, Scope([Entry(name, name, value)], (name,)), plan)
+
+
+def with_positions(rows: Rows, position: ColumnRef) -> nodes.Plan:
+    """The plan, with a column that has each row's position in the first table."""
+    first = rows.first
+    if isinstance(first, nodes.Scan):
+        numbered: nodes.Plan = replace(first, table=first.table.with_source({position.id: PositionField()}))
+    else:
+        numbered = nodes.Numbered(first, position, is_exact=True)
+
+    def replaced(plan: nodes.Plan) -> nodes.Plan:
+        return numbered if plan is first else nodes.with_changed_children(plan, replaced)
+
+    return replaced(rows.plan)

@@ -1,0 +1,96 @@
+"""Binds a subquery that stands in an expression. It stays an expression until its clause is planned."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tql.engine.functions.comparison import compare
+from tql.engine.functions.logic import condition, connect, negation
+from tql.engine.plan.expressions import ColumnRef, Expr, Subquery
+from tql.engine.plan.nodes import Plan
+from tql.language import syntax
+from tql.language.binder.context import Bound, Correlation
+from tql.language.binder.decorrelation import used_parameters
+from tql.storage.columns.types import BOOL, ColumnType
+from tql.storage.errors import BindError, Span
+
+_OPPOSITES = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+
+
+@dataclass(frozen=True, eq=False)
+class SubqueryCall:
+    """The expression's arguments are the values of `operands`, and then those of `parameters`."""
+
+    kind: Literal["value", "exists", "any"]
+    plan: Plan
+    result: Expr | None
+    """The value, or the test that any row is to pass."""
+    operands: tuple[ColumnRef, ...]
+    parameters: tuple[ColumnRef, ...]
+    span: Span
+
+
+def bind_value(node: syntax.Subquery, correlation: Correlation) -> Expr:
+    bound = _bound(node.query, correlation, 1)
+    value = bound.columns[0][1]
+    return _subquery("value", bound.plan, value, {}, correlation, node.span)
+
+
+def bind_exists(node: syntax.Exists, correlation: Correlation) -> Expr:
+    return _subquery("exists", _bound(node.query, correlation, None).plan, None, {}, correlation, node.span)
+
+
+def bind_quantified(
+    node: syntax.Quantified, query: syntax.Query, left: Sequence[Expr], correlation: Correlation
+) -> Expr:
+    """`x > ALL (...)` is `NOT x <= ANY (...)`."""
+    is_all = node.quantifier.path == "ALL"
+    operator = _OPPOSITES[node.operator] if is_all else node.operator
+    bound = _bound(query, correlation, len(left))
+    operands = {x: correlation.context.column_for("operand", x) for x in left if not x.is_constant}
+    operands = {x: _nullable(ref) for x, ref in operands.items()}
+    test = compare_rows(operator, [operands.get(x, x) for x in left], [expr for _, expr in bound.columns])
+    found = _subquery("any", bound.plan, condition(test), operands, correlation, node.span)
+    return negation(found) if is_all else found
+
+
+def compare_rows(operator: str, left: Sequence[Expr], right: Sequence[Expr]) -> Expr:
+    """As SQL compares `(a, b)` with `(c, d)`: by the first pair that differs."""
+    if len(left) != len(right) or not left:
+        raise BindError(f"a row of {len(left)} cannot be compared with a row of {len(right)}")
+    if operator in ("=", "!="):
+        return connect(
+            "and" if operator == "=" else "or", [compare(operator, *pair) for pair in zip(left, right, strict=True)]
+        )
+    result = compare(operator, left[-1], right[-1])
+    for a, b in zip(left[-2::-1], right[-2::-1], strict=True):
+        result = connect("or", [compare(operator[0], a, b), connect("and", [compare("=", a, b), result])])
+    return result
+
+
+def _nullable(column: ColumnRef) -> ColumnRef:
+    return replace(column, has_nulls=True)
+
+
+def _bound(query: syntax.Query, correlation: Correlation, width: int | None) -> Bound:
+    context = correlation.context
+    bound = context.bind_query(query, context.nested(correlation))
+    if width not in (None, count := len(bound.columns)):
+        raise BindError(f"this subquery has {count} column{'s' * (count != 1)}, but needs {width}", query.span)
+    return bound
+
+
+def _subquery(
+    kind: Literal["value", "exists", "any"],
+    plan: Plan,
+    result: Expr | None,
+    operands: dict[Expr, ColumnRef],
+    correlation: Correlation,
+    span: Span,
+) -> Expr:
+    parameters = used_parameters(correlation, plan, [result] if result else [])
+    call = SubqueryCall(kind, plan, result, tuple(operands.values()), tuple(ref for ref, _ in parameters), span)
+    result_type = result.type if result and kind == "value" else ColumnType(BOOL)
+    return Subquery(result_type, call, args=(*operands, *(expr for _, expr in parameters)))

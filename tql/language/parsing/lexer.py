@@ -1,0 +1,110 @@
+"""Cuts a query into tokens."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container
+from typing import NamedTuple
+
+from tql.storage.errors import Span
+
+
+class Token(NamedTuple):
+    kind: str
+    """A terminal of the grammar. For a keyword or punctuation, that is its own text in upper case."""
+    text: str
+    start: int
+    end: int
+
+    def span(self, query: str) -> Span:
+        return Span(query, self.start, self.end)
+
+
+END, UNKNOWN = "$END", "$UNKNOWN"
+_RESERVED = """
+    AND ARRAY AS ASC BETWEEN CASE CAST CREATE CROSS DESC DISTINCT ELSE END EXCEPT FALSE FETCH FOR FROM FULL GROUP HAVING
+    ILIKE IN INNER INTERSECT INTO IS ISNULL JOIN LATERAL LEFT LIKE LIMIT NATURAL NOT NOTNULL NULL OFFSET ON OR ORDER
+    OUTER QUALIFY RETURNING RIGHT SELECT THEN TRUE UNION USING WHEN WHERE WITH ALL
+"""
+RESERVED = frozenset(_RESERVED.split())
+ALSO_FUNCTIONS = frozenset({"ALL", "LEFT", "RIGHT"})
+_UNITS = "YEAR QUARTER MONTH WEEK DAY HOUR MINUTE SECOND MILLISECOND MICROSECOND DECADE"
+_UNIT_WORDS = frozenset(unit + ending for unit in _UNITS.split() for ending in ("", "S"))
+
+_PATTERNS = {
+    "TYPE_PHRASE": r"(?i:DOUBLE\s+PRECISION|CHAR(?:ACTER)?\s+VARYING|TIME(?:STAMP)?\s+WITH(?:OUT)?\s+TIME\s+ZONE)\b",
+    "NAME": r"[^\W\d]\w*",
+    "NUMBER": r"(?:[0-9]++(?:_[0-9]+)*+(?:\.(?!\.)[0-9]*+)?+|\.[0-9]++)(?:[eE][+-]?[0-9]+)?(?!\w)",
+    "PUNCTUATION": r"[(),;\[\]]|\.\.\.|\.|::?",
+    "COMMENT": r"--[^\r\n]*|(?s:/\*.*?\*/)",
+    "OPERATOR": r"\|\||<<|>>|->>?|!~|[&|](?![&|])",
+    "COMPARISON": r"==?|!=|<>|<=?|>=?",
+    "PLUS": r"\+",
+    "MINUS": "-",
+    "POWER": r"\*\*|\^",
+    "STAR": r"\*",
+    "DIVISION": r"//|/(?!\*)|%",
+    "TILDE": "~(?!~)",
+    "STRING": "'(?:[^']++|'')*+'",
+    "QUOTED_NAME": '"(?:[^"]++|"")++"',
+    "PARAMETER": r"\?|\$\w+",
+    "OTHER": r"\S",
+}
+_TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()))
+_ENDS_A_VALUE = frozenset({"QUOTED_NAME", ")", "]", "PARAMETER", "STRING", "NUMBER", "END", "NULL"})
+_STARTS_A_QUERY = frozenset({"SELECT", "WITH", "VALUES"})
+_FOLLOWS_A_QUERY = frozenset({"UNION", "EXCEPT", "INTERSECT", "ORDER", "LIMIT", "OFFSET", ")"})
+
+
+def tokenize(query: str, keywords: Container[str]) -> list[Token]:
+    """The last token is END. What is no token has the kind UNKNOWN, which no rule takes."""
+    tokens: list[Token] = []
+    kind = ""
+    for match in _TOKEN.finditer(query):
+        previous, text = kind, match[0]
+        kind = match.lastgroup or ""
+        if kind == "NAME":
+            if previous != "." and text.isascii():
+                word = text.upper()
+                kind = word if word in keywords else "UNIT" if word in _UNIT_WORDS else kind
+        elif kind == "PUNCTUATION":
+            kind = text
+        elif kind == "COMMENT":
+            kind = previous
+            continue
+        elif kind == "OTHER":
+            kind = UNKNOWN
+        tokens.append(Token(kind, text, *match.span()))
+    end = len(query.rstrip())
+    tokens.append(Token(END, "", end, end + 1))
+    _mark_query_parentheses(tokens)
+    return _with_slice_colons(tokens) if "::" in query else tokens
+
+
+def _mark_query_parentheses(tokens: list[Token]) -> None:
+    """One token of lookahead cannot tell `((SELECT 1) + 1)` from `((SELECT 1) UNION ...)`."""
+    closings: list[int] = []
+    inner_closing = 0
+    for at in range(len(tokens) - 2, -1, -1):
+        if (kind := tokens[at].kind) == ")":
+            closings.append(at)
+        elif kind == "(":
+            first = tokens[at + 1].kind
+            is_query = first in _STARTS_A_QUERY and (first != "VALUES" or tokens[at + 2].text == "(")
+            if is_query or (first == "_QUERY_OPEN" and tokens[inner_closing + 1].kind in _FOLLOWS_A_QUERY):
+                tokens[at] = tokens[at]._replace(kind="_QUERY_OPEN")
+            inner_closing = closings.pop() if closings else len(tokens) - 2
+
+
+def _with_slice_colons(tokens: list[Token]) -> list[Token]:
+    """Directly inside a subscript `::` is two colons of a slice, as in `t[::2]`; elsewhere it is a cast."""
+    result: list[Token] = []
+    in_subscript, after_value = [False], False
+    for token in tokens:
+        if token.text in ("(", "["):
+            in_subscript.append(token.kind == "[" and after_value)
+        elif token.kind in (")", "]") and len(in_subscript) > 1:
+            in_subscript.pop()
+        result += [token._replace(kind=":")] * 2 if token.kind == "::" and in_subscript[-1] else [token]
+        after_value = token.kind in _ENDS_A_VALUE or (token.text.isidentifier() and token.kind not in RESERVED)
+    return result

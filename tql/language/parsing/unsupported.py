@@ -1,0 +1,71 @@
+"""SQL that TQL does not run. It is recognised only so that it can be refused by name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from tql.language.parsing.lexer import END, Token
+from tql.storage.errors import Span, UnsupportedError
+
+_FUNCTIONS = """
+    UNNEST RANDOM KEYS BM25_SIMILARITY DATA MAX_WEIGHT SUM_WEIGHT COLUMNS ROW STRUCT_PACK MAP
+    ELEMENTWISE_SUM ELEMENTWISE_MIN ELEMENTWISE_MAX RESHAPE TRANSPOSE FLATTEN STACK
+    LOGICAL_AND LOGICAL_OR LOGICAL_NOT ARGMAX ARGMIN SORT ARGSORT UNIQUE NONZERO SOFTMAX
+    MATMUL LINF_NORM HAMMING_DISTANCE MAXSIM BOX_AREA BOX_CONVERT BOX_CLIP IOU IOU_MATRIX NMS NORMALIZE
+    RESIZE CENTER_CROP TO_RGB TO_GRAY RANDOM_RESIZED_CROP RANDOM_FLIP
+"""
+UNSUPPORTED_FUNCTIONS = frozenset(_FUNCTIONS.split())
+
+_STATEMENTS = """
+    ATTACH DETACH CALL CHECKPOINT COMMENT COPY EXECUTE EXPORT IMPORT GRANT REVOKE INSTALL LOAD MERGE PIVOT UNPIVOT
+    PRAGMA PREPARE REPLACE SAVEPOINT RELEASE SUMMARIZE USE VACUUM REINDEX ANALYZE
+"""
+_PHRASES = (
+    r"(?:ASOF|POSITIONAL) (?:(?:INNER|LEFT|RIGHT|FULL) )?JOIN|COLLATE|INTO|(?:UN)?PIVOT(?=\s*\()|SYMMETRIC"
+    r"|(?:ARRANGE|SAMPLE|EXPAND|UNGROUP) BY|USING SAMPLE|TABLESAMPLE|PERCENT|WITH TIES|WITH ORDINALITY"
+    r"|WITH ROLLUP|FOR UPDATE|USING KEY|RENAME(?=\s*\()"
+)
+# What is looked for at the last few tokens, and its name if that is not its own text.
+_CONSTRUCTS = [
+    (re.compile(pattern.replace(" ", r"\s+"), re.IGNORECASE), name)
+    for pattern, name in [(rf"(?:{_PHRASES})\b", None), (r"\{", "a struct"), (":=|=>", "a named argument")]
+]
+
+
+def refusal(name: str, span: Span | None, hint: str | None = None) -> UnsupportedError:
+    return UnsupportedError(f"{name} is not supported", span, hint)
+
+
+def array_type_refusal(span: Span) -> UnsupportedError:
+    hint = "A cast applies to every element, so leave the brackets out. To index its result, write (x::TYPE)[0]."
+    return refusal("an array type", span, hint)
+
+
+def find_unsupported(query: str, before: Sequence[Token], found: Token) -> UnsupportedError | None:
+    """The construct at which the parser stopped, given the tokens before the one that it could not take."""
+    return _by_structure(query, before, found) or _by_words(query, before, found)
+
+
+def _by_structure(query: str, before: Sequence[Token], found: Token) -> UnsupportedError | None:
+    span, kinds = found.span(query), [token.kind for token in before[-5:]]
+    if kinds[-1:] in ([], [";"], ["EXPLAIN"]) and found.text.upper() in _STATEMENTS.split():
+        return refusal(found.text.upper(), span)
+    if found.kind == "FROM" and (not kinds or before[-1].text in ("(", ";")):
+        return refusal("a query that starts with FROM", span, "Write SELECT * before it.")
+    if kinds[-3:] == ["LIMIT", "NUMBER", "DIVISION"] and before[-1].text == "%":
+        return refusal("LIMIT in percent", before[-1].span(query))
+    is_in_cast = kinds[-2:] == ["AS", "NAME"] and any(token.kind in ("CAST", "TRY_CAST") for token in before)
+    if (is_in_cast and found.kind == "[") or (found.kind == "]" and kinds[-3:] == ["::", "NAME", "["]):
+        return array_type_refusal(span)
+    return None
+
+
+def _by_words(query: str, before: Sequence[Token], found: Token) -> UnsupportedError | None:
+    """Such a word is first taken for a name or an alias, so the parser stops up to two tokens later."""
+    is_query = any(token.kind == "SELECT" for token in before)
+    for token in before[-2:] if found.kind == END else [*before[-2:], found]:
+        for pattern, name in _CONSTRUCTS:
+            if (match := pattern.match(query, token.start)) and (token.kind != "INTO" or (is_query and token is found)):
+                return refusal(name or " ".join(match[0].upper().split()), Span(query, *match.span()))
+    return None
