@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from tql.storage.columns.column import Column
 from tql.storage.columns.types import WIDE_INTEGER, Array
+
+_FEWEST_PACKED_ROWS = 2048
 
 
 def sort_arrays(
@@ -28,9 +30,41 @@ def sort_arrays(
     return [column.valid if nulls_first else ~column.valid, *(array * column.valid for array in arrays)]
 
 
+def order_arrays(keys: Sequence[Column], directions: Sequence[tuple[bool, bool]]) -> list[Array]:
+    """For several keys. A direction says whether one descends, and whether its NULLs come first."""
+    return [array for key, direction in zip(keys, directions, strict=True) for array in sort_arrays(key, *direction)]
+
+
 def sorted_rows(arrays: Sequence[Array]) -> Array:
     """The stable order of the rows."""
-    return np.argsort(arrays[0], kind="stable") if len(arrays) == 1 else np.lexsort(arrays[::-1])
+    rows = len(arrays[0])
+    if rows < _FEWEST_PACKED_ROWS or any(array.dtype.kind not in "biu" for array in arrays):
+        return np.argsort(arrays[0], kind="stable") if len(arrays) == 1 else np.lexsort(arrays[::-1])
+    # NumPy sorts values many times faster than it finds their order, so each word carries its position.
+    place_bits, places, order = rows.bit_length(), np.arange(rows, dtype=np.uint64), None
+    for word in _words(arrays, 64 - place_bits):
+        packed = word if order is None else word[order]
+        if (packed[1:] < packed[:-1]).any():
+            packed = (packed << place_bits) | places
+            packed.sort()
+            packed &= (1 << place_bits) - 1
+            order = packed.view(np.int64) if order is None else order[packed.view(np.int64)]
+    return places.view(np.int64) if order is None else order
+
+
+def _words(arrays: Sequence[Array], word_bits: int) -> Iterator[Array]:
+    """The bits that vary in each row, cut into words, the least significant first."""
+    word, used = np.uint64(0), 0
+    for array in reversed(arrays):
+        low = array.min()
+        bits = (int(array.max()) - int(low)).bit_length()
+        digits = array.astype(np.uint64) - low.astype(np.uint64)  # wrapping is harmless: the difference fits
+        while used + bits > word_bits:
+            room = word_bits - used
+            yield word | ((digits & ((1 << room) - 1)) << used)
+            word, used, digits, bits = np.uint64(0), 0, digits >> room, bits - room
+        word, used = word | (digits << used), used + bits
+    yield np.asarray(word)
 
 
 def _string_numbers(column: Column, ordered: bool) -> Array:
