@@ -65,7 +65,7 @@ def ingest(source: str, url: str, **options: Any) -> None:
 def query(text: str, format: str, max_rows: int, progress: bool | None) -> None:
     """Run a query and print its result.
 
-    FROM takes a dataset's path in single quotes:
+    FROM takes the path of a dataset, or of Parquet, CSV, JSON or Arrow files, in single quotes:
 
     \b
       tql query "SELECT labels, COUNT(*) FROM 'data/pets' GROUP BY labels"

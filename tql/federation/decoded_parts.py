@@ -50,7 +50,7 @@ class _Ledger(Locked):
     def __init__(self) -> None:
         super().__init__()
         self._oldest_first: OrderedDict[_Key, int] = OrderedDict()
-        self._used = 0
+        self._used, self._next_sweep = 0, 0
 
     def note_use(self, key: _Key, column: Column) -> None:
         with self._lock:
@@ -59,7 +59,14 @@ class _Ledger(Locked):
                 return
             self._oldest_first[key] = size = _size_of(column)
             self._used += size
+            if len(self._oldest_first) > self._next_sweep:
+                self._forget_dead()
             self._make_room(key)
+
+    def _forget_dead(self) -> None:
+        for key in [key for key in self._oldest_first if key[0]() is None]:
+            self._used -= self._oldest_first.pop(key)
+        self._next_sweep = 2 * len(self._oldest_first)
 
     def _make_room(self, newest: _Key) -> None:
         """The parts around the newest stay whatever their size, or a scan would decode them again for each morsel."""

@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -40,9 +41,15 @@ class FileField(_PartedField):
     no_rows: Column
     decoded: DecodedParts
     is_nullable: bool
+    _blocks: list[Block] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_blocks": None}
 
     def blocks(self) -> list[Block]:
-        return [self.table.block(part, self.name) for part in self.table.parts]
+        if self._blocks is None:
+            self._blocks = [self.table.block(part, self.name) for part in self.table.parts]
+        return self._blocks
 
     def read(self, rows: Rows) -> Column:
         if not len(rows):

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from tql.federation.stamps import first_stamp_of, stamp_of
-from tql.storage.errors import StorageError
+from tql.storage.errors import ArgumentError, StorageError
 from tql.storage.lifecycle import StorageOptions
 from tql.storage.providers import provider_for
+from tql.storage.providers.options import check_encodable
 from tql.storage.providers.provider import MissingObjectError, Provider
 from tql.storage.transfers import side_by_side
 
@@ -79,6 +80,9 @@ def split_name(path: str) -> tuple[str, str]:
 
 def files_at(path: str, storage_options: StorageOptions = None) -> list[File]:
     """At least one file. Those of a glob come in sorted order."""
+    if "\0" in path:
+        raise ArgumentError(f"a file's location is a path or a URL, not {path!r}")
+    check_encodable(path)
     fixed = _WILDCARD.split(path)[0] if is_glob(path) else path
     folder = fixed[: fixed.rfind("/") + 1]
     if folder.endswith("://"):
@@ -89,10 +93,7 @@ def files_at(path: str, storage_options: StorageOptions = None) -> list[File]:
         raise StorageError(f"no file matches {path}", hint="* and ? stay within a folder, and ** crosses folders.")
     if os.path.isdir(os.path.join(provider.url, keys[0])):
         raise StorageError(f"{path} is a folder, not a file", hint=f"Name its files: '{path.rstrip('/')}/**'.")
-    try:
-        stamps = side_by_side(lambda key: first_stamp_of(provider, key), keys)
-    except MissingObjectError as error:
-        raise StorageError(error.message) from None
+    stamps = side_by_side(lambda key: first_stamp_of(provider, key), keys)
     return [File(folder + key, provider, key, stamp) for key, stamp in zip(keys, stamps, strict=True)]
 
 

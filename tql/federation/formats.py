@@ -1,10 +1,11 @@
-"""Which files are tables, and the functions that read them. A new format is one file and one line below."""
+"""Which files are tables, and the functions that read them. A new format is one file and one entry below."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -26,6 +27,18 @@ def _parquet(files: Sequence[File], _: ReadOptions) -> PartedTable:
     return ParquetTable(files)
 
 
+def _csv(files: Sequence[File], options: ReadOptions) -> PartedTable:
+    from tql.federation.csv_files import read_csv_files
+
+    return LoadedTable(files, partial(read_csv_files, options=options))
+
+
+def _json(files: Sequence[File], options: ReadOptions) -> PartedTable:
+    from tql.federation.json_files import read_json_files
+
+    return LoadedTable(files, partial(read_json_files, options=options))
+
+
 def _arrow(files: Sequence[File], _: ReadOptions) -> PartedTable:
     from tql.federation.arrow_files import read_arrow_files
 
@@ -34,7 +47,6 @@ def _arrow(files: Sequence[File], _: ReadOptions) -> PartedTable:
 
 @dataclass(frozen=True)
 class _Format:
-    name: str
     extensions: tuple[str, ...]
     open: Callable[[Sequence[File], ReadOptions], PartedTable]
     functions: tuple[str, ...] = ()
@@ -42,9 +54,13 @@ class _Format:
 
 
 _SHARED_OPTIONS = ("filename", "hive_partitioning", "union_by_name")
+_JSON_OPTIONS = ("columns", "types")
+_CSV_OPTIONS = ("delim", "header", "skip", "nullstr", "all_varchar", "decimal_separator", "encoding", *_JSON_OPTIONS)
 _FORMATS = (
-    _Format("Parquet", (".parquet", ".pq"), _parquet, ("read_parquet",)),
-    _Format("Arrow", (".arrow", ".arrows", ".feather", ".ipc"), _arrow),
+    _Format((".parquet", ".pq"), _parquet, ("read_parquet",)),
+    _Format((".csv", ".tsv"), _csv, ("read_csv", "read_csv_auto"), _CSV_OPTIONS),
+    _Format((".jsonl", ".ndjson", ".json"), _json, ("read_json", "read_json_auto", "read_ndjson"), _JSON_OPTIONS),
+    _Format((".arrow", ".arrows", ".feather", ".ipc"), _arrow),
 )
 _BY_EXTENSION = {extension: each for each in _FORMATS for extension in each.extensions}
 _BY_FUNCTION = {function: each for each in _FORMATS for function in each.functions}
@@ -55,16 +71,17 @@ OptionsFor = Callable[[str], StorageOptions]
 
 def names_files(path: str) -> bool:
     """Whether the path is a glob or a table file's, and not a dataset's."""
-    if os.path.isfile(os.path.join(os.path.expanduser(path.removeprefix("file://")), "dataset.json")):
+    local = os.path.expanduser(path.removeprefix("file://"))
+    if os.path.isfile(os.path.join(local, "dataset.json")):
         return False
-    return is_glob(path) or split_name(path)[1] in _BY_EXTENSION
+    return is_glob(path) or split_name(path)[1] in _BY_EXTENSION or os.path.isfile(local)
 
 
 def table_at(path: str, options_for: OptionsFor) -> Relation:
     """The files' extensions tell their format."""
     files = files_at(path, options_for(path))
     formats = [_BY_EXTENSION.get(split_name(file.path)[1]) for file in files]
-    hint = "Narrow the glob, or name the format, as in read_csv('path')."
+    hint = "Name files of one format, or state the format, as in read_csv('path')."
     for file, each in zip(files, formats, strict=True):
         if each is None:
             raise UnsupportedError(f"the format of {file.path} is not known by its extension", hint=hint)
@@ -78,8 +95,8 @@ def paths_of_call(function: str, arguments: Sequence[Any]) -> list[str]:
     if function.lower() not in _BY_FUNCTION:
         hint = suggest(function, _BY_FUNCTION, "functions that read files")
         raise UnsupportedError(f"the table function {function.upper()} is not supported", hint=hint)
-    given = arguments[0] if len(arguments) == 1 else None
-    given = given.tolist() if hasattr(given, "tolist") else given  # type: ignore[union-attr]
+    given: Any = arguments[0] if len(arguments) == 1 else None
+    given = given.tolist() if hasattr(given, "tolist") else given
     paths = list(given) if isinstance(given, list | tuple) else [given]
     if not paths or not all(isinstance(path, str) and path for path in paths):
         hint = "Options follow it by name, as in filename = true."

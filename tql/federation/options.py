@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
+from tql.language.binder.type_names import type_named
+from tql.storage.columns.arrow import to_arrow
+from tql.storage.columns.column import null_column
+from tql.storage.columns.types import ColumnType
 from tql.storage.errors import BindError, Error, UnsupportedError, suggest
 
 _ALIASES = {"sep": "delim", "delimiter": "delim", "dtypes": "types", "column_types": "types"}
+_DECLARABLE = ("bool", "int", "uint", "float", "decimal", "date", "timestamp", "text", "json")
 _FLAGS = ("filename", "hive_partitioning", "union_by_name", "header", "all_varchar")
 
 
@@ -94,4 +100,11 @@ def _is_encoding(name: str) -> bool:
 
 
 def _arrow_type_named(spelling: str) -> pa.DataType:
-    raise UnsupportedError("columns and types are not supported")
+    name = " ".join(spelling.upper().split())
+    if match := re.fullmatch(r"(.+?) ?\(( ?\d{1,9} ?(?:, ?\d{1,9} ?)?)\)", name):
+        dtype = type_named(match[1], tuple(map(int, match[2].split(","))))
+    else:
+        dtype = type_named(name)
+    if dtype.kind not in _DECLARABLE:
+        raise UnsupportedError(f"reading text as {spelling} is not supported", hint="Read it as TEXT, and CAST that.")
+    return to_arrow(null_column(ColumnType(dtype), 0), ColumnType(dtype)).type

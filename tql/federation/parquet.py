@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tql.federation.files import File
-from tql.federation.parquet_statistics import block_of
+from tql.federation.parquet_annotations import Annotation, annotated, annotation_of
+from tql.federation.parquet_statistics import block_of, nulls_of
 from tql.federation.parts import Part, PartedTable
 from tql.federation.schemas import check_distinct, converted, leaves_of, unified_types
 from tql.storage.errors import CorruptionError, StorageError, UnsupportedError
@@ -31,6 +32,7 @@ class _Stored(NamedTuple):
     type: pa.DataType
     chunks: range
     """Its column chunks within a row group. Only a type that TQL lacks has several."""
+    annotation: Annotation | None = None
 
 
 class _Footer(NamedTuple):
@@ -95,7 +97,7 @@ class ParquetTable(PartedTable):
         if not 0 <= start <= start + chunk.total_compressed_size <= footer.size:
             raise CorruptionError("the footer places its values outside the file")
         source = _Fetched(file, footer.size, start, file.read(start, start + chunk.total_compressed_size))
-        keeps_codes = _is_coded_text(stored.type, chunk)
+        keeps_codes = stored.annotation is None and _is_coded_text(stored.type, chunk)
         try:
             reader = _open(source, metadata=footer.metadata, read_dictionary=list(stored.chunks) * keeps_codes)
             table = reader.read_row_group(part.number, list(stored.chunks), use_threads=False)
@@ -105,12 +107,21 @@ class ParquetTable(PartedTable):
             raise CorruptionError(f"its values cannot be decoded: {error}") from None
         if len(values) != part.rows:
             raise CorruptionError(f"a row group has {len(values)} values, but the footer says {part.rows}")
+        if stored.annotation is not None:
+            values = annotated(values, stored.annotation)
         return values if keeps_codes else converted(values, wanted)
 
     def block(self, part: Part, name: str) -> Block:
         if (chunk := self._chunk(part, name)) is None:
             return Block(part.rows, part.rows)
-        return block_of(chunk, part.rows, self._footer(part).columns[name].type, self.types[name])
+        if (stored := self._footer(part).columns[name]).annotation is not None:
+            return Block(part.rows, self.nulls(part, name))
+        return block_of(chunk, part.rows, stored.type, self.types[name])
+
+    def nulls(self, part: Part, name: str) -> int:
+        if (chunk := self._chunk(part, name)) is None:
+            return part.rows
+        return nulls_of(chunk, part.rows, self._footer(part).columns[name].type)
 
     def bytes_of(self, part: Part, name: str) -> int:
         chunk, element = self._chunk(part, name), self.types[name]
@@ -147,18 +158,22 @@ def _read_footer(file: File) -> _Footer:
         tail = file.read(size - length, size - len(tail)) + tail
     try:
         reader = _open(_Fetched(file, size, size - len(tail), tail))
-        columns = list(_columns_of(reader.schema_arrow, "", 0))
+        columns = list(_columns_of(reader.schema_arrow, reader.metadata.schema))
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise CorruptionError(f"the footer of {file.path} cannot be read: {error}") from None
     check_distinct(file, (name for name, _ in columns))
     return _Footer(reader.metadata, size, dict(columns))
 
 
-def _columns_of(fields: pa.Schema | pa.StructType, group: str, first_chunk: int) -> Iterator[tuple[str, _Stored]]:
+def _columns_of(
+    fields: pa.Schema | pa.StructType, schema: pq.ParquetSchema, group: str = "", first_chunk: int = 0
+) -> Iterator[tuple[str, _Stored]]:
     for field in fields:
         chunks = range(first_chunk, first_chunk + _chunk_count(field.type))
         if pa.types.is_struct(field.type):
-            yield from _columns_of(field.type, f"{group}{field.name}/", first_chunk)
+            yield from _columns_of(field.type, schema, f"{group}{field.name}/", first_chunk)
+        elif not field.type.num_fields and (known := annotation_of(schema.column(first_chunk))):
+            yield group + field.name, _Stored(known.type, chunks, known)
         else:
             yield group + field.name, _Stored(field.type, chunks)
         first_chunk = chunks.stop

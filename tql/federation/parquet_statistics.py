@@ -16,18 +16,22 @@ from tql.storage.index.statistics import Block
 _UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
 
+def nulls_of(chunk: pq.ColumnChunkMetaData, rows: int, stored: pa.DataType) -> int:
+    if pa.types.is_null(stored):
+        return rows
+    # The statistics of a list are about its elements.
+    statistics = None if getattr(stored, "storage_type", stored).num_fields else chunk.statistics
+    nulls = None if statistics is None else statistics.null_count
+    return nulls if nulls is not None and 0 <= nulls <= rows else -1
+
+
 def block_of(chunk: pq.ColumnChunkMetaData, rows: int, stored: pa.DataType, wanted: pa.DataType) -> Block:
     """`stored` is the column's type in this file, and `wanted` the one that it is read as."""
-    if pa.types.is_null(stored):
-        return Block(rows, rows)
-    own, dtype = type_of_arrow(stored), type_of_arrow(wanted).dtype
+    own, dtype, nulls = type_of_arrow(stored), type_of_arrow(wanted).dtype, nulls_of(chunk, rows, stored)
     # Parquet leaves NaN out of the bounds, and does not count it.
     nans = -1 if own.dtype.kind == "float" else 0
-    statistics = None if own.rank else chunk.statistics  # those of a list are about its elements
-    if statistics is None:
-        return Block(rows, -1, nans)
-    nulls = statistics.null_count if statistics.has_null_count and 0 <= statistics.null_count <= rows else -1
-    if not statistics.has_min_max or not (own.dtype == dtype or (own.dtype.is_number and dtype.is_number)):
+    is_comparable = not own.rank and (own.dtype == dtype or (own.dtype.is_number and dtype.is_number))
+    if not is_comparable or (statistics := chunk.statistics) is None or not statistics.has_min_max:
         return Block(rows, nulls, nans)
     low, high = (_bound(raw, own.dtype, statistics) for raw in (statistics.min_raw, statistics.max_raw))
     # Some writers let a NaN, or the wrong order of bytes, spoil both bounds.

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tql.federation.files import File
 from tql.storage.errors import BindError
 
-_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
+_MISSING = "__HIVE_DEFAULT_PARTITION__"
 
 
 def partition_columns(files: Sequence[File]) -> dict[str, pa.ChunkedArray]:
@@ -27,12 +27,13 @@ def partition_columns(files: Sequence[File]) -> dict[str, pa.ChunkedArray]:
 
 def _keys_of(file: File) -> dict[str, str | None]:
     pairs = [folder.split("=") for folder in file.path.split("/")[:-1] if folder.count("=") == 1]
-    return {unquote(key): None if value in _NULLS else unquote(value) for key, value in pairs if key}
+    return {unquote(key): None if value == _MISSING else unquote(value) for key, value in pairs if key}
 
 
 def _typed(values: list[str | None]) -> pa.ChunkedArray:
     from tql.federation.text_types import inferred  # whose pyarrow.compute is slow to import
 
-    texts = pa.chunked_array([values], pa.string())
-    typed = inferred(texts)
-    return typed if pa.types.is_integer(typed.type) or pa.types.is_temporal(typed.type) else texts
+    # As in DuckDB, NULL is a word among words.
+    typed = inferred(pa.chunked_array([[None if value == "NULL" else value for value in values]], pa.string()))
+    is_typed = pa.types.is_integer(typed.type) or pa.types.is_temporal(typed.type)
+    return typed if is_typed else pa.chunked_array([values], pa.string())

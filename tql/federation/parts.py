@@ -35,6 +35,10 @@ class PartedTable(ABC):
     def block(self, part: Part, name: str) -> Block:
         """What is known of the values without reading them."""
 
+    def nulls(self, part: Part, name: str) -> int:
+        """The block's count alone, which opening asks of every column."""
+        return self.block(part, name).nulls
+
     @abstractmethod
     def bytes_of(self, part: Part, name: str) -> int:
         """An estimate of their size in memory."""

@@ -32,7 +32,7 @@ def relation_of_files(table: PartedTable, from_paths: Mapping[str, pa.ChunkedArr
         except UnsupportedError as error:
             unusable[name] = error.message
             continue
-        nullable = any(table.block(part, name).nulls for part in table.parts)
+        nullable = any(table.nulls(part, name) for part in table.parts)
         size = sum(table.bytes_of(part, name) for part in table.parts) if column_type.rank else 0
         columns[name] = outside_column(len(fields), name, column_type, nullable, size // max(1, starts[-1]))
         no_rows = null_column(column_type, 0).with_valid(None)

@@ -17,9 +17,15 @@ from tql.storage.providers.remote import RemoteProvider
 
 _CLOCK_TICK = 0.01  # seconds within which two writes can get the same modification time
 
+
+def _generation(blob: Any, settings: dict[str, Any]) -> object:
+    blob.reload(**settings)
+    return blob.generation
+
+
 _ASK_STORE: dict[str, Callable[[Any, Any, str], object]] = {
     "s3": lambda client, provider, name: client.head_object(Bucket=provider._bucket, Key=name)["ETag"],
-    "gs": lambda client, provider, name: getattr(client.get_blob(name, **provider._once), "generation", None),
+    "gs": lambda client, provider, name: _generation(client.blob(name), provider._once),
     "az": lambda client, _, name: client.get_blob_client(name).get_blob_properties().etag,
 }
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Texts = pa.ChunkedArray
+Texts: TypeAlias = pa.ChunkedArray
 
 _INTEGER = r"0|-?[1-9][0-9]*"  # so not 00123, nor the +49 of a telephone number
 _REAL = r"-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?"
@@ -126,8 +127,7 @@ def as_type(texts: Texts, wanted: pa.DataType, decimal_separator: str = ".") -> 
     """The values, or the position of the first text that is not one."""
     if wanted in (pa.string(), pa.large_string()):
         return texts
-    if not pa.types.is_large_binary(wanted):
-        texts = _trimmed(texts)
+    texts = _trimmed(texts)
     if pa.types.is_floating(wanted) or pa.types.is_decimal(wanted) or pa.types.is_integer(wanted):
         texts = pc.replace_substring_regex(_with_points(texts, decimal_separator), r"^\+([0-9.])", r"\1")
     if (values := _cast(texts, wanted)) is not None:

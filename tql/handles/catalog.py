@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation, relation_of_arrow, relation_of_snapshot
 from tql.federation.files import split_name
 from tql.federation.formats import names_files, paths_of_call, table_at, table_of_call
+from tql.federation.streams import collected
 from tql.handles.origins import NO_TABLE, Origin, OutsideOrigin, QueryOrigin, Traced, VersionOrigin, versions_of
 from tql.handles.outside_tables import as_arrow_table
 from tql.handles.saved_parameters import encoded_parameters
@@ -19,8 +21,9 @@ from tql.language.binder.constants import Parameters
 from tql.language.binder.scope import match_name
 from tql.language.running import run_query
 from tql.storage.commits.heads import find_version
-from tql.storage.errors import BindError, Error, suggest
+from tql.storage.errors import BindError, Error, StorageError, suggest
 from tql.storage.lifecycle import StorageOptions, open_store
+from tql.storage.providers.provider import MissingObjectError
 from tql.storage.reading.snapshot import Snapshot
 from tql.storage.store import Store
 
@@ -36,8 +39,9 @@ class Table:
 
     @staticmethod
     def of_outside(name: str, value: Any) -> Table:
+        role = f'the table "{name}"'
         return Table(
-            lambda: Traced(relation_of_arrow(as_arrow_table(value, f'the table "{name}"')), OutsideOrigin(name))
+            lambda: Traced(relation_of_arrow(as_arrow_table(collected(value, role), role)), OutsideOrigin(name))
         )
 
 
@@ -107,16 +111,24 @@ class TableCatalog:
                 hint = suggest(reference.path, self.tables, "tables") or "A dataset's path has quotes: FROM 'path'."
                 raise BindError(f'no table named "{reference.path}"', hint=hint)
         path = reference.path if isinstance(reference, syntax.Name) else str(reference.value)
-        if names_files(path):
-            table = Table(lambda: Traced(table_at(path, self._options_for), OutsideOrigin(path)))
-            return split_name(path)[0], self._at_paths.setdefault(path, table)
         if path not in self._at_paths:
-            store = open_store(path, self._options_for(path))
-            table = Table(lambda: version_of(store, None), store, is_handle=False)
-            self._at_paths[path] = self._at_paths.setdefault(store.url, table)  # two spellings are one dataset
+            self._at_paths[path] = self._files_at(path) if names_files(path) else self._dataset_at(path)
         table = self._at_paths[path]
-        assert table.store is not None
-        return os.path.basename(table.store.url), table
+        return split_name(path)[0] if table.store is None else os.path.basename(table.store.url), table
+
+    def _files_at(self, path: str) -> Table:
+        try:
+            traced = Traced(table_at(path, self._options_for), OutsideOrigin(path))
+        except MissingObjectError as error:
+            with suppress(StorageError):  # in a bucket, nothing else tells a dataset that is named like a file
+                return self._dataset_at(path)
+            raise StorageError(error.message) from None
+        return Table(lambda: traced)
+
+    def _dataset_at(self, path: str) -> Table:
+        store = open_store(path, self._options_for(path))
+        # Two spellings of its path are one dataset.
+        return self._at_paths.setdefault(store.url, Table(lambda: version_of(store, None), store, is_handle=False))
 
     def _called(self, call: Any) -> tuple[str, Table]:
         paths = paths_of_call(call.name, call.arguments)
