@@ -184,7 +184,7 @@ class Aggregate(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Distinct(Unary):
-    """Keeps the first row that has each combination of keys. Without keys, rows of one table are told apart by their position in it."""
+    """Keeps the first row that has each combination of keys. Without keys, a row's place in its table is the key."""
 
     keys: tuple[Expr, ...]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tql.storage.codecs.tiling import encode_sample
+from tql.storage.codecs.tiling import encode_changed
 from tql.storage.columns.column import Column, DenseColumn, Rows, row_array
 from tql.storage.columns.python import column_of_array
 from tql.storage.columns.rows import chosen_from, in_steps
@@ -93,11 +93,11 @@ class _Edit:
     def _files(self, reader: TensorReader, places: Rows) -> Stored | None:
         samples = []
         for at in places:
-            whole = _writable(reader.read(chosen_from(self.positions, range(at, at + 1))), self.spec).row(0)
+            position = chosen_from(self.positions, range(at, at + 1))
+            whole, old = _writable(reader.read(position), self.spec).row(0), reader.read_files(position).sample(0)
             with _naming(self.spec, self.rows[at]):
                 _assign(whole, self.key, self.parts[at])
-                # Lossless whatever the tensor's compression, or the elements outside the part would change too.
-                samples.append(encode_sample(reader.codec, whole, self.spec, lossless=True))
+                samples.append(encode_changed(reader.codec, whole, self.spec, old))
         return column_of(self.spec, samples)
 
     def _arrays(self, old: Column, places: Rows) -> Column:

@@ -112,3 +112,20 @@ def test_del_says_what_to_call(memory_url):
     for target, key in [(ds["x"], 0), (ds, 0), (ds, "x")]:
         with pytest.raises(tql.UnsupportedError, match=r"ds\.delete\(rows\)"):
             del target[key]
+
+
+def test_a_part_of_a_sound_keeps_its_sample_rate(memory_url, tmp_path):
+    av = pytest.importorskip("av")
+    sound = (np.sin(np.arange(800) / 5) / 2).astype(np.float32)[:, None]
+    with tql.create(memory_url) as ds:
+        ds.create_tensor("stated", htype="audio", sample_compression="flac", sample_rate=16_000)
+        ds.create_tensor("sounds", htype="audio")
+        ds.append({"stated": sound})
+        (tmp_path / "a.flac").write_bytes(ds["stated"].tobytes(0))
+        ds["sounds"][0] = tql.read(tmp_path / "a.flac")
+        ds["sounds"][0, :100] = 0
+    sound[:100] = 0
+    np.testing.assert_allclose(ds["sounds"][0], sound, atol=1e-4)
+    (tmp_path / "b.flac").write_bytes(ds["sounds"].tobytes(0))
+    with av.open(str(tmp_path / "b.flac")) as file:
+        assert file.streams.audio[0].rate == 16_000

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from typing import Literal as OneOf
@@ -328,3 +328,15 @@ class Statement(Node):
     parameters: tuple[Parameter, ...]
     mentions: Mapping[str, int]
     """How often FROM has each name, folded to lower case."""
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """The node and all within it, apart from other queries and from the names of functions and of results."""
+    pending: list[Any] = list(vars(node).values())
+    yield node
+    while pending:
+        if isinstance(part := pending.pop(), tuple):
+            pending += part
+        elif isinstance(part, Node) and not isinstance(part, Query):
+            yield part
+            pending += [value for name, value in vars(part).items() if name not in ("function", "quantifier", "alias")]

@@ -67,6 +67,7 @@ class Context:
     ids: ColumnIds = field(default_factory=ColumnIds)
     common_tables: Mapping[str, CommonTable] = field(default_factory=dict)
     open_views: tuple[str, ...] = ()
+    is_inner: bool = False
     outer: Correlation | None = None
     find_outside: Callable[[syntax.Name], Expr | None] = lambda _: None
 
@@ -82,7 +83,7 @@ class Context:
         return replace(column, row_bytes=row_bytes, is_wide=reads_wide([expr]))
 
     def nested(self, correlation: Correlation) -> Context:
-        return replace(self, outer=correlation, find_outside=correlation.find)
+        return replace(self, is_inner=True, outer=correlation, find_outside=correlation.find)
 
     def levels(self) -> Iterator[Correlation]:
         """The enclosing subqueries, the innermost first."""
@@ -101,7 +102,7 @@ class Context:
                 expr = expr and level.capture(expr)
             return expr
 
-        return replace(self, outer=user.outer, find_outside=find)
+        return replace(self, is_inner=True, outer=user.outer, find_outside=find)
 
 
 @dataclass(eq=False)

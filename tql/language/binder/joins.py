@@ -21,7 +21,7 @@ from tql.language.parsing.unsupported import refusal
 from tql.storage.errors import BindError, Error
 
 
-def bind_from(node: syntax.Node | None, context: Context) -> Rows:
+def bind_from(node: syntax.Node, context: Context) -> Rows:
     joins = []
     while isinstance(node, syntax.Join):
         joins.append(node)

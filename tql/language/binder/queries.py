@@ -10,7 +10,7 @@ from tql.language.binder.context import Bound, Context
 from tql.language.binder.joins import bind_from
 from tql.language.binder.select import bind_select
 from tql.language.binder.set_operations import bind_set_operation
-from tql.language.binder.sources import rows_of_query
+from tql.language.binder.sources import bind_missing_table, rows_of_query
 from tql.language.binder.values import bind_values
 
 
@@ -18,7 +18,8 @@ def bind_query(query: syntax.Query, context: Context) -> Bound:
     context, body = with_common_tables(query, context), query.body
     match body:
         case syntax.Select():
-            return bind_select(body, query, bind_from(body.source, context), context)
+            rows = bind_from(body.source, context) if body.source else bind_missing_table(body, query, context)
+            return bind_select(body, query, rows, context)
         case syntax.Values():
             bound = bind_values(body, context)
         case syntax.SetOperation():

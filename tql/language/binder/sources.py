@@ -36,19 +36,36 @@ class Rows(NamedTuple):
     whole_rows_of: object = None
 
 
-def bind_table(node: syntax.Node | None, context: Context) -> Rows:
+def bind_table(node: syntax.Node, context: Context) -> Rows:
     match node:
         case syntax.DerivedTable():
-            return _aliased(rows_of_query(context.bind_query(node.query, context), _UNNAMED), node)
+            return _aliased(
+                rows_of_query(context.bind_query(node.query, replace(context, is_inner=True)), _UNNAMED), node
+            )
         case syntax.TableFunction():
             return _aliased(_table_function(node, context), node)
         case syntax.Source(table=syntax.Name() as name, version=None) if name.path.casefold() in context.common_tables:
             common = context.common_tables[name.path.casefold()]
             return _aliased(rows_of_query(common.use(context), name.path), node)
-        case syntax.Source():
-            return _aliased(_from_catalog(node, context), node)
-    # Only the outermost query may leave out the handle that it is run on.
-    return _from_catalog(None, context) if context.outer is None else _scan("", Relation(Batch(1), {}), context)
+    assert isinstance(node, syntax.Source)
+    return _aliased(_from_catalog(node, context), node)
+
+
+def bind_missing_table(select: syntax.Select, query: syntax.Query, context: Context) -> Rows:
+    """Without FROM, a query reads the handle that it is run on. A query inside it does so only if it names data."""
+    if context.is_inner and not any(map(_names_data, syntax.walk(replace(query, body=select, common_tables=())))):
+        return _scan("", Relation(Batch(1), {}), context)
+    rows = _from_catalog(None, context)
+    if context.outer is not None and (name := rows.scope.tables[0]):
+        hint = f"Write FROM {name} for all rows, or FROM (SELECT 1) to compute with the outer query's row alone."
+        raise BindError("this subquery needs a FROM", select.span, hint)
+    return rows
+
+
+def _names_data(node: syntax.Node) -> bool:
+    return isinstance(node, syntax.Name | syntax.Star) or (
+        isinstance(node, syntax.Call) and not node.arguments and node.function.path.upper() in ("COUNT", "ROW_NUMBER")
+    )
 
 
 def rows_of_query(bound: Bound, name: str) -> Rows:

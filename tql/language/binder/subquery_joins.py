@@ -41,12 +41,11 @@ class SubqueryJoins:
     def _filter(self, condition: Expr) -> None:
         is_negated = isinstance(condition, Map) and condition.name == "not"
         subquery = condition.args[0] if is_negated else condition
-        if isinstance(subquery, Subquery) and (kind := _call_of(subquery).kind) != "value":
-            # NOT IN must also leave out the rows for which IN is NULL, so it needs the mark.
-            if kind == "exists" or not is_negated:
-                lifted = replace(subquery, args=tuple(map(self.lift, subquery.args)))
-                self._join(lifted, "anti" if is_negated else "semi")
-                return
+        # NOT IN must also leave out the rows for which IN is NULL, so it needs the mark.
+        if isinstance(subquery, Subquery) and _call_of(subquery).kind in ("exists", "exists" if is_negated else "any"):
+            lifted = replace(subquery, args=tuple(map(self.lift, subquery.args)))
+            self._join(lifted, "anti" if is_negated else "semi")
+            return
         condition = self.lift(condition)
         self.plan = nodes.Filter(self.plan, (condition,))
 

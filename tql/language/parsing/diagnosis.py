@@ -50,7 +50,7 @@ def _bad_character(query: str, position: int) -> Error:
 def _hint(before: Sequence[Token], found: Token, expected: Set[str]) -> str | None:
     # A misspelt keyword is taken for a name, and may then pass as an alias.
     for token in [found, *before[:-2:-1]]:
-        keywords = expected - {"NAME"} if token is found else RESERVED
+        keywords = expected - {"NAME"} if token is found else RESERVED - {"FOR"}
         if token.kind == "NAME" and (near := difflib.get_close_matches(token.text.upper(), keywords, 1, cutoff=0.75)):
             return f"Did you mean {near[0]}{'' if token is found else f' instead of {token.text}'}?"
     if "NUMBER" in expected or ("NAME" in expected and END not in expected and ")" not in expected):

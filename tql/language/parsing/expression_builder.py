@@ -96,9 +96,10 @@ class ExpressionBuilder:
 
     def subscript(self, span: Span, operand: Node, *indexes: Node) -> Node:
         # In SQL `x::FLOAT[3]` names an array type, so it must not be read as the fourth element.
-        if isinstance(operand, syntax.Cast) and operand.type_name.span.end == operand.span.end:
-            if operand.span.start == span.start:
-                raise array_type_refusal(replace(span, start=operand.type_name.span.start))
+        if isinstance(operand, syntax.Cast):
+            name = operand.type_name.span
+            if (operand.span.start, operand.span.end) == (span.start, name.end):
+                raise array_type_refusal(replace(span, start=name.start))
         return syntax.Subscript(span, operand, indexes)
 
     def slice(self, span: Span, start: Node | None, stop: Node | None, step: Node | None = None) -> Node:
