@@ -66,39 +66,80 @@ class Error(Exception):
         return self
 
 
-class ParseError(Error):
+# The classes that DB-API 2.0 names. Each of TQL's own is one of them.
+
+
+class Warning(Exception):
+    """DB-API 2.0 names it, and keeps it apart from errors. TQL does not raise it."""
+
+    __module__ = "tql"
+
+
+class InterfaceError(Error):
+    """A connection or a cursor was used after it was closed."""
+
+
+class DatabaseError(Error):
+    """Every error but an `InterfaceError`."""
+
+
+class DataError(DatabaseError):
+    """A value is at fault."""
+
+
+class OperationalError(DatabaseError):
+    """Storage, or another writer, is at fault."""
+
+
+class IntegrityError(DatabaseError):
+    """Rows would break a constraint of their table."""
+
+
+class InternalError(DatabaseError):
+    """DB-API 2.0 names it. TQL does not raise it."""
+
+
+class ProgrammingError(DatabaseError):
+    """The statement or the call is at fault."""
+
+
+class NotSupportedError(DatabaseError):
+    """What DB-API 2.0 calls an `UnsupportedError`."""
+
+
+class ParseError(ProgrammingError):
     """The query is not well formed."""
 
 
-class BindError(Error):
+class BindError(ProgrammingError):
     """The query names something that does not exist, or mixes types that do not fit."""
 
 
-class ExecutionError(Error):
+class ExecutionError(DataError):
     """A value made the query fail: an overflow, or shapes that do not broadcast."""
 
 
-class UnsupportedError(Error):
+class UnsupportedError(NotSupportedError):
     """The request is valid, but TQL cannot do it."""
 
 
-class ArgumentError(Error, ValueError):
+class ArgumentError(ProgrammingError, ValueError):
     """A function was called with an argument that it cannot use."""
 
 
-class SampleError(Error, ValueError):
+class SampleError(DataError, ValueError):
     """A sample does not fit its tensor, or cannot be decoded."""
 
 
-class UnknownNameError(Error, KeyError):
+class UnknownNameError(ProgrammingError, KeyError):
     """No tensor, column or version has this name."""
 
 
-class OutOfRangeError(Error, IndexError):
+class OutOfRangeError(ProgrammingError, IndexError):
     """An index is past the end."""
 
 
-class StorageError(Error):
+class StorageError(OperationalError):
     """A dataset or file cannot be found, read or written."""
 
 
@@ -106,7 +147,7 @@ class CorruptionError(StorageError):
     """Stored bytes are missing or are not the ones that were written."""
 
 
-class ConflictError(Error):
+class ConflictError(OperationalError):
     """Another writer committed a change that cannot be combined with this one."""
 
 

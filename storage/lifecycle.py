@@ -24,7 +24,7 @@ from tql.storage.writing.editing import finished
 from tql.storage.writing.writer import Writer
 
 FORMAT_VERSION = 1
-_MARKER = "dataset.json"
+MARKER = "dataset.json"
 
 Location = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
@@ -40,7 +40,7 @@ def create_dataset(store: Store, overwrite: bool) -> Head:
     dataset_id = new_id()
     marker = _marker(dataset_id)
     # A provider that lost its reply and tried again finds this very marker there.
-    if not store.provider.put_if_absent(_MARKER, [marker]) and store.provider.get(_MARKER) != marker:
+    if not store.provider.put_if_absent(MARKER, [marker]) and store.provider.get(MARKER) != marker:
         raise StorageError(f"another process is creating a dataset at {store.url}")
     if (head := _start_history(store, Refs(dataset_id, -1, {}), "Create the dataset", Version.empty())) is None:
         raise StorageError(f"another process is creating a dataset at {store.url}")
@@ -57,7 +57,7 @@ def replace_dataset(writer: Writer, version: Version, message: str, cutoff: int)
         head = _start_history(
             store, Refs(dataset_id, -1 if newest is None else newest, {}, cutoff=cutoff), message, version
         )
-    store.provider.put(_MARKER, [_marker(dataset_id)])
+    store.provider.put(MARKER, [_marker(dataset_id)])
     for key in reversed(list(store.provider.list("refs"))):
         if REFS_KEY.fullmatch(key) and sequence_of(key) < head.refs.sequence:
             store.provider.delete(key)
@@ -82,7 +82,7 @@ def _marker(dataset_id: str) -> bytes:
 
 def check_vacant(store: Store, overwrite: bool) -> bool:
     """Refuse a place where no dataset may be created. True means that an old one must go first."""
-    if _is_dataset(store):
+    if is_dataset(store):
         if not overwrite:
             raise StorageError(
                 f"a dataset already exists at {store.url}",
@@ -104,7 +104,7 @@ def remove_dataset(store: Store) -> None:
     for key in filter(REFS_KEY.fullmatch, reversed(keys)):
         store.provider.delete(key)
     store.for_each(store.provider.delete, list(filter(DATED_KEY.fullmatch, keys)))
-    store.provider.delete(_MARKER)
+    store.provider.delete(MARKER)
 
 
 def open_store(url: Location, storage_options: StorageOptions = None, cache: CacheArgument = None) -> Store:
@@ -116,11 +116,11 @@ def open_store(url: Location, storage_options: StorageOptions = None, cache: Cac
 def read_marker(store: Store) -> str:
     """The dataset's id."""
     try:
-        version, dataset_id = store.read_record(_MARKER, lambda body: (int(body["version"]), checked_id(body["id"])))
+        version, dataset_id = store.read_record(MARKER, lambda body: (int(body["version"]), checked_id(body["id"])))
     except MissingObjectError:
         raise _no_dataset(store) from None
     except CorruptionError:
-        if _is_dataset(store):
+        if is_dataset(store):
             raise
         raise _no_dataset(store) from None
     if version > FORMAT_VERSION:
@@ -130,10 +130,10 @@ def read_marker(store: Store) -> str:
     return dataset_id
 
 
-def _is_dataset(store: Store) -> bool:
+def is_dataset(store: Store) -> bool:
     """Other tools write a dataset.json too, so the name alone proves nothing."""
     try:
-        return bool(json.loads(store.provider.get(_MARKER))["body"]["format"] == "tql")
+        return bool(json.loads(store.provider.get(MARKER))["body"]["format"] == "tql")
     except MissingObjectError:
         return False
     except (ValueError, KeyError, TypeError, RecursionError):
@@ -145,7 +145,7 @@ def _no_dataset(store: Store) -> StorageError:
         return StorageError(f"no dataset at {store.url}: it is a file, and a dataset is a folder")
     if store.first_key("refs", REFS_KEY.fullmatch) is not None:
         return CorruptionError(
-            f"{store.url}/{_MARKER} is missing or is not TQL's, but the rest of a dataset is there",
+            f"{store.url}/{MARKER} is missing or is not TQL's, but the rest of a dataset is there",
             hint="Restore that file from a copy.",
         )
     if store.first_key("") is None:
@@ -153,6 +153,6 @@ def _no_dataset(store: Store) -> StorageError:
             f"no dataset at {store.url}: nothing is there", hint="Check the path, or make a dataset with tql.create."
         )
     return StorageError(
-        f"no dataset at {store.url}: the folder has no {_MARKER} written by TQL",
+        f"no dataset at {store.url}: the folder has no {MARKER} written by TQL",
         hint="To import a folder of images, use tql.ingest(folder, url).",
     )

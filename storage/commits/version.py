@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tql.storage.constraints import Constraint
 from tql.storage.errors import ArgumentError, UnsupportedError
 from tql.storage.htypes import htype_named
 from tql.storage.index.encoding import entries_from_json, entries_to_json
@@ -54,6 +55,7 @@ class Version:
     deleted: int
     tensors: Mapping[str, TensorVersion]
     info: Mapping[str, Any]
+    constraints: tuple[Constraint, ...] = ()
 
     @staticmethod
     def empty() -> Version:
@@ -72,7 +74,8 @@ class Version:
         return replace(self, tensors={**self.tensors, **{tensor.spec.name: tensor for tensor in tensors}})
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"tensors": [tensor.to_json() for tensor in self.tensors.values()]}
+        tensors = [tensor.to_json() for tensor in self.tensors.values()]
+        return vars(self) | {"tensors": tensors, "constraints": [each._asdict() for each in self.constraints]}
 
     @staticmethod
     def from_json(body: dict[str, Any]) -> Version:
@@ -82,4 +85,7 @@ class Version:
                 raise ValueError(f'the index of "{name}" does not cover the rows')
         if not 0 <= body["deleted"] <= body["positions"]:
             raise ValueError("it has more deleted rows than rows")
-        return Version(int(body["positions"]), int(body["deleted"]), tensors, dict(body["info"]))
+        constraints = tuple(map(Constraint.from_json, body.get("constraints", ())))
+        if {id_ for each in constraints for id_ in each.tensors} - {tensor.spec.id for tensor in tensors.values()}:
+            raise ValueError("a constraint names a tensor that it lacks")
+        return Version(int(body["positions"]), int(body["deleted"]), tensors, dict(body["info"]), constraints)

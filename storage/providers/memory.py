@@ -38,3 +38,14 @@ class MemoryProvider(Provider):
 
     def delete(self, key: str) -> None:
         self._objects.pop(key, None)
+
+
+class PrivateProvider(MemoryProvider):
+    """Objects that have no name in the process, and are freed with the last store that uses them."""
+
+    def __init__(self, objects: dict[str, bytes]) -> None:
+        self.url, self._own = "memory", objects
+
+    @property
+    def _objects(self) -> dict[str, bytes]:
+        return self._own

@@ -49,7 +49,7 @@ class Transaction:
         self._attempt: Head | None = None
         """A commit whose publication was started, and may or may not have succeeded."""
         self.check: Check | None = None
-        self._move_to(head)
+        self.move_to(head)
 
     @property
     def head(self) -> Head:
@@ -59,7 +59,7 @@ class Transaction:
     def draft(self) -> Draft:
         return self._place.draft
 
-    def _move_to(self, head: Head) -> None:
+    def move_to(self, head: Head) -> None:
         self._place = _Place(head, Draft(Writer(self.store, head.refs.cutoff), head.commit.version, self._ids))
         self._attempt = None
 
@@ -69,7 +69,7 @@ class Transaction:
             return
         if is_published(self.store, attempt.refs):
             publish(self.store, attempt.refs)  # the entry is there, but the failure may have left it unsynced
-            self._move_to(attempt)
+            self.move_to(attempt)
         self._attempt = None
 
     def commit(self, message: str) -> str:
@@ -190,12 +190,12 @@ class Transaction:
                 writer = None
                 continue
             if commit is head.commit:
-                self._move_to(head)
+                self.move_to(head)
                 return commit.id
             refs = head.refs.following(branches={**head.refs.branches, str(head.branch): commit.id})
             self._attempt = Head(commit, refs, head.branch)
             if publish(self.store, refs):
-                self._move_to(self._attempt)
+                self.move_to(self._attempt)
                 return commit.id
             self._attempt, losses = None, losses + 1
             # Rivals that all try again at once mostly lose again.
@@ -210,20 +210,20 @@ class Transaction:
 
     def discard(self) -> None:
         """Drop the changes. Storage is not asked for anything, so this cannot fail."""
-        self._move_to(self.head)
+        self.move_to(self.head)
         self.store.uploads.abandon()
 
     def reset(self, name: str | None) -> None:
         """Drop the changes, and move to the branch's newest commit, or move the branch to another version."""
         if name is None:
             self.discard()
-            return self._move_to(newest_on_branch(self.store, self.head))
+            return self.move_to(newest_on_branch(self.store, self.head))
         target, branch = find_version(self.store, name, self.head.refs), str(self.head.branch)
-        self._move_to(Head(target.commit, move_branch(self.store, target.refs, branch, target.commit), branch))
+        self.move_to(Head(target.commit, move_branch(self.store, target.refs, branch, target.commit), branch))
 
     def checkout(self, name: str) -> None:
         self._require_no_changes("check out another version")
-        self._move_to(find_version(self.store, name, self.head.refs))
+        self.move_to(find_version(self.store, name, self.head.refs))
 
     def create_branch(self, name: str) -> None:
         """Uncommitted changes come along."""

@@ -33,7 +33,9 @@ def _joined(store: Store, tensor: TensorVersion) -> TensorVersion:
         stretch: Sequence[Entry] = tuple(group)
         if is_small and len(stretch) > 1:
             node = Node(tuple(stretch))
-            stretch = [held(tensor.spec, TensorReader(store, replace(tensor, index=node)).read_stored(range(node.rows)))]
+            stretch = [
+                held(tensor.spec, TensorReader(store, replace(tensor, index=node)).read_stored(range(node.rows)))
+            ]
         entries += stretch
     return replace(tensor, index=Node(tuple(entries))) if len(entries) < len(tensor.index.entries) else tensor
 

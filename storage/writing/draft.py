@@ -15,6 +15,7 @@ from tql.storage.columns.column import Rows
 from tql.storage.columns.encoded import EncodedSample
 from tql.storage.columns.types import Array
 from tql.storage.commits.version import Version
+from tql.storage.constraints import Constraint
 from tql.storage.errors import Error, SampleError, UnknownNameError, suggest
 from tql.storage.index.entries import RunEntry
 from tql.storage.reading.deletions import Deletions
@@ -73,6 +74,10 @@ class Draft:
     @property
     def specs(self) -> Mapping[str, TensorSpec]:
         return self._state.specs
+
+    @property
+    def constraints(self) -> tuple[Constraint, ...]:
+        return self._state.version.constraints
 
     @property
     def rows(self) -> int:

@@ -39,7 +39,7 @@ def rechunked(writer: Writer, version: Version) -> Version:
         return version
     return replace(version, positions=version.rows, deleted=0).with_tensors(
         TensorVersion.of_nulls(DELETED_SPEC, version.rows),
-        *(_recounted(writer.store, tensor, tensors.get(tensor.spec.shapes_name)) for tensor in tensors.values())
+        *(_recounted(writer.store, tensor, tensors.get(tensor.spec.shapes_name)) for tensor in tensors.values()),
     )
 
 
