@@ -12,6 +12,10 @@ skip NULLs. This page is generated from the registry by `python docs/generate_fu
 """
 HEADINGS = {
     "aggregates": "Aggregates",
+    "statistics": "Statistical aggregates",
+    "quantiles": "Quantiles and the mode",
+    "picking": "Aggregates that pick or collect",
+    "window_functions": "Window functions",
     "reductions": "Within a row",
     "shapes": "Shapes",
     "membership": "Membership",

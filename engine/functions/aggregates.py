@@ -22,18 +22,17 @@ from tql.engine.functions.aggregate_states import (
 from tql.engine.functions.arithmetic import arithmetic
 from tql.engine.functions.building import mismatch, require_comparable, require_numbers
 from tql.engine.functions.casts import cast
-from tql.engine.functions.exact_sums import exact_mean, exact_sum, mean_time
+from tql.engine.functions.exact_sums import exact_mean, exact_sum, mean_interval, mean_time
 from tql.engine.functions.logic import condition
 from tql.engine.functions.promotion import common_type
 from tql.engine.functions.registry import function
 from tql.engine.plan import accumulators as folds
 from tql.engine.plan.accumulators import Fold
 from tql.engine.plan.expressions import Expr
-from tql.storage.columns.types import BOOL, DATE, DEFAULT_TIMESTAMP, FLOAT64, INT64, INT128, NULL
+from tql.storage.columns.types import BOOL, DATE, DEFAULT_TIMESTAMP, FLOAT64, INT64, INT128, INTERVAL, NULL
 
 REDUCES_TENSORS = frozenset({"SUM", "AVG", "MEAN", "MIN", "MAX", "PROD", "PRODUCT", "STDDEV", "STDDEV_SAMP"})
 """The names that mean an aggregate for a scalar and a reduction for a tensor."""
-AGGREGATES = REDUCES_TENSORS | {"COUNT", "ELEMENTWISE_AVG"}
 
 
 @function("COUNT", example="COUNT(*)")
@@ -74,10 +73,12 @@ def total(x: Expr, axis: Expr | None = None) -> Expr:
 
 @function("AVG", "MEAN", example="AVG(score)")
 def mean(x: Expr, axis: Expr | None = None) -> Expr:
-    """Of a scalar, the mean over the group: a float64 for numbers, the share that is true for booleans, and a
-    timestamp for times. Of a tensor, ARRAY_AVG."""
+    """Of a scalar, the mean over the group: a float64 for numbers, and the share that is true for booleans. Times
+    and intervals have a mean too. Of a tensor, ARRAY_AVG."""
     if x.rank or axis:
         return reductions.row_mean(x, axis)
+    if x.dtype == INTERVAL:
+        return mean_interval(x)
     if x.dtype.is_time:
         return mean_time(cast(x, DEFAULT_TIMESTAMP) if x.dtype == DATE else x)
     if x.dtype.kind == "float":

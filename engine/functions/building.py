@@ -7,9 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tql.engine.plan.expressions import Case, Constant, Expr, Map
+import numpy as np
+
+from tql.engine.plan.expressions import Case, Columnwise, Constant, Expr, Map
+from tql.engine.vectorized.broadcasting import aligned
+from tql.storage.columns.column import Column, as_dictionary
+from tql.storage.columns.spelling import text_of
 from tql.storage.columns.types import BOOL, INT64, NULL, ColumnType, DataType, Shape, format_shape
-from tql.storage.errors import BindError, UnsupportedError
+from tql.storage.errors import BindError, ExecutionError, UnsupportedError
 
 
 def constant(value: Any, dtype: DataType = INT64) -> Constant:
@@ -23,6 +28,10 @@ def null_of(column_type: ColumnType) -> Constant:
 def is_untyped_null(expr: Expr) -> bool:
     """NULL itself, or a tensor that has only ever held NULL: it stands for a value of any type and rank."""
     return expr.dtype == NULL and not expr.rank
+
+
+def is_null_constant(expr: Expr) -> bool:
+    return isinstance(expr, Constant) and expr.value is None
 
 
 def broadcast_type(dtype: DataType, args: Sequence[Expr]) -> ColumnType:
@@ -40,7 +49,56 @@ def broadcast_type(dtype: DataType, args: Sequence[Expr]) -> ColumnType:
 
 
 def elementwise(name: str, body: Callable[..., Any], dtype: DataType, *args: Expr, fault: str | None = None) -> Expr:
-    return Map(broadcast_type(dtype, args), name, body, fault, args=args)
+    """Beside a NULL constant it is NULL, and the other arguments are never evaluated, as in DuckDB."""
+    result = broadcast_type(dtype, args)
+    return null_of(result) if any(map(is_null_constant, args)) else Map(result, name, body, fault, args=args)
+
+
+def columnwise(
+    name: str,
+    function: Callable[..., Column],
+    dtype: DataType,
+    *args: Expr,
+    parameters: tuple[Any, ...] = (),
+    may_fail: bool = False,
+) -> Expr:
+    """As `elementwise`, for what a fused loop cannot do."""
+    result = broadcast_type(dtype, args)
+    if any(map(is_null_constant, args)):
+        return null_of(result)
+    return Columnwise(result, name, function, parameters, may_fail=may_fail, args=args)
+
+
+def of_arrays(
+    name: str,
+    compute: Callable[..., Any],
+    dtype: DataType,
+    *args: Expr,
+    options: tuple[Any, ...] = (),
+    fault: str | None = None,
+) -> Expr:
+    """As `elementwise`, but `compute(*flat arrays, *options)` may use all of NumPy, and gives text as Arrow's."""
+    parameters = (compute, tuple(arg.dtype for arg in args), dtype, options, fault)
+    return columnwise(name, _on_arrays, dtype, *args, parameters=parameters, may_fail=fault is not None)
+
+
+def _on_arrays(*arguments: Any) -> Column:
+    *columns, compute, sources, dtype, options, fault = arguments
+    shaped, layout = aligned([column.astype(source.numpy) for column, source in zip(columns, sources, strict=True)])
+    arrays = [array.reshape(-1) for array in shaped]
+    values = compute(*arrays, *options)
+    if fault is not None:
+        values, failed = values
+        if failed.any():
+            raise ExecutionError(fault.format(*map(text_of, (array[np.argmax(failed)] for array in arrays), sources)))
+    return with_elements(layout, values, dtype)
+
+
+def with_elements(layout: Column, flat: Any, dtype: DataType) -> Column:
+    """A column of the layout's shapes, from a flat array: Arrow's for text and bytes, and otherwise NumPy's."""
+    if dtype.is_coded:
+        return layout.with_values(np.arange(len(flat), dtype=np.int32).reshape(layout.values.shape), as_dictionary(flat))
+    return layout.with_values(np.asarray(flat).astype(dtype.numpy, copy=False).reshape(layout.values.shape))
 
 
 def null_unless(condition: Expr, value: Expr) -> Expr:
@@ -62,12 +120,22 @@ def mismatch(expected: str, arg: Expr, hint: str | None = None) -> BindError:
 
 def require_numbers(*args: Expr) -> None:
     for arg in args:
-        if arg.dtype.kind in ("decimal", "complex") or arg.dtype.is_time:
+        if arg.dtype.kind in ("decimal", "complex", "interval") or arg.dtype.is_time:
             hint = "Convert it with CAST(... AS DOUBLE)." if arg.dtype.kind == "decimal" else None
             raise UnsupportedError(f"computing with {arg.dtype} is not supported", arg.span, hint)
         # A mask counts as 0 and 1, as in NumPy. A lone boolean does not, as in SQL.
         if not (arg.dtype.is_number or arg.dtype == NULL or (arg.dtype == BOOL and arg.rank)):
             raise mismatch("a number", arg, "Convert it with CAST, if that is what you mean.")
+
+
+def require_numbers_or_decimals(*args: Expr) -> None:
+    require_numbers(*(arg for arg in args if arg.dtype.kind != "decimal"))
+
+
+def text_constant(arg: Expr, role: str) -> str:
+    if not isinstance(arg, Constant) or not isinstance(arg.value, str):
+        raise BindError(f"{role} must be text that is the same for every row", arg.span)
+    return arg.value
 
 
 def require_comparable(arg: Expr, action: str) -> None:

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tql.engine.functions.building import broadcast_type, constant, elementwise, require_comparable
+from tql.engine.functions.building import columnwise, constant, elementwise, require_comparable
 from tql.engine.functions.casts import cast, holds
+from tql.engine.functions.intervals import span_of
 from tql.engine.functions.labels import comparable
 from tql.engine.functions.primitives import select
-from tql.engine.functions.promotion import common_type, unified, with_literals_read
+from tql.engine.functions.promotion import as_decimal_type, common_type, unified, with_literals_read, with_scale
 from tql.engine.functions.text import compare_bytes, compare_text
 from tql.engine.functions.wide_integers import wide_order
-from tql.engine.plan.expressions import Columnwise, Constant, Expr
-from tql.storage.columns.types import BOOL, INT64, INT128, TEXT, UINT8, UINT64, ColumnType, DataType
+from tql.engine.plan.expressions import Constant, Expr
+from tql.storage.columns.types import BOOL, INT64, INT128, INTERVAL, NULL, TEXT, UINT8, UINT64, DataType
 
 
 def _equal(a: Any, b: Any) -> Any:
@@ -74,17 +75,23 @@ MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 def compare(operator: str, left: Expr, right: Expr) -> Expr:
     if isinstance(left, Constant) and not isinstance(right, Constant):
         operator, left, right = MIRRORED[operator], right, left
-    left, right = comparable(left, right)
+    for side in (left, right):
+        require_comparable(side, "comparing")
+    left, right = with_literals_read(comparable(left, right))
+    if BOOL in (left.dtype, right.dtype) and any(side.dtype.is_exact for side in (left, right)):
+        left, right = (cast(side, UINT8) if side.dtype == BOOL else side for side in (left, right))
     if not (left.dtype.is_basic and right.dtype.is_basic):
         return _compare_special(operator, left, right)
     # Where no 64-bit type holds both sides, the sign of their difference is compared with zero.
-    if INT128 in (left.dtype, right.dtype) and all(side.dtype.is_integer and not side.rank for side in (left, right)):
-        left, right = Columnwise(ColumnType(INT64), "order", wide_order, args=(left, right)), constant(0)
+    if INT128 in (left.dtype, right.dtype) and all(side.dtype.is_integer for side in (left, right)):
+        left, right = columnwise("order", wide_order, INT64, left, right), constant(0)
     elif left.dtype == UINT64 and _may_be_negative(right):
         left, right = _unsigned_order(left, right), constant(0)
     elif right.dtype == UINT64 and _may_be_negative(left):
         operator, left, right = MIRRORED[operator], _unsigned_order(right, left), constant(0)
     left, right = unified([left, right])
+    if left.dtype == INT128:  # beside NULL
+        left, right = columnwise("order", wide_order, INT64, left, right), constant(0)
     if left.dtype == TEXT:
         return compare_text(operator, left, right)
     if left.dtype.kind in ("bool", "null"):
@@ -98,29 +105,22 @@ def compare(operator: str, left: Expr, right: Expr) -> Expr:
 
 
 def _compare_special(operator: str, left: Expr, right: Expr) -> Expr:
-    for side in (left, right):
-        require_comparable(side, "comparing")
-    left, right = with_literals_read([left, right])
     dtype = common_type([left, right])
-    if (
-        dtype.is_scaled
-        and isinstance(right, Constant)
-        and not right.rank
-        and right.value is not None
-        and left.dtype.kind != "null"
-    ):
+    is_bound = isinstance(right, Constant) and not right.rank and right.value is not None and left.dtype != NULL
+    if dtype.is_scaled and is_bound and isinstance(right, Constant):
         operator, right = _in_steps_of(left.dtype, operator, right)
     else:
+        if dtype.kind == "decimal":  # no place may be rounded away
+            dtype = with_scale([as_decimal_type(left), as_decimal_type(right)], max(left.dtype.scale, right.dtype.scale))
         left, right = cast(left, dtype), cast(right, dtype)
     if dtype.kind == "float":
         return compare(operator, left, right)
     if dtype.kind == "bytes":
         return compare_bytes(operator, left, right)
-    if left.dtype.is_wide:
-        left, right = (
-            Columnwise(broadcast_type(INT64, [left, right]), "order", wide_order, args=(left, right)),
-            constant(0),
-        )
+    if dtype == INTERVAL:
+        left, right = span_of(left), span_of(right)
+    elif left.dtype.is_wide:
+        left, right = columnwise("order", wide_order, INT64, left, right), constant(0)
     return elementwise(operator, _BODIES[operator][0], BOOL, left, right)
 
 

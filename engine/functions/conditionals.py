@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from tql.engine.functions.building import is_untyped_null, null_of
+import numpy as np
+
+from tql.engine.functions.building import constant, elementwise, is_untyped_null, mismatch, null_of
 from tql.engine.functions.comparison import compare
 from tql.engine.functions.labels import as_label_like
-from tql.engine.functions.logic import condition, is_null, negation
-from tql.engine.functions.promotion import unified
+from tql.engine.functions.logic import condition, connect, is_null, negation, truth
+from tql.engine.functions.primitives import select
+from tql.engine.functions.promotion import unified, with_float_literals
 from tql.engine.functions.registry import function
+from tql.engine.functions.sql_names import sql_name
 from tql.engine.plan.expressions import Case, Constant, Expr
-from tql.storage.columns.types import ColumnType, common_shape
+from tql.storage.columns.types import TEXT, ColumnType, common_shape
 from tql.storage.errors import BindError
 
 
@@ -48,3 +53,59 @@ def coalesce(x: Expr, *others: Expr) -> Expr:
 def nullif(x: Expr, y: Expr) -> Expr:
     """NULL if the scalars are equal, and otherwise `x`."""
     return case([compare("=", x, y)], [null_of(x.type), x])
+
+
+def _plain_elements(args: Sequence[Expr]) -> list[Expr]:
+    values = unified(args)
+    if values[0].dtype.is_coded or values[0].dtype.is_wide:
+        raise mismatch("numbers of up to 64 bits, booleans or times beside a tensor", values[0])
+    return values
+
+
+def _where(mask: Any, a: Any, b: Any) -> Any:
+    return select(mask, a, b)
+
+
+@function("IF", example="IF(score > 0.5, 'sure', 'unsure')")
+def if_else(test: Expr, then: Expr, otherwise: Expr) -> Expr:
+    """`then` where the test is true, and elsewhere `otherwise`. A mask chooses element by element."""
+    if not test.rank:
+        return case([test], [then, otherwise])
+    values = _plain_elements(with_float_literals([then, otherwise]))
+    return elementwise("if", _where, values[0].dtype, truth(test), *values)
+
+
+def _larger(a: Any, b: Any) -> Any:
+    return np.maximum(a, b)
+
+
+def _smaller(a: Any, b: Any) -> Any:
+    return np.fmin(a, b)  # NaN is the largest number
+
+
+def _extreme(operator: str, values: Sequence[Expr]) -> Expr:
+    if len(values) == 1:
+        return values[0]
+    a, b = _extreme(operator, values[: len(values) // 2]), _extreme(operator, values[len(values) // 2 :])
+    if a.rank or b.rank:
+        a, b = _plain_elements([a, b])
+        return elementwise(*(("greatest", _larger) if operator == ">" else ("least", _smaller)), a.dtype, a, b)
+    return case([connect("or", [is_null(a), compare(operator, b, a)])], [b, a])
+
+
+@function("GREATEST", example="GREATEST(score, 0.5)")
+def greatest(x: Expr, *others: Expr) -> Expr:
+    """The greatest argument that is not NULL. With a tensor, element by element, and NULL if any is."""
+    return _extreme(">", unified([x, *others]))
+
+
+@function("LEAST", example="LEAST(score, 0.5)")
+def least(x: Expr, *others: Expr) -> Expr:
+    """The least argument that is not NULL. With a tensor, element by element, and NULL if any is."""
+    return _extreme("<", unified([x, *others]))
+
+
+@function("TYPEOF", example="TYPEOF(score)")
+def type_of(x: Expr) -> Expr:
+    """The type's name in SQL, with `[]` for each axis of a tensor."""
+    return constant(sql_name(x.dtype) + "[]" * x.rank, TEXT)

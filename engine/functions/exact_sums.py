@@ -12,6 +12,7 @@ from tql.engine.functions.building import constant, elementwise
 from tql.engine.plan import accumulators as folds
 from tql.engine.plan.expressions import Columnwise, Expr
 from tql.storage.columns.column import Column, DenseColumn
+from tql.storage.columns.intervals import DAY, DAYS_IN_MONTH, interval_array, interval_parts
 from tql.storage.columns.scaled import as_integers, as_wide
 from tql.storage.columns.types import (
     FLOAT64,
@@ -44,6 +45,11 @@ def exact_mean(x: Expr) -> Expr:
 def mean_time(x: Expr) -> Expr:
     """Of timestamps, rounded to their unit."""
     return Columnwise(ColumnType(x.dtype), "avg", _rounded_quotient, args=(exact_sum(x), count_of(x)))
+
+
+def mean_interval(x: Expr) -> Expr:
+    parts = (Columnwise(ColumnType(INT64), "part", _interval_part, (index,), args=(x,)) for index in range(3))
+    return Columnwise(x.type, "avg", _interval_quotient, args=(count_of(x), *map(exact_sum, parts)))
 
 
 def _parts(x: Expr) -> list[Expr | None]:
@@ -90,3 +96,17 @@ def _quotient(sums: Column, counts: Column, scale: int) -> Column:
 def _rounded_quotient(sums: Column, counts: Column) -> Column:
     totals, terms = as_integers(sums.values), counts.values.astype(np.int64)
     return DenseColumn((totals // terms + (2 * (totals % terms) > terms)).astype(np.int64))
+
+
+def _interval_part(column: Column, index: int) -> Column:
+    return DenseColumn(interval_parts(column.values)[index].copy())
+
+
+def _interval_quotient(counts: Column, *sums: Column) -> Column:
+    """What is left of the months spills into days, and of the days into microseconds."""
+    terms, parts, spilled = counts.values.astype(object), [], np.zeros(len(counts), object)
+    for column, next_units in zip(sums, (DAYS_IN_MONTH, DAY, 0), strict=True):
+        totals = as_integers(column.values) + spilled
+        parts.append(np.sign(totals) * (abs(totals) // terms))
+        spilled = (totals - parts[-1] * terms) * next_units
+    return DenseColumn(interval_array(*(part.astype(np.int64) for part in parts))[0])

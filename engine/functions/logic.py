@@ -28,7 +28,7 @@ def _opposite(x: Any) -> Any:
 
 def truth(x: Expr) -> Expr:
     """A number is true unless it is zero."""
-    if x.dtype == TEXT or not x.dtype.is_basic:
+    if x.dtype == TEXT or not (x.dtype.is_basic or x.dtype.is_exact):
         raise mismatch("a condition", x, "Compare it with something, as in name = 'dog'.")
     return x if x.dtype == BOOL else cast(x, BOOL).at(x.span)
 

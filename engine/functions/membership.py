@@ -12,9 +12,8 @@ from tql.engine.functions.building import is_untyped_null, mismatch, null_of, re
 from tql.engine.functions.casts import cast
 from tql.engine.functions.comparison import compare
 from tql.engine.functions.labels import comparable
-from tql.engine.functions.literals import read_beside
 from tql.engine.functions.logic import connect
-from tql.engine.functions.promotion import common_type
+from tql.engine.functions.promotion import common_type, with_literals_read
 from tql.engine.functions.reductions import row_any
 from tql.engine.functions.registry import function
 from tql.engine.functions.text import has_substring
@@ -23,7 +22,7 @@ from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.storage.columns.column import Column
 from tql.storage.columns.scaled import as_integers, as_wide, stored_array
-from tql.storage.columns.types import BOOL, BYTES, INT64, INT128, NULL, TEXT, WIDE_INTEGER, ColumnType, DataType
+from tql.storage.columns.types import BOOL, BYTES, INT8, INTERVAL, NULL, TEXT, WIDE_INTEGER, ColumnType, DataType
 
 # Up to here, a list becomes comparisons, which fuse and skip blocks.
 _LONGEST_CHAIN = 16
@@ -69,11 +68,11 @@ def is_in(x: Expr, candidates: Sequence[Expr]) -> Expr:
             raise mismatch("a scalar", candidate, "To test membership in a tensor, use CONTAINS(tensor, value).")
         else:
             others.append(candidate)
-    if 0 < len(constants) <= _LONGEST_CHAIN or (others and not constants):
+    if 0 < len(constants) <= _LONGEST_CHAIN or (others and not constants) or (constants and x.dtype == INTERVAL):
         return connect("or", [compare("=", x, candidate) for candidate in [*constants, *others]])
     by_type: dict[tuple[DataType, str], list[Constant]] = {}
     for each in constants:
-        read = read_beside(each, x.dtype)
+        read = with_literals_read([x, each])[1]
         assert isinstance(read, Constant)
         by_type.setdefault((read.dtype, read.adapts), []).append(read)
     lookups = [_among(x, alike) for alike in by_type.values()] or [_looked_up(x, ())]
@@ -85,7 +84,7 @@ def _elements_of(candidate: Expr) -> list[Constant]:
     if not candidate.rank:
         return [candidate]
     element, written = ColumnType(candidate.dtype), candidate.written
-    values = (as_integers(candidate.value) if candidate.dtype.is_wide else candidate.value.flatten()).tolist()
+    values = (as_integers(candidate.value) if candidate.dtype.numpy == WIDE_INTEGER else candidate.value.flatten()).tolist()
     exact = [None] * len(values) if written is None else written.flat
     return [
         Constant(element, value, candidate.adapts, each, span=candidate.span)
@@ -96,8 +95,8 @@ def _elements_of(candidate: Expr) -> list[Constant]:
 def _among(x: Expr, constants: Sequence[Constant]) -> Expr:
     """A lookup in constants of one type, which are converted as `=` would convert each."""
     first, members = constants[0], tuple(each.value for each in constants)
-    if not (x.dtype.is_basic and first.dtype.is_basic):
-        return _among_special(x, constants)
+    if not (x.dtype.is_basic and first.dtype.is_basic) or first.dtype.is_wide:
+        return _among_special(cast(x, INT8) if x.dtype == BOOL else x, constants)
     values = np.array(members, object if first.dtype == TEXT else first.dtype.numpy)
     # The rule for scalars is wanted, so the widest member stands for all.
     widest = first if first.dtype == TEXT else constants[int(np.argmax(np.nan_to_num(np.abs(values * 1.0), posinf=0)))]
@@ -124,7 +123,6 @@ def _among_special(x: Expr, constants: Sequence[Constant]) -> Expr:
 
 
 def _looked_up(x: Expr, members: tuple[Any, ...]) -> Expr:
-    x = cast(x, INT64) if x.dtype == INT128 else x
     return Columnwise(ColumnType(BOOL, x.type.shape), "in", _lookup, (members,), args=(x,))
 
 

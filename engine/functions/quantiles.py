@@ -19,6 +19,7 @@ from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.engine.vectorized.group_rows import distinct_numbers, extreme_rows, one_for_each_group
 from tql.storage.columns.column import Column, DenseColumn, offsets_of
+from tql.storage.columns.intervals import DAY, interval_array
 from tql.storage.columns.scaled import as_integers, stored_array
 from tql.storage.columns.types import (
     DATE,
@@ -27,6 +28,7 @@ from tql.storage.columns.types import (
     FLOAT64,
     INT64,
     INT128,
+    INTERVAL,
     NULL,
     Array,
     ColumnType,
@@ -79,6 +81,10 @@ def _between(below: Array, above: Array, share: Array, dtype: DataType) -> Array
     if dtype.kind == "float":
         with np.errstate(all="ignore"):
             return np.where(below == above, below, below * (1 - share) + above * share).astype(dtype.numpy)
+    if dtype == INTERVAL:
+        spans = _between(below["span"], above["span"], share, DEFAULT_TIMESTAMP)
+        microseconds = np.fmod(spans, DAY)
+        return np.where(share == 0, below, interval_array(0, (spans - microseconds) // DAY, microseconds)[0])
     low, high = as_integers(below), as_integers(above)
     is_large = (abs(low.astype(float)) >= _EXACT_IN_FLOATS) | (abs(high.astype(float)) >= _EXACT_IN_FLOATS)
     mixed = np.where(is_large, 0, low.astype(float) * (1 - share) + high.astype(float) * share)
@@ -123,7 +129,7 @@ def _fractions(given: Expr) -> Array:
 def _quantiles(x: Expr, given: Expr, interpolates: bool) -> Expr:
     require_scalar(x)
     require_key(x, "a quantile of")
-    if interpolates and x.dtype != FLOAT32 and not x.dtype.is_scaled:
+    if interpolates and x.dtype not in (FLOAT32, INTERVAL) and not x.dtype.is_scaled:
         x = as_float(x)
     elif interpolates and x.dtype == DATE:
         x = cast(x, DEFAULT_TIMESTAMP)
@@ -138,8 +144,8 @@ def _quantiles(x: Expr, given: Expr, interpolates: bool) -> Expr:
 
 @function("MEDIAN", example="MEDIAN(score)")
 def median(x: Expr) -> Expr:
-    """The middle value. Between two numbers or times it is interpolated; of other values it is the lower."""
-    return _quantiles(x, constant(0.5, FLOAT64), x.dtype.is_number or x.dtype.is_scaled or x.dtype == NULL)
+    """The middle value. Between two numbers, times or intervals it is interpolated; of other values it is the lower."""
+    return _quantiles(x, constant(0.5, FLOAT64), x.dtype.is_number or x.dtype.is_scaled or x.dtype in (NULL, INTERVAL))
 
 
 @function("QUANTILE_CONT", "PERCENTILE_CONT", example="QUANTILE_CONT(score, [0.25, 0.75])")

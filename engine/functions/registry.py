@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -14,7 +15,21 @@ from tql.storage.errors import BindError
 
 Builder = TypeVar("Builder", bound=Callable[..., Expr])
 
-_FAMILIES = ("aggregates", "reductions", "shapes", "membership", "vectors", "numeric", "conditionals", "text", "labels")
+_FAMILIES = (
+    "aggregates",
+    "statistics",
+    "quantiles",
+    "picking",
+    "window_functions",
+    "reductions",
+    "shapes",
+    "membership",
+    "vectors",
+    "numeric", "rounding", "bits", "intervals",
+    "conditionals",
+    "text",
+    "labels",
+)
 _functions: dict[str, Function] = {}
 
 
@@ -33,6 +48,14 @@ class Function:
     def _signature(self) -> inspect.Signature:
         return inspect.signature(self.build)
 
+    @functools.cached_property
+    def _counts(self) -> range:
+        """How many arguments it takes."""
+        parameters = self._signature.parameters.values()
+        named = [each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+        has_rest = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+        return range(sum(each.default is each.empty for each in named), sys.maxsize if has_rest else len(named) + 1)
+
     @property
     def description(self) -> str:
         return " ".join((self.build.__doc__ or "").split())
@@ -47,11 +70,9 @@ class Function:
         return f"{name}({', '.join(parts)})"
 
     def call(self, name: str, args: list[Expr]) -> Expr:
-        try:
-            self._signature.bind(*args)
-        except TypeError:
+        if len(args) not in self._counts:
             count = f"{len(args)} argument{'s' * (len(args) != 1)}"
-            raise BindError(f"{name} cannot take {count}", hint=f"It is called as {self.usage(name)}.") from None
+            raise BindError(f"{name} cannot take {count}", hint=f"It is called as {self.usage(name)}.")
         return self.build(*args)
 
 

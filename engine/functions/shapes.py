@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from tql.engine.functions.building import constant, is_untyped_null, null_of, null_unless, require_tensor
+from tql.engine.functions.casts import cast
 from tql.engine.functions.indexing import subscript
 from tql.engine.functions.labels import as_label_like
+from tql.engine.functions.literals import is_decimal_literal
 from tql.engine.functions.logic import is_null, negation
-from tql.engine.functions.promotion import unified
+from tql.engine.functions.promotion import unified, with_float_literals
 from tql.engine.functions.registry import function
 from tql.engine.functions.text import character_count
 from tql.engine.plan.accumulators import PRODUCT
 from tql.engine.plan.expressions import Columnwise, Constant, Expr, Reduce, ShapeOf
 from tql.storage.columns.column import Column, concat, from_flat
-from tql.storage.columns.types import INT64, NULL, TEXT, ColumnType, common_shape
+from tql.storage.columns.types import INT64, INT128, NULL, TEXT, ColumnType, common_shape
 from tql.storage.errors import BindError, ExecutionError
 
 
@@ -62,7 +64,10 @@ def array_of(items: Sequence[Expr]) -> Expr:
     if len({len(shape) for shape in shapes}) > 1 or len({shape for shape in shapes if None not in shape}) > 1:
         raise BindError("the items of an array must have one shape")
     labels = next((item.type for item in items if item.type.class_names), None)
+    if all(item.dtype.kind != "decimal" or is_decimal_literal(item) for item in items):
+        items = with_float_literals(items)
     args = tuple(unified([as_label_like(item, labels) if labels else item for item in items]))
+    args = tuple(cast(arg, INT64) if arg.dtype == INT128 else arg for arg in args)
     result = ColumnType(args[0].dtype, (len(args), *common_shape(shapes)))
     if labels and all(item.type.class_names or item.dtype == TEXT for item in items):
         result = replace(result, htype=labels.htype, class_names=labels.class_names)

@@ -9,6 +9,7 @@ import numpy as np
 from tql.engine.plan.expressions import Map
 from tql.engine.vectorized.strided import gather, strides_of
 from tql.storage.columns.column import Column, DenseColumn, RaggedColumn, offsets_of, sizes_of
+from tql.storage.columns.spelling import text_of
 from tql.storage.columns.types import Array
 from tql.storage.errors import ExecutionError
 
@@ -72,5 +73,5 @@ def apply_map(expr: Map, columns: Sequence[Column], valid: Array | None = None) 
         failed = failed if valid is None else failed & valid
         if failed.any():
             at = np.unravel_index(np.argmax(failed), failed.shape)
-            raise ExecutionError(expr.fault.format(*(array[at] for array in arrays)))
+            raise ExecutionError(expr.fault.format(*map(text_of, (a[at] for a in arrays), (a.dtype for a in expr.args))))
     return result.with_values(values.astype(expr.dtype.numpy, copy=False)).with_valid(valid)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tql.storage.columns.column import Column
-from tql.storage.columns.types import WIDE_INTEGER, Array
+from tql.storage.columns.types import INTERVAL_PARTS, WIDE_INTEGER, Array
 
 _FEWEST_PACKED_ROWS = 2048
 
@@ -21,6 +21,8 @@ def sort_arrays(
         arrays = [_string_numbers(column.compact(), ordered)]
     elif values.dtype == WIDE_INTEGER:
         arrays = [values["high"], values["low"]]
+    elif values.dtype == INTERVAL_PARTS:
+        arrays = [values["span"]]
     else:
         arrays = [_float_bits(values) if values.dtype.kind == "f" else values]
     if descending:
@@ -71,10 +73,11 @@ def _string_numbers(column: Column, ordered: bool) -> Array:
     import pyarrow.compute as pc  # slow to import, and only text needs it
 
     assert column.dictionary is not None
-    numbers = (
-        pc.rank(column.dictionary, tiebreaker="dense") if ordered else column.dictionary.dictionary_encode().indices
-    )
-    return np.asarray(numbers.to_numpy().astype(np.int64)[column.values])
+    distinct = column.dictionary.dictionary_encode()  # sorting only these is far faster where strings repeat
+    numbers = distinct.indices.to_numpy()
+    if ordered:
+        numbers = pc.rank(distinct.dictionary).to_numpy()[numbers]
+    return np.asarray(numbers.astype(np.int64)[column.values])
 
 
 def _float_bits(values: Array) -> Array:

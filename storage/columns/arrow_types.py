@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tql.storage.columns import types
+from tql.storage.columns.intervals import intervals_from_arrow, intervals_to_arrow
 from tql.storage.columns.scaled import as_wide, rescaled
 from tql.storage.columns.types import WIDE_INTEGER, Array, DataType
 from tql.storage.errors import SampleError, UnsupportedError
@@ -33,6 +34,8 @@ def element_type_of(arrow_type: pa.DataType) -> DataType:
         return types.DATE
     if pa.types.is_timestamp(arrow_type):
         return types.timestamp_type(arrow_type.unit, arrow_type.tz)
+    if arrow_type == pa.month_day_nano_interval():
+        return types.INTERVAL
     if isinstance(arrow_type, pa.JsonType):
         return types.JSON
     for dtype, opaque in _COMPLEX.items():
@@ -50,6 +53,11 @@ def stored_values(array: pa.Array, dtype: DataType) -> Array:
         return np.asarray(array.storage.flatten().to_numpy(zero_copy_only=False).view(dtype.numpy))
     if dtype.kind == "decimal":
         return _scaled_integers(array, dtype)
+    if dtype.kind == "interval":
+        intervals, too_long = intervals_from_arrow(array)
+        if too_long.any():
+            raise SampleError("an interval is longer than 290,000 years")
+        return intervals
     if not dtype.is_time:
         return np.asarray(array.to_numpy(zero_copy_only=False))
     counts: Array = array.view(pa.int32() if array.type == pa.date32() else pa.int64()).to_numpy()
@@ -78,6 +86,8 @@ def arrow_values(values: Array, dtype: DataType, nulls: Array | None) -> pa.Arra
     """The inverse of `stored_values`, for a flat array."""
     if dtype.kind == "null":
         return pa.nulls(len(values))
+    if dtype.kind == "interval":
+        return intervals_to_arrow(values, nulls)
     if dtype.kind == "decimal" or values.dtype == WIDE_INTEGER:
         bitmap = None if nulls is None else pa.py_buffer(np.packbits(~nulls, bitorder="little"))
         arrow_type = pa.decimal128(dtype.precision or types.MOST_DIGITS, dtype.scale)

@@ -7,19 +7,20 @@ from decimal import Decimal
 import numpy as np
 
 from tql.storage.columns.decimals import decimal_array, decimals_of
-from tql.storage.columns.scaled import as_integers, rescaled
+from tql.storage.columns.scaled import as_integers, as_wide, rescaled
 from tql.storage.columns.spelling import texts_of
-from tql.storage.columns.types import FLOAT64, Array, DataType, type_of_numpy
+from tql.storage.columns.types import FLOAT64, WIDE_INTEGER, Array, DataType, type_of_numpy
 from tql.storage.errors import SampleError
 
 
 def fit(values: Array, dtype: DataType, target: DataType) -> Array:
     """A copy in the target's dtype. Floats may round to a narrower float; nothing else may change."""
     if dtype.name == target.name:
+        values = as_wide(values) if target.numpy == WIDE_INTEGER else values
         return values.copy() if dtype.is_coded else values.astype(target.numpy, order="C")
     if not values.size:
         return np.empty(values.shape, target.numpy)
-    if dtype.is_coded or target.is_coded or dtype.is_time != target.is_time:
+    if dtype.is_coded or target.is_coded or dtype.is_time != target.is_time or dtype.kind == "interval":
         raise _other_kind(dtype, target)
     if dtype.is_scaled or target.is_scaled or dtype.is_wide:
         return _fit_scaled(values, dtype, target)

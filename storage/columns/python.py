@@ -164,6 +164,8 @@ def for_user(column: Column, dtype: DataType) -> Column:
         values = values.astype(np.int64, order="C").view(f"M8[{dtype.unit}]")
     elif dtype.kind == "decimal":
         values = decimals_of(values, dtype)
+    elif dtype.kind == "interval":
+        values = values["span"].astype("m8[us]", order="C")
     elif dtype.is_wide:
         values = as_integers(values).reshape(values.shape).copy()
     elif values.dtype != dtype.numpy or not values.flags.writeable or not values.flags.c_contiguous:

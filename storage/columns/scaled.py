@@ -33,7 +33,7 @@ def as_integers(values: Array) -> Array:
 
 def stored_array(values: Any, dtype: DataType) -> Array:
     """A Python scalar in stored form, or an array of them, as a column of this type holds it."""
-    if dtype.is_wide:
+    if dtype.numpy == WIDE_INTEGER:
         return (
             as_wide(values) if isinstance(values, np.ndarray) else np.array(divmod(values, 2**64)[::-1], WIDE_INTEGER)
         )

@@ -22,14 +22,14 @@ Shape = tuple[int | None, ...]
 
 WIDE_INTEGER = np.dtype([("low", "<u8"), ("high", "<i8")])
 """Two limbs, laid out as Arrow's decimal128. NumPy and Numba have no 128-bit integer."""
+INTERVAL_PARTS = np.dtype([("months", "<i4"), ("days", "<i4"), ("span", "<i8")])
 
 
-Kind = Literal[
-    "null", "bool", "int", "uint", "float", "text", "complex", "bytes", "json", "date", "timestamp", "decimal"
-]
-STORED_KINDS: tuple[str, ...] = get_args(Kind)[1:]
+StoredKind = Literal["bool", "int", "uint", "float", "text", "complex", "bytes", "json", "date", "timestamp", "decimal"]
+Kind = StoredKind | Literal["null", "interval"]
+STORED_KINDS: tuple[str, ...] = get_args(StoredKind)
 MOST_DIGITS = 38
-_MOST_NARROW_DIGITS = 18
+MOST_NARROW_DIGITS = 18
 _STEPS = {
     "D": Fraction(86_400),
     "s": Fraction(1),
@@ -71,7 +71,7 @@ class DataType:
 
     @property
     def is_basic(self) -> bool:
-        """A boolean, an integer, a float or text: what a query can compute with."""
+        """A boolean, an integer, a float or text."""
         return self.kind in ("null", "bool", "int", "uint", "float", "text")
 
     @property
@@ -88,7 +88,12 @@ class DataType:
         return self.kind in ("date", "timestamp", "decimal")
 
     @property
+    def is_exact(self) -> bool:
+        return self.kind in ("int", "uint", "decimal")
+
+    @property
     def is_wide(self) -> bool:
+        """Whether an element has several fields. A column of wide numbers may still be int64, if they all fit."""
         return self.numpy.kind == "V"
 
     @property
@@ -111,6 +116,8 @@ class DataType:
         """As users see it: NumPy's dtype if there is one that says it all, and otherwise the name."""
         if self.kind in ("decimal", "json") or self.zone:
             return self.name
+        if self.kind == "interval":
+            return np.dtype("m8[us]")
         if self.is_coded:
             return np.dtype(str if self.kind == "text" else bytes)
         return None if self.kind == "null" else np.dtype(f"M8[{self.unit}]") if self.unit else self.numpy
@@ -120,7 +127,7 @@ def decimal_type(precision: int, scale: int) -> DataType:
     if not (1 <= precision <= MOST_DIGITS and 0 <= scale <= precision):
         hint = f"A decimal has 1 to {MOST_DIGITS} digits, of which none to all are after the point."
         raise UnsupportedError(f"decimal({precision},{scale}) is not supported", hint=hint)
-    stored = np.dtype(np.int64) if precision <= _MOST_NARROW_DIGITS else WIDE_INTEGER
+    stored = np.dtype(np.int64) if precision <= MOST_NARROW_DIGITS else WIDE_INTEGER
     return DataType(f"decimal({precision},{scale})", "decimal", stored, precision, scale)
 
 
@@ -141,7 +148,9 @@ TEXT = DataType("text", "text", np.dtype("int32"))
 BYTES = DataType("bytes", "bytes", np.dtype("int32"))
 JSON = DataType("json", "json", np.dtype("int32"))
 DATE = DataType("date", "date", np.dtype("int32"), unit="D")
+INTERVAL = DataType("interval", "interval", INTERVAL_PARTS)
 DEFAULT_TIMESTAMP = timestamp_type("us")
+INSTANT = timestamp_type("us", "UTC")
 DEFAULT_DECIMAL = decimal_type(MOST_DIGITS, 9)
 
 _INTEGERS = (INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64)

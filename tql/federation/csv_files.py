@@ -90,12 +90,13 @@ def _cells_of(file: File, options: ReadOptions) -> _Cells:
         return _Cells({}, 0, delimiter, 0, False)
     table = _parsed(file, data, delimiter, first, options.nullstr)
     has_header = _starts_with_header(first, table, options) if options.header is None else options.header
-    names = list(options.columns or _names_of(first.cells if has_header else [""] * len(first.cells)))
+    heading = first.cells if has_header else [""] * len(first.cells)
+    names = list(options.columns or _names_of([*options.names, *heading[len(options.names) :]]))
     if len(names) != len(first.cells):
-        problem = f"it has {len(first.cells)} values, but columns names {len(names)}"
+        problem = f"it has {len(first.cells)} values, but {len(names)} columns are named"
         raise error_at(file, line_at(data, first.start), problem)
     table, start = (table.slice(1), first.stop) if has_header else (table, first.start)
-    is_named = has_header or options.columns is not None
+    is_named = has_header or bool(options.columns or options.names)
     return _Cells(dict(zip(names, table.columns, strict=True)), len(table), delimiter, start, is_named)
 
 

@@ -55,7 +55,17 @@ class _Format:
 
 _SHARED_OPTIONS = ("filename", "hive_partitioning", "union_by_name")
 _JSON_OPTIONS = ("columns", "types")
-_CSV_OPTIONS = ("delim", "header", "skip", "nullstr", "all_varchar", "decimal_separator", "encoding", *_JSON_OPTIONS)
+_CSV_OPTIONS = (
+    "delim",
+    "header",
+    "skip",
+    "names",
+    "nullstr",
+    "all_varchar",
+    "decimal_separator",
+    "encoding",
+    *_JSON_OPTIONS,
+)
 _FORMATS = (
     _Format((".parquet", ".pq"), _parquet, ("read_parquet",)),
     _Format((".csv", ".tsv"), _csv, ("read_csv", "read_csv_auto"), _CSV_OPTIONS),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +16,7 @@ from tql.storage.columns.column import null_column
 from tql.storage.columns.types import ColumnType
 from tql.storage.errors import BindError, Error, UnsupportedError, suggest
 
-_ALIASES = {"sep": "delim", "delimiter": "delim", "dtypes": "types", "column_types": "types"}
+_ALIASES = {"sep": "delim", "delimiter": "delim", "dtypes": "types", "column_types": "types", "column_names": "names"}
 _DECLARABLE = ("bool", "int", "uint", "float", "decimal", "date", "timestamp", "text", "json")
 _FLAGS = ("filename", "hive_partitioning", "union_by_name", "header", "all_varchar")
 
@@ -29,8 +29,10 @@ class ReadOptions:
     hive_partitioning: bool = True
     columns: Mapping[str, pa.DataType] | None = None
     """All of them, in order."""
-    types: Mapping[str, pa.DataType] = field(default_factory=dict)
-    """Those of some columns."""
+    types: Mapping[str, pa.DataType] | tuple[pa.DataType, ...] = ()
+    """Those of some columns, or of the first few."""
+    names: tuple[str, ...] = ()
+    """Those of the first few columns."""
     delim: str | None = None
     header: bool | None = None
     skip: int | None = None
@@ -54,8 +56,8 @@ def checked_options(function: str, given: Mapping[str, Any], known: Collection[s
             raise error.within(f"the option {spelling} of {function}") from None
     if not values.pop("union_by_name", True):
         raise UnsupportedError("union_by_name = false is not supported: files are always unified by name")
-    if "columns" in values and "types" in values:
-        raise BindError(f"{function} takes columns or types, but not both")
+    if "columns" in values and values.keys() & {"types", "names"}:
+        raise BindError(f"columns gives both names and types, so {function} takes neither beside it")
     return ReadOptions(**values)
 
 
@@ -66,6 +68,8 @@ def _checked(name: str, value: Any) -> Any:
             return bool(value)
         case "columns" | "types", Mapping() if value and all(isinstance(each, str) for each in value.values()):
             return {str(column): _arrow_type_named(spelling) for column, spelling in value.items()}
+        case "types", list() | tuple() if all(isinstance(each, str) for each in value):
+            return tuple(map(_arrow_type_named, value))
         case "delim", "\\t":
             return "\t"
         case "delim", str() if len(value) == 1 and value.isascii() and value not in '"\r\n\0':
@@ -74,14 +78,16 @@ def _checked(name: str, value: Any) -> Any:
             return value
         case "nullstr", str():
             return (value,)
-        case "nullstr", list() | tuple() if all(isinstance(each, str) for each in value):
+        case "nullstr" | "names", list() | tuple() if all(isinstance(each, str) for each in value):
             return tuple(value)
         case "decimal_separator", "." | ",":
             return value
         case "encoding", str() if _is_encoding(value):
             return codecs.lookup(value).name
     wanted = {
-        **dict.fromkeys(["columns", "types"], "names with their types, as in {'id': 'BIGINT'}"),
+        "columns": "names with their types, as in {'id': 'BIGINT'}",
+        "types": "a list of types, as in ['BIGINT', 'TEXT']",
+        "names": "a list of strings",
         "delim": "one ASCII character, other than a quote or a line break",
         "skip": "a number of lines",
         "nullstr": "a string or a list of strings",

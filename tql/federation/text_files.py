@@ -53,10 +53,14 @@ def shortened(value: str) -> str:
 
 
 def declared_types(options: ReadOptions, names: Collection[str]) -> Mapping[str, pa.DataType]:
+    if isinstance(options.types, tuple):
+        if len(options.types) > len(names):
+            raise BindError(f"types lists {len(options.types)} types, but there are only {len(names)} columns")
+        return options.columns or dict(zip(names, options.types, strict=False))
     for name in options.types:
         if name not in names:
             raise BindError(f'types names "{name}", but there is no such column', hint=suggest(name, names, "columns"))
-    return options.columns or options.types
+    return options.types
 
 
 def locate(counts: Iterable[int], row: int) -> tuple[int, int]:

@@ -77,9 +77,8 @@ class TableCatalog:
             return self.default, self._current(self.tables[self.default])
         if source is None:
             return "", Traced(Relation(Batch(1), {}), NO_TABLE)
-        call = getattr(source, "call", None)
         try:
-            name, table = self._find(source.table) if call is None else self._called(call)
+            name, table = self._find(source.table) if source.call is None else self._called(source.call)
             if source.version is None:
                 return name, self._current(table)
         except Error as error:
@@ -130,7 +129,7 @@ class TableCatalog:
         # Two spellings of its path are one dataset.
         return self._at_paths.setdefault(store.url, Table(lambda: version_of(store, None), store, is_handle=False))
 
-    def _called(self, call: Any) -> tuple[str, Table]:
+    def _called(self, call: syntax.TableCall) -> tuple[str, Table]:
         paths = paths_of_call(call.name, call.arguments)
         origin = OutsideOrigin(", ".join(paths))
         table = Table(lambda: Traced(table_of_call(call.name, paths, call.options, self._options_for), origin))

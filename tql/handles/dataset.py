@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from tql.engine.tables.relation import relation_of_snapshot
 from tql.handles.assigning import assign
-from tql.handles.catalog import Table
+from tql.handles.catalog import OWN_NAME, Table, TableCatalog
 from tql.handles.display import count_of, format_schema
 from tql.handles.extending import CopiedColumn, columns_to_add
 from tql.handles.groups import Group, groups_among, spread_over_groups
@@ -19,7 +19,11 @@ from tql.handles.origins import Traced, VersionOrigin
 from tql.handles.positions import positions_of
 from tql.handles.tensor import Tensor
 from tql.handles.versioning import Versioned
-from tql.handles.view import Queryable
+from tql.handles.view import Queryable, View, run_on
+from tql.language.binder.constants import Parameters
+from tql.language.commands import Write
+from tql.language.parsing.parser import parse
+from tql.statements.enforcing import enforce_on_commit
 from tql.storage.commits.heads import Head
 from tql.storage.errors import ArgumentError, UnsupportedError
 from tql.storage.htypes import define_tensor
@@ -37,6 +41,7 @@ class Dataset(Queryable, Versioned):
 
     def __init__(self, transaction: Transaction, read_only: bool = False, strict: bool = True) -> None:
         Versioned.__init__(self, transaction, read_only)
+        transaction.check = enforce_on_commit
         self.strict = strict
         """With False, assigning past the end adds rows, which are NULL in everything else."""
         self._current: tuple[Snapshot, Traced] | None = None
@@ -147,6 +152,16 @@ class Dataset(Queryable, Versioned):
         """Drop a tensor, or a whole group. Earlier commits keep it."""
         with self._lock:
             self._draft().edit(lambda version: schema_edits.without_tensor(version, name))
+
+    def query(self, text: str, params: Parameters = None) -> View:
+        """Run a query, or an INSERT, UPDATE or DELETE. Those leave uncommitted changes, and give their `Count` of rows.
+
+        The table is called `dataset`, and may be left out.
+        """
+        if not isinstance(parse(text).body, Write):
+            return super().query(text, params)
+        with self._lock:  # from the reading of the rows' positions until they are written
+            return run_on(TableCatalog({OWN_NAME: self._as_table()}, OWN_NAME), text, params, self._draft)
 
     def append(self, row: Mapping[str, Any]) -> None:
         """Add one row. A tensor that the row leaves out is NULL. If it fails, nothing has changed."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -45,13 +45,19 @@ def materialize(view: Traced, store: Store, overwrite: bool, advance: Callable[[
     lineage = [_lineage_of(step) for step in steps_of(view.origin) if step != NO_TABLE]
     info = {**(versions[0].info if len(versions) == 1 else {}), "lineage": lineage}
     with building(store, overwrite, "Materialize a view") as transaction:
-        draft = transaction.draft
-        for name, expr in relation.columns.items():
-            _create_tensor(draft, name, relation.rows, expr, name in hidden)
-        draft.edit(lambda version: schema_edits.with_info(version, None, info))
-        for piece in pieces_in_memory(relation):
-            _append(draft, piece)
-            advance(len(piece))
+        transaction.draft.edit(lambda version: schema_edits.with_info(version, None, info))
+        copy_into(transaction.draft, relation, hidden, advance)
+
+
+def copy_into(
+    draft: Draft, relation: Relation, hidden: Container[str] = (), advance: Callable[[int], object] = int
+) -> None:
+    """A tensor for each column, and the rows a piece at a time."""
+    for name, expr in relation.columns.items():
+        _create_tensor(draft, name, relation.rows, expr, name in hidden)
+    for piece in pieces_in_memory(relation):
+        _append(draft, piece)
+        advance(len(piece))
 
 
 def inherited_options(view: Traced, url: Location) -> StorageOptions:

@@ -8,7 +8,7 @@ from typing import Any
 from tql.handles.arguments import check_flags
 from tql.handles.catalog import Table, TableCatalog
 from tql.handles.dataset import Dataset
-from tql.handles.view import Queryable, View
+from tql.handles.view import Queryable, View, run_on
 from tql.language.binder.constants import Parameters
 from tql.storage.commits.heads import find_version
 from tql.storage.errors import ArgumentError
@@ -64,4 +64,4 @@ def query(
         for name, value in given.items()
     }
     known = {name: distinct[id(value)] for name, value in given.items()}
-    return View(*TableCatalog(known, storage_options=storage_options).run(text, params))
+    return run_on(TableCatalog(known, storage_options=storage_options), text, params)

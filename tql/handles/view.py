@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, MutableMapping
+from collections.abc import Callable, Collection, Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -22,12 +22,15 @@ from tql.handles.saving import save_view
 from tql.handles.tensor import Tensor
 from tql.importers.progress import progress_bar
 from tql.language.binder.constants import Parameters
+from tql.language.parsing.parser import parse
+from tql.language.syntax import Query
 from tql.loader.loader import Loader
 from tql.loader.options import LoaderOptions
 from tql.loader.torch_support import TorchDataset, require_torch, to_torch
 from tql.storage.columns.types import Array
 from tql.storage.errors import UnsupportedError
 from tql.storage.lifecycle import Location, StorageOptions, store_at
+from tql.storage.writing.draft import Draft
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,7 +102,7 @@ class Queryable(ABC):
 
     def query(self, text: str, params: Parameters = None) -> View:
         """Run a query on these rows. FROM may be left out, or be `dataset`."""
-        return View(*TableCatalog({OWN_NAME: self._as_table()}, OWN_NAME).run(text, params))
+        return run_on(TableCatalog({OWN_NAME: self._as_table()}, OWN_NAME), text, params)
 
     def save(self, name: str) -> None:
         """Record these rows in their dataset, with their query and commit, for `load_view`."""
@@ -183,3 +186,12 @@ class View(Queryable):
 
     def __repr__(self) -> str:
         return format_rows(self._relation(), most_rows=10)
+
+
+def run_on(tables: TableCatalog, text: str, params: Parameters, draft: Callable[[], Draft] | None = None) -> View:
+    """`draft` gives what INSERT, UPDATE and DELETE write to. Without it they are refused."""
+    if isinstance((statement := parse(text)).body, Query):
+        return View(*tables.run(text, params))
+    from tql.statements.on_handles import run_command  # statements copy from views
+
+    return View(*run_command(statement, params, tables, draft))

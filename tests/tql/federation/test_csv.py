@@ -4,6 +4,7 @@ import gzip
 import io
 import pickle
 import random
+from decimal import Decimal
 
 import pyarrow as pa
 import pytest
@@ -180,6 +181,11 @@ def test_types_are_chosen_for_all_files_together():
         (TEXT.encode("utf-16"), {"encoding": "utf-16"}, PLAIN),
         (TEXT.encode("cp1252"), {"encoding": "cp1252"}, PLAIN),
         ("a,b\n007,1\n+1,2\n", {"types": {"a": "INTEGER", "b": "varchar"}}, {"a": [7, 1], "b": ["1", "2"]}),
+        (
+            "1,2,3\n",
+            {"types": ["TEXT", "DECIMAL(3, 1)"], "names": ["a"]},
+            {"a": ["1"], "column1": [Decimal("2.0")], "column2": [3]},
+        ),
         ("1,x\n", {"columns": {"n": "DOUBLE", "s": "TEXT"}}, {"n": [1.0], "s": ["x"]}),
         ("a,b\n1,x\n", {"columns": {"n": "DOUBLE", "s": "TEXT"}}, {"n": [1.0], "s": ["x"]}),
         ("p\nq\n", {"columns": {"s": "TEXT"}}, {"s": ["p", "q"]}),
@@ -198,7 +204,8 @@ def test_options(content, options, expected):
         ({"types": {"b": "FLOAT"}}, r"""t\.csv, line 2: '1e39' in the column "b" is no float32"""),
         ({"types": {"c": "TEXT"}}, 'types names "c"'),
         ({"types": {"a": "NUMBR"}}, 'no type named "NUMBR"'),
-        ({"columns": {"a": "TEXT"}}, "line 1: it has 2 values, but columns names 1"),
+        ({"columns": {"a": "TEXT"}}, "line 1: it has 2 values, but 1 columns are named"),
+        ({"types": ["TEXT"] * 3}, "only 2 columns"),
         ({"headr": True}, r'read_csv has no option "headr"\nDid you mean "header"'),
         ({"header": "yes"}, "expected true or false"),
         ({"delim": "::"}, "one ASCII character"),

@@ -1,5 +1,6 @@
 """Other libraries' objects in `tables`."""
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -80,11 +81,22 @@ def test_what_is_no_table_is_refused(value):
         tql.query("SELECT * FROM t", tables={"t": value})
 
 
-def test_a_table_of_an_outside_database():
+def test_a_query_may_name_a_stream_twice():
+    stream = TABLE.to_reader(1)
+    text = "SELECT COUNT(*) AS n FROM a, a AS again, b WHERE b.id IN (SELECT id FROM a)"
+    assert columns(text, tables={"a": stream, "b": stream}) == {"n": [27]}
+
+
+def test_a_table_of_an_outside_database_joins_a_dataset(memory_url, mode):
+    with tql.create(memory_url) as ds:
+        ds.create_tensor("owner")
+        ds.create_tensor("pixels")
+        ds.extend({"owner": [3, 9, 1], "pixels": np.arange(12).reshape(3, 2, 2)})
     with dbapi.connect() as database, database.cursor() as cursor:
         cursor.adbc_ingest("people", TABLE)
         cursor.execute("SELECT * FROM people")
-        tables = {"people": cursor.fetch_record_batch()}
-        assert columns("SELECT * FROM people", tables=tables) == ROWS
-        with pytest.raises(tql.ArgumentError, match="an earlier query has read"):
-            tql.query("SELECT * FROM people", tables=tables)
+        tables = {"people": cursor.fetch_record_batch(), "pets": ds}
+        view = tql.query("SELECT name, pixels[0] AS top FROM pets JOIN people ON owner = id ORDER BY id", tables=tables)
+    assert view.to_arrow().to_pydict() == {"name": ["a", "c"], "top": [[8, 9], [0, 1]]}
+    with pytest.raises(tql.ArgumentError, match="an earlier query has read"):
+        tql.query("SELECT * FROM people", tables=tables)

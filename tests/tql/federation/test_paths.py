@@ -89,6 +89,31 @@ def test_a_list_of_paths_keeps_its_order_and_names_its_files():
     assert found == {"id": [2, 3, 1], "filename": ["b.parquet", "b.parquet", "a.bin"]}
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "read_parquet(['b.parquet', 'a.parquet'], filename = true)",
+        "READ_CSV('t.txt', sep = ':', header = false, skip = 1, names = ['n', 's'], types = ['TEXT'])",
+        "read_json('t.json', filename = true)",
+        "'a.parquet' JOIN 't.json' ON a.id = t.n LEFT JOIN read_parquet('b.parquet') AS c(other) ON other = n",
+    ],
+)
+def test_table_functions_and_joins_agree_with_duckdb(source):
+    write("a.parquet", {"id": [1]})
+    write("b.parquet", {"id": [2, 3]})
+    write("t.txt", "a:b\n1:x\n")
+    write("t.json", '{"n": 1}')
+    assert_as_duckdb(f"SELECT * FROM {source}")
+
+
+def test_a_join_reads_each_row_group_once(reads, mode):
+    keys = np.random.default_rng(0).permutation(60)
+    write("a.parquet", {"id": np.arange(60), "key": keys, "unused": keys}, row_group_size=20)
+    found = columns("SELECT b.key FROM 'a.parquet' JOIN 'a.parquet' b ON a.key = b.id ORDER BY a.id")
+    assert found == {"key": keys[keys].tolist()}
+    assert len(reads) == 1 + 2 * 3
+
+
 def test_arrow_files():
     table = pa.table({"id": [1, 2], "v": [[1.0], None], "g": [{"a": "x"}, {"a": "y"}]})
     pa.feather.write_feather(table, "a.feather", chunksize=1)
@@ -109,6 +134,10 @@ def test_arrow_files():
         ("'*.txt'", r"the format of notes\.txt is not known"),
         ("'notes.txt'", r"the format of notes\.txt is not known"),
         ("'t.csv' VERSION 'main'", "has no versions"),
+        ("read_excel('t.xlsx')", "the table function READ_EXCEL is not supported"),
+        ("read_parquet('t.csv', header = true)", 'read_parquet has no option "header"'),
+        ("read_csv()", "takes one path"),
+        ("read_csv(['t.csv', 'missing.csv'])", r"missing\.csv does not exist"),
         ("'t.csv.gz'", "cannot be unpacked as gzip"),
         ("'ftp://host/t.csv'", "ftp:// locations are not supported"),
         ("'s3://*/t.csv'", "scheme://bucket/file"),
@@ -130,6 +159,21 @@ def test_a_dataset_may_be_named_like_a_file(memory_url):
             ds.create_tensor("a")
             ds.append({"a": 1})
         assert everything(url) == {"a": [1]}
+
+
+def test_every_mention_of_a_dataset_sees_one_version():
+    with tql.create("ds") as ds:
+        ds.create_tensor("a")
+        ds.append({"a": 1})
+
+    def batches():
+        with ds:
+            ds.append({"a": 2})
+        yield pa.record_batch({"x": [0]})
+
+    writer = pa.RecordBatchReader.from_batches(pa.schema([("x", pa.int64())]), batches())
+    text = "SELECT COUNT(*) AS n FROM 'ds' AS before, writer, './ds' AS after"
+    assert columns(text, tables={"writer": writer}) == {"n": [1]}
 
 
 def test_the_command_line_queries_files_and_a_view_of_them_materializes():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ import numpy as np
 from tql.engine.functions.literals import stored_constant
 from tql.engine.plan.expressions import Constant
 from tql.language import syntax
+from tql.storage.columns.intervals import DAY, interval_array
 from tql.storage.columns.samples import as_written
 from tql.storage.columns.times import is_not_a_time
-from tql.storage.columns.types import BOOL, FLOAT64, INT64, MOST_DIGITS, NULL, TEXT, UINT64, ColumnType, decimal_type
+from tql.storage.columns.types import BOOL, FLOAT64, INT64, INT128, INTERVAL, MOST_DIGITS, NULL, TEXT, UINT64, ColumnType, decimal_type
 from tql.storage.errors import BindError, Error, suggest
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
@@ -22,31 +23,44 @@ Parameters = Sequence[Any] | Mapping[str, Any] | None
 def literal_constant(literal: syntax.Literal) -> Constant:
     value = literal.value
     if isinstance(value, float):
-        # In DuckDB 0.5 is a decimal, which yields to a float32 beside it; 5e-1 is a double, which does not.
-        if "e" in literal.span.text.lower():
-            return Constant(ColumnType(FLOAT64), value, "to_tensors")
-        return Constant(ColumnType(FLOAT64), value, "always", Decimal(literal.digits).copy_sign(Decimal(value)))
+        return _fraction_constant(literal.digits.replace("_", ""), value)
     if value is None or isinstance(value, bool | str):
         return Constant(ColumnType(NULL if value is None else BOOL if isinstance(value, bool) else TEXT), value)
-    if abs(value) >= 10**MOST_DIGITS:
-        raise BindError(f"the integer {value} has more than {MOST_DIGITS} digits", literal.span, "Write it as a float.")
+    if not INT128.limits[0] <= value <= INT128.limits[1]:
+        raise BindError(f"the integer {value} does not fit in 128 bits", literal.span, "Write it as a float.")
     if not -(2**63) <= value < 2**64:
-        return Constant(ColumnType(decimal_type(MOST_DIGITS, 0)), value)
+        return Constant(ColumnType(INT128), value)
     return Constant(ColumnType(INT64 if value < 2**63 else UINT64), value, "always")
 
 
+def _fraction_constant(digits: str, value: float) -> Constant:
+    """As in DuckDB, 0.5 is a decimal, which yields to a float32 beside it; 5e-1 is a double, which does not."""
+    whole, _, places = digits.partition(".")
+    if "e" in digits.lower() or len(whole + places) > MOST_DIGITS:
+        return Constant(ColumnType(FLOAT64), value, "to_tensors")
+    dtype = decimal_type(len(whole + places), len(places))
+    return Constant(ColumnType(dtype), int(whole + places) * (-1 if value < 0 else 1), "always")
+
+
 def parameter_constants(wanted: Sequence[syntax.Parameter], given: Parameters) -> dict[int | str, Constant]:
+    values = parameter_values(wanted, given)
+    return {parameter.key: parameter_constant(parameter, values[parameter.key]) for parameter in wanted}
+
+
+def parameter_values(wanted: Sequence[syntax.Parameter], given: Parameters) -> Mapping[Any, Any]:
     values = _values_by_key(wanted, given)
-    constants = {}
     for parameter in wanted:
         if parameter.key not in values:
             hint = suggest(str(parameter.key), map(str, values), "parameters given")
             raise BindError(f"no value was given for ${parameter.key}", parameter.span, hint)
-        try:
-            constants[parameter.key] = _constant_of(values[parameter.key])
-        except Error as error:
-            raise BindError(f"this parameter cannot be used: {error.message}", parameter.span) from None
-    return constants
+    return values
+
+
+def parameter_constant(parameter: syntax.Parameter, value: Any) -> Constant:
+    try:
+        return _constant_of(value)
+    except Error as error:
+        raise BindError(f"this parameter cannot be used: {error.message}", parameter.span) from None
 
 
 def _values_by_key(wanted: Sequence[syntax.Parameter], given: Parameters) -> Mapping[Any, Any]:
@@ -73,6 +87,8 @@ def _values_by_key(wanted: Sequence[syntax.Parameter], given: Parameters) -> Map
 def _constant_of(value: Any) -> Constant:
     if value is None or is_not_a_time(value):
         return Constant(ColumnType(NULL), None)
+    if isinstance(value, timedelta | np.timedelta64):
+        return _interval_constant(value)
     array, dtype = as_written(value)
     if not dtype.is_basic:
         return stored_constant(array.copy(), dtype)
@@ -85,3 +101,13 @@ def _constant_of(value: Any) -> Constant:
     # A copy, because a view goes on using the value after the caller has changed theirs.
     held = array.astype(object if dtype == TEXT else dtype.numpy, order="C") if array.ndim else np.asarray(array).item()
     return Constant(ColumnType(dtype, array.shape), held, adapts)
+
+
+def _interval_constant(value: timedelta | np.timedelta64) -> Constant:
+    length = value.astype("m8[us]").item() if isinstance(value, np.timedelta64) else value
+    if length is None:
+        return Constant(ColumnType(INTERVAL), None)
+    if not isinstance(length, timedelta) or abs(length.days) > 10**8:
+        raise BindError("it is too long for an interval")
+    values, _ = interval_array(0, *np.array([divmod(length // timedelta(microseconds=1), DAY)]).T)
+    return stored_constant(values.reshape(()), INTERVAL)

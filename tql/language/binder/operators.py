@@ -2,71 +2,65 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from dataclasses import replace
-from decimal import Context, localcontext
-from fractions import Fraction
-from operator import add, mul, neg, sub
-from typing import Any
 
 import numpy as np
 
-from tql.engine.functions import arithmetic, logic, text
-from tql.engine.functions.building import is_untyped_null, require_numbers
+from tql.engine.functions import arithmetic, bits, logic, text
+from tql.engine.functions.building import is_untyped_null, require_numbers_or_decimals
 from tql.engine.functions.casts import cast, without_meaning
 from tql.engine.functions.comparison import COMPARISONS, compare
+from tql.engine.functions.intervals import interval_of
 from tql.engine.functions.literals import written_number
 from tql.engine.functions.membership import contains, is_in
 from tql.engine.functions.shapes import array_of
 from tql.engine.optimizer.fold_constants import folded
 from tql.engine.plan.expressions import Constant, Expr
-from tql.storage.columns.types import DataType
-
-_EXACT_ON_DECIMALS = {"+": add, "-": sub, "*": mul}
-_AMPLE = Context(prec=100)  # what rounds at this length is too long for a decimal anyway
+from tql.storage.columns.types import INT128, DataType
 
 
 def unary(operator: str, operand: Expr) -> Expr:
     if operator == "not":
         return logic.negation(operand)
-    require_numbers(operand)
     if operator == "+":
+        require_numbers_or_decimals(operand)
         return operand
-    return _with_written(still_literal(arithmetic.negate(operand), operand), neg, operand)
+    return still_literal(bits.inverted(operand) if operator == "~" else arithmetic.negate(operand), operand)
 
 
 def array(items: list[Expr]) -> Expr:
-    return _with_written(still_literal(array_of(items), *items), lambda *each: np.array(each, object), *items)
+    result = still_literal(array_of(items), *items)
+    numbers = [written_number(item) for item in items]
+    if isinstance(result, Constant) and result.dtype.kind == "float" and all(each is not None for each in numbers):
+        return replace(result, written=np.array(numbers, object))
+    return result
 
 
 def binary(operator: str, left: Expr, right: Expr) -> Expr:
     if operator in COMPARISONS:
         return compare(operator, left, right)
+    if operator == "is distinct from":
+        return _is_distinct(left, right)
     if operator in ("like", "ilike"):
         return text.like(left, right, ignore_case=operator == "ilike")
     if operator == "||":
         return text.concatenate(left, right)
-    result = still_literal(arithmetic.arithmetic(operator, left, right), left, right)
-    if isinstance(result, Constant) and result.adapts == "always" and operator in ("/", "**"):
-        return replace(result, adapts="to_tensors")  # these give a double
-    if isinstance(result, Constant) and _is_decimal(result) and operator in _EXACT_ON_DECIMALS:
-        # Rounded once, so that 0.1 + 0.2 is 0.3, as it is between DuckDB's decimals.
-        result = replace(result, value=float(_EXACT_ON_DECIMALS[operator](_as_written(left), _as_written(right))))
-    return (
-        _with_written(result, _EXACT_ON_DECIMALS[operator], left, right) if operator in _EXACT_ON_DECIMALS else result
-    )
+    if operator in bits.OPERATORS:
+        return still_literal(bits.bitwise(operator, left, right), left, right)
+    result = still_literal(arithmetic.arithmetic("//" if operator == "div" else operator, left, right), left, right)
+    is_double = result.dtype.kind == "float" and operator in ("/", "//", "div", "**")
+    if isinstance(result, Constant) and result.adapts == "always" and is_double:
+        return replace(result, adapts="to_tensors")
+    return result
 
 
-def _with_written(result: Expr, compute: Callable[..., Any], *operands: Expr) -> Expr:
-    """Keep the exact value of a float that is computed from literals, in case it meets a decimal."""
-    if not isinstance(result, Constant) or result.dtype.kind != "float" or result.adapts != "always":
-        return result
-    numbers = [written_number(operand) for operand in operands]
-    if any(number is None for number in numbers):
-        return result
-    with localcontext(_AMPLE):
-        return replace(result, written=compute(*numbers))
+def _is_distinct(left: Expr, right: Expr) -> Expr:
+    differs = logic.is_truth(compare("!=", left, right), True)
+    return logic.connect("or", [compare("!=", logic.is_null(left), logic.is_null(right)), differs])
+
+
+def interval(value: Expr, unit: str) -> Expr:
+    return interval_of(value, unit)
 
 
 def membership(x: Expr, candidates: list[Expr], is_bare: bool) -> Expr:
@@ -75,27 +69,16 @@ def membership(x: Expr, candidates: list[Expr], is_bare: bool) -> Expr:
     return is_in(x, candidates) if is_list else contains(first, x)
 
 
-def explicit_cast(operand: Expr, target: DataType) -> Expr:
-    if isinstance(operand, Constant) and _is_decimal(operand) and target.is_integer:
-        # A decimal's half goes away from zero, and a float's to the even neighbour.
-        whole = math.floor(abs(_as_written(operand)) + Fraction(1, 2))
-        operand = replace(operand, value=math.copysign(whole, operand.value))
-    converted = without_meaning(cast(operand, target))
+def explicit_cast(operand: Expr, target: DataType, is_try: bool = False) -> Expr:
+    converted = without_meaning(cast(operand, target, is_try))
     return replace(converted, adapts="never") if isinstance(converted, Constant) else converted
 
 
 def still_literal(result: Expr, *operands: Expr) -> Expr:
     """What is computed from literals alone adapts as they do, so `images * (1 / 255)` stays float32."""
     kinds = {operand.adapts if isinstance(operand, Constant) else "never" for operand in operands}
-    if "never" in kinds or not isinstance(result := folded(result), Constant) or is_untyped_null(result):
+    if "never" in kinds or result.dtype == INT128:
+        return result
+    if not isinstance(result := folded(result), Constant) or is_untyped_null(result):
         return result
     return replace(result, adapts="to_tensors" if "to_tensors" in kinds else "always") if kinds else result
-
-
-def _is_decimal(literal: Constant) -> bool:
-    return literal.adapts == "always" and isinstance(literal.value, float) and abs(literal.value) < 1e38
-
-
-def _as_written(literal: Expr) -> Fraction:
-    assert isinstance(literal, Constant)
-    return Fraction(repr(literal.value))

@@ -125,7 +125,7 @@ def _scan(name: str, relation: Relation, context: Context) -> Rows:
     entries[shown:shown] = [Entry(name, each, reason) for each, reason in relation.unusable.items()]
     stored = [stored_tensor(rows, expr) for expr in exprs]
     for expr, found in zip(exprs, stored, strict=True):
-        if found and not expr.rank and found[0].summary.shape is None:
+        if found and not expr.rank and found[0].spec.rank is None:
             context.ids.without_sample.update(column.id for column in expr.columns)
     is_whole = any(expr.rank for expr in exprs) and all(stored) and len(rows.tables()) == 1
     plan = nodes.Scan(name, rows)

@@ -1,0 +1,100 @@
+"""Which table or view a name means in a connection: a registered one, a temporary one, or else a lasting one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tql.connection.schemas import Schema
+from tql.connection.tables import Entry, SqlView, StoredTable, Table
+from tql.engine.tables.relation import Relation
+from tql.handles import catalog
+from tql.handles.origins import Origin, OutsideOrigin, Traced
+from tql.language import syntax
+from tql.language.parsing.parser import parse
+from tql.language.running import StoredQuery
+from tql.storage.errors import BindError, Error, UnsupportedError, suggest
+from tql.storage.lifecycle import StorageOptions
+
+
+def plain_name(name: syntax.Name) -> str:
+    """`main.t` is `t`."""
+    if len(name.parts) > 1 and [part.casefold() for part in name.parts[:-1]] != ["main"]:
+        raise UnsupportedError("a schema other than main is not supported", name.span)
+    return name.parts[-1]
+
+
+class Names:
+    def __init__(self, main: Schema, storage_options: StorageOptions) -> None:
+        self.main, self.temporary, self.storage_options = main, Schema(), storage_options
+        self.registered: dict[str, tuple[str, catalog.Table]] = {}
+
+    def find(self, name: syntax.Name) -> tuple[Schema, Entry] | None:
+        """Among the tables and views that statements have made."""
+        text = plain_name(name)
+        if text.casefold() in self.registered:
+            hint = "Call unregister, or change the object itself."
+            raise BindError(f'"{text}" is registered from outside, and can only be read', name.span, hint)
+        try:
+            schemas = (self.temporary, self.main)
+            return next(((schema, entry) for schema in schemas if (entry := schema.find(text)) is not None), None)
+        except Error as error:
+            raise error.at(name.span) from None
+
+    def table(self, name: syntax.Name) -> Table:
+        if (found := self.find(name)) is None:
+            raise self.unknown(name, "table")
+        if isinstance(found[1], SqlView):
+            raise BindError(f'"{found[1].name}" is a view, and not a table', name.span)
+        return found[1]
+
+    def tables(self) -> Iterator[Table]:
+        return (each for schema in (self.temporary, self.main) for each in schema.entries() if isinstance(each, Table))
+
+    def listed(self) -> list[str]:
+        names = [entry.name for schema in (self.temporary, self.main) for entry in schema.entries()]
+        return sorted([*names, *(name for name, _ in self.registered.values())])
+
+    def unknown(self, name: syntax.Name, kind: str) -> BindError:
+        return BindError(f'no {kind} named "{name.parts[-1]}"', name.span, suggest(name.path, self.listed(), "tables"))
+
+
+class Lookup:
+    """The catalog of one statement."""
+
+    def __init__(self, names: Names) -> None:
+        self._names, self._outside = names, None
+        self.found: list[tuple[str, Origin]] = []
+        """What it was asked for, in order."""
+
+    def __call__(self, source: syntax.Source | None) -> tuple[str, Relation | StoredQuery]:
+        name, (rows, origin) = self._look_up(source)
+        self.found.append((name, origin))
+        return name, rows
+
+    def _look_up(self, source: syntax.Source | None) -> tuple[str, tuple[Relation | StoredQuery, Origin]]:
+        if source is None or source.call is not None or not isinstance(name := source.table, syntax.Name):
+            return self._elsewhere(source)
+        if registered := self._names.registered.get(plain_name(name).casefold()):
+            return self._elsewhere(replace(source, table=replace(name, parts=(registered[0],))))
+        if (found := self._names.find(name)) is None:
+            if name.is_quoted and any(mark in name.path for mark in "./"):  # a path
+                return self._elsewhere(source)
+            raise self._names.unknown(name, "table")
+        entry = found[1]
+        if source.version is not None:
+            if not isinstance(entry, StoredTable):
+                raise BindError(f'"{entry.name}" is not a dataset, so it has no versions', source.version.span)
+            try:
+                return entry.name, catalog.version_of(entry.transaction.store, str(source.version.value))
+            except Error as error:
+                raise error.at(source.version.span) from None
+        if isinstance(entry, SqlView):
+            return entry.name, (StoredQuery(parse(entry.text), entry.column_names), OutsideOrigin(entry.name))
+        return entry.name, (entry.relation(), entry.origin())
+
+    def _elsewhere(self, source: syntax.Source | None) -> tuple[str, Traced]:
+        if self._outside is None:
+            registered = dict(self._names.registered.values())
+            self._outside = catalog.TableCatalog(registered, storage_options=self._names.storage_options)
+        return self._outside.look_up(source)

@@ -1,0 +1,179 @@
+"""Running a connection's statements, each as a whole or not at all, and its transactions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tql.connection.definitions import Definitions
+from tql.connection.names import Lookup, Names, plain_name
+from tql.connection.schemas import Schema
+from tql.connection.tables import Table
+from tql.engine.execution.reading import read_samples
+from tql.engine.functions.casts import cast
+from tql.engine.tables.relation import Relation
+from tql.handles.origins import Origin
+from tql.language import commands, syntax
+from tql.language.binder.constants import Parameters, parameter_values
+from tql.language.running import Options, run_statement
+from tql.statements.context import Context
+from tql.statements.describing import describe, explain, text_table
+from tql.statements.writing import can_insert_at_once, insert_at_once, write
+from tql.storage.columns.types import BOOL
+from tql.storage.commits.version import Version
+from tql.storage.errors import BindError, Error, ProgrammingError, UnsupportedError
+
+_Undo = dict[Schema | Table, Callable[[], None]]
+_LONGEST_MESSAGE = 200
+
+
+class Result(NamedTuple):
+    rows: Relation | None = None
+    changed: int = -1
+    """How many rows the statement wrote, if it is one that writes rows."""
+    plan: str = ""
+    sources: list[tuple[str, Origin]] | None = None
+    """Of a query."""
+
+
+class Session:
+    def __init__(self, names: Names) -> None:
+        self.names, self.options, self.in_transaction = names, Options(), False
+        self._statement_undo: _Undo = {}
+        self._transaction_undo: _Undo = {}
+        self._message = ""
+
+    def execute(self, statement: syntax.Statement, parameters: Parameters) -> Result:
+        if isinstance(command := statement.body, commands.Control) and not statement.is_explain:
+            parameter_values((), parameters)
+            self._control(command)
+            return Result()
+        with self._as_a_whole(statement):
+            return self._run(statement, parameters)
+
+    def execute_many(self, statement: syntax.Statement, each: Iterable[Parameters]) -> Result:
+        if not isinstance(command := statement.body, commands.Write) or statement.is_explain or command.returning:
+            raise ProgrammingError("executemany takes an INSERT, UPDATE or DELETE that returns no rows", command.span)
+        with self._as_a_whole(statement):
+            if can_insert_at_once(statement):
+                context = Context(statement, None, Lookup(self.names), self.options)
+                return Result(None, insert_at_once(context, self._target(command), each).count)
+            return Result(None, sum(self._run(statement, parameters).changed for parameters in each))
+
+    @contextmanager
+    def _as_a_whole(self, statement: syntax.Statement) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            undo, self._statement_undo = self._statement_undo, {}
+            _undo(undo)
+            if not self.in_transaction:
+                self._end(undo)
+            if isinstance(error, Error):
+                error.at(statement.span)
+            raise
+        if self._statement_undo and len(self._message) < _LONGEST_MESSAGE:
+            self._message += "; " * bool(self._message) + statement.span.text[:_LONGEST_MESSAGE]
+        self._transaction_undo, self._statement_undo = self._statement_undo | self._transaction_undo, {}
+        if not self.in_transaction:
+            self.commit()
+
+    def _touch(self, thing: Schema | Table) -> None:
+        if thing not in self._statement_undo:
+            self._statement_undo[thing] = thing.savepoint()
+
+    def _control(self, command: commands.Control) -> None:
+        if (command.action == "begin") == self.in_transaction:
+            state = "is already open" if self.in_transaction else "is not open"
+            raise ProgrammingError(f"cannot {command.action}: a transaction {state}", command.span)
+        if command.action == "begin":
+            self.in_transaction = True
+        elif command.action == "commit":
+            self.commit()
+        else:
+            self.rollback()
+
+    def commit(self) -> None:
+        """If it fails, the transaction is rolled back."""
+        try:
+            if self._transaction_undo:
+                self.names.main.commit(self._message[:_LONGEST_MESSAGE])
+        except BaseException:
+            self.rollback()
+            raise
+        self._end(self._transaction_undo)
+
+    def rollback(self) -> None:
+        _undo(self._transaction_undo)
+        self._end(self._transaction_undo)
+
+    def _end(self, touched: _Undo) -> None:
+        self.in_transaction, self._transaction_undo, self._message = False, {}, ""
+        self.names.main.end()
+        for thing in touched:
+            if isinstance(thing, Table):
+                thing.settle()
+
+    def _run(self, statement: syntax.Statement, parameters: Parameters) -> Result:
+        command, lookup = statement.body, Lookup(self.names)
+        if isinstance(command, syntax.Query):
+            rows, plan = run_statement(statement, parameters, lookup, self.options)
+            return Result(rows, -1, plan, lookup.found)
+        context = Context(statement, parameters, lookup, self.options)
+        if statement.is_explain:
+            plan = explain(context, self._table_of(command) if isinstance(command, commands.Write) else None)
+            return Result(text_table({"plan": plan.splitlines()}), -1, plan)
+        if isinstance(command, commands.Write):
+            count, returned = write(context, self._target(command), command)
+            return Result(returned, count)
+        parameter_values(statement.parameters, parameters)
+        definitions = Definitions(self.names, context, self._touch)
+        match command:
+            case commands.Create():
+                return Result(None, definitions.create(command))
+            case commands.CreateIndex():
+                definitions.create_index(command)
+            case commands.Drop():
+                definitions.drop(command)
+            case commands.Alter():
+                definitions.alter(command)
+            case commands.Setting():
+                self._set(context, command)
+            case commands.Describe():
+                return Result(describe(context, command, self._version_of(command.subject)))
+            case commands.ShowTables():
+                return Result(text_table({"name": self.names.listed()}))
+        return Result()
+
+    def _table_of(self, command: commands.Write) -> Table:
+        if command.table is None:
+            raise BindError("the statement names no table", command.span, "Only ds.query can leave it out.")
+        return self.names.table(command.table)
+
+    def _target(self, command: commands.Write) -> Table:
+        self._touch(table := self._table_of(command))
+        return table
+
+    def _version_of(self, subject: syntax.Source | syntax.Query) -> Version | None:
+        if isinstance(subject, syntax.Query) or subject.version or not isinstance(name := subject.table, syntax.Name):
+            return None
+        found = None if plain_name(name).casefold() in self.names.registered else self.names.find(name)
+        return found[1].draft.version() if found and isinstance(found[1], Table) else None
+
+    def _set(self, context: Context, command: commands.Setting) -> None:
+        if command.name.path.casefold() != "integer_division":
+            message = f"the setting {command.name.path} is not supported"
+            raise UnsupportedError(message, command.name.span, "The only setting is integer_division.")
+        value = False
+        if command.value is not None and not commands.is_default(command.value):
+            result = context.evaluate([command.value], 1)
+            (expr,) = result.columns.values()
+            if expr.rank or (value := read_samples(result.rows, cast(expr, BOOL))[0]) is None:
+                raise BindError("integer_division is true or false", command.value.span)
+        self.options = self.options._replace(integer_division=bool(value))
+
+
+def _undo(undo: _Undo) -> None:
+    for restore in undo.values():
+        restore()

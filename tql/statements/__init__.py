@@ -1,0 +1,1 @@
+"""Running the statements other than queries on one table."""

@@ -1,0 +1,61 @@
+"""The statements other than queries that `query` takes without a connection."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tql.engine.tables.relation import Relation
+from tql.handles.catalog import OWN_NAME, TableCatalog
+from tql.handles.origins import OutsideOrigin, Traced
+from tql.language import commands, syntax
+from tql.language.binder.constants import Parameters
+from tql.language.running import Options
+from tql.statements.context import Context, Target
+from tql.statements.describing import count_table, describe, explain, text_table
+from tql.statements.writing import write
+from tql.storage.errors import BindError, Error, UnsupportedError
+from tql.storage.writing.draft import Draft
+
+
+def run_command(
+    statement: syntax.Statement, parameters: Parameters, tables: TableCatalog, draft: Callable[[], Draft] | None
+) -> tuple[Traced, str]:
+    """The result and its plan. `draft` gives what the handle writes to, if it is a dataset."""
+    command, tables = statement.body, replace(tables)
+
+    def catalog(source: syntax.Source | None) -> tuple[str, Relation]:
+        name, traced = tables.look_up(source)
+        return name, traced.relation
+
+    context, plan = Context(statement, parameters, catalog, Options()), command.span.text
+    if isinstance(command, commands.Describe) and not statement.is_explain:
+        result = describe(context, command, None)
+    elif not isinstance(command, commands.Write):
+        word = command.span.text.split()[0].upper()
+        raise UnsupportedError(f"{word} needs a connection", command.span, "Run it through tql.connect(folder).")
+    elif statement.is_explain:
+        plan = explain(context, _target_of(command, draft))
+        result = text_table({"plan": plan.splitlines()})
+    else:
+        target = _target_of(command, draft)
+        undo = target.draft.savepoint()
+        try:
+            count, returned = write(context, target, command)
+        except BaseException:
+            undo()
+            raise
+        result = count_table(count) if returned is None else returned
+    return Traced(result, OutsideOrigin("statement")), plan
+
+
+def _target_of(command: commands.Write, draft: Callable[[], Draft] | None) -> Target:
+    if draft is None:
+        word, hint = type(command).__name__.upper(), "Run it on a dataset, as in ds.query(...), or through tql.connect."
+        raise UnsupportedError(f"{word} cannot run here: a view and tql.query only read", command.span, hint)
+    if command.table is not None and command.table.path.casefold() != OWN_NAME:
+        raise BindError(f'no table named "{command.table.path}"', command.table.span, f'This one is "{OWN_NAME}".')
+    try:
+        return Target(OWN_NAME, draft())
+    except Error as error:
+        raise error.at(command.span) from None
