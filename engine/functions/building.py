@@ -97,7 +97,9 @@ def _on_arrays(*arguments: Any) -> Column:
 def with_elements(layout: Column, flat: Any, dtype: DataType) -> Column:
     """A column of the layout's shapes, from a flat array: Arrow's for text and bytes, and otherwise NumPy's."""
     if dtype.is_coded:
-        return layout.with_values(np.arange(len(flat), dtype=np.int32).reshape(layout.values.shape), as_dictionary(flat))
+        return layout.with_values(
+            np.arange(len(flat), dtype=np.int32).reshape(layout.values.shape), as_dictionary(flat)
+        )
     return layout.with_values(np.asarray(flat).astype(dtype.numpy, copy=False).reshape(layout.values.shape))
 
 

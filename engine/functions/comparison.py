@@ -111,7 +111,9 @@ def _compare_special(operator: str, left: Expr, right: Expr) -> Expr:
         operator, right = _in_steps_of(left.dtype, operator, right)
     else:
         if dtype.kind == "decimal":  # no place may be rounded away
-            dtype = with_scale([as_decimal_type(left), as_decimal_type(right)], max(left.dtype.scale, right.dtype.scale))
+            dtype = with_scale(
+                [as_decimal_type(left), as_decimal_type(right)], max(left.dtype.scale, right.dtype.scale)
+            )
         left, right = cast(left, dtype), cast(right, dtype)
     if dtype.kind == "float":
         return compare(operator, left, right)

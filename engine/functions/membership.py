@@ -84,7 +84,9 @@ def _elements_of(candidate: Expr) -> list[Constant]:
     if not candidate.rank:
         return [candidate]
     element, written = ColumnType(candidate.dtype), candidate.written
-    values = (as_integers(candidate.value) if candidate.dtype.numpy == WIDE_INTEGER else candidate.value.flatten()).tolist()
+    values = (
+        as_integers(candidate.value) if candidate.dtype.numpy == WIDE_INTEGER else candidate.value.flatten()
+    ).tolist()
     exact = [None] * len(values) if written is None else written.flat
     return [
         Constant(element, value, candidate.adapts, each, span=candidate.span)

@@ -73,5 +73,7 @@ def apply_map(expr: Map, columns: Sequence[Column], valid: Array | None = None) 
         failed = failed if valid is None else failed & valid
         if failed.any():
             at = np.unravel_index(np.argmax(failed), failed.shape)
-            raise ExecutionError(expr.fault.format(*map(text_of, (a[at] for a in arrays), (a.dtype for a in expr.args))))
+            raise ExecutionError(
+                expr.fault.format(*map(text_of, (a[at] for a in arrays), (a.dtype for a in expr.args)))
+            )
     return result.with_values(values.astype(expr.dtype.numpy, copy=False)).with_valid(valid)

@@ -14,7 +14,19 @@ from tql.language import syntax
 from tql.storage.columns.intervals import DAY, interval_array
 from tql.storage.columns.samples import as_written
 from tql.storage.columns.times import is_not_a_time
-from tql.storage.columns.types import BOOL, FLOAT64, INT64, INT128, INTERVAL, MOST_DIGITS, NULL, TEXT, UINT64, ColumnType, decimal_type
+from tql.storage.columns.types import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    INT128,
+    INTERVAL,
+    MOST_DIGITS,
+    NULL,
+    TEXT,
+    UINT64,
+    ColumnType,
+    decimal_type,
+)
 from tql.storage.errors import BindError, Error, suggest
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
