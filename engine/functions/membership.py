@@ -16,7 +16,7 @@ from tql.engine.functions.logic import connect
 from tql.engine.functions.promotion import common_type, with_literals_read
 from tql.engine.functions.reductions import row_any
 from tql.engine.functions.registry import function
-from tql.engine.functions.text import has_substring
+from tql.engine.functions.substrings import has_substring
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator

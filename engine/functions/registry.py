@@ -31,6 +31,9 @@ _FAMILIES = (
     "intervals",
     "conditionals",
     "text",
+    "substrings",
+    "patterns",
+    "date_parts",
     "labels",
 )
 _functions: dict[str, Function] = {}

@@ -1,132 +1,160 @@
-"""Functions of text. Beside constants, they run once for each dictionary entry and not for each row."""
+"""Comparing, joining and measuring text, and its characters. Positions count characters, from 1."""
 
 from __future__ import annotations
 
-import re
+import unicodedata
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tql.engine.functions.building import broadcast_type, mismatch, null_of
-from tql.engine.functions.casts import cast
+from tql.engine.functions.building import constant, is_null_constant, is_untyped_null, mismatch, null_of
+from tql.engine.functions.casts import as_integer, cast
+from tql.engine.functions.entries import as_text, kernels, numpy_of, of_texts, texts_array, with_settings
 from tql.engine.functions.registry import function
-from tql.engine.plan.expressions import Columnwise, Constant, Expr
-from tql.engine.vectorized.broadcasting import aligned
-from tql.storage.columns.column import Column, as_dictionary
-from tql.storage.columns.types import BOOL, INT64, NULL, TEXT, DataType
-from tql.storage.errors import ExecutionError, UnsupportedError
+from tql.engine.plan.expressions import Case, Expr, IsNull
+from tql.storage.columns.types import BOOL, BYTES, INT32, INT64, TEXT, Array, ColumnType, DataType
+from tql.storage.errors import ExecutionError
 
 _COMPARISONS = {"=": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
-_LIKE_WILDCARDS = {"%": ".*", "_": "."}
 
 
-def _text_function(name: str, operation: str, dtype: DataType, *args: Expr) -> Expr:
-    for arg in args:
-        if arg.dtype not in (TEXT, NULL):
-            hint = "CLASS_NAME(...) gives a label's name." if arg.type.class_names else "Convert it with CAST."
-            raise mismatch("text", arg, hint)
-    return _string_function(name, operation, dtype, *(cast(arg, TEXT) for arg in args))
+def _by_arrow(name: str, kernel: str, dtype: DataType, *args: Expr) -> Expr:
+    return of_texts(name, _call_kernel, dtype, *args, options=(kernel,))
 
 
-def _string_function(name: str, operation: str, dtype: DataType, *args: Expr) -> Expr:
-    result = broadcast_type(dtype, args)
-    if any(isinstance(arg, Constant) and arg.value is None for arg in args):
-        return null_of(result)
-    per_entry = all(isinstance(arg, Constant) and not arg.rank for arg in args[1:])
-    apply = _apply_per_entry if per_entry else _apply_per_element
-    return Columnwise(result, name, apply, (operation,), args=args)
-
-
-def _apply_per_entry(column: Column, *arguments: Any) -> Column:
-    *constants, operation = arguments
-    column = column.compact()
-    results = _compute(operation, column.dictionary, *(each.dictionary[0] for each in constants))
-    if pa.types.is_large_string(results.type):
-        return column.with_values(column.values, results)
-    return column.with_values(results.to_numpy(zero_copy_only=False).take(column.values))
-
-
-def _apply_per_element(*arguments: Any) -> Column:
-    *columns, operation = arguments
-    codes, layout = aligned(columns)
-    strings = [column.dictionary.take(each.reshape(-1)) for column, each in zip(columns, codes, strict=True)]
-    results = _compute(operation, *strings)
-    if pa.types.is_large_string(results.type):
-        return layout.with_values(
-            np.arange(len(results), dtype=np.int32).reshape(codes[0].shape), as_dictionary(results)
-        )
-    return layout.with_values(results.to_numpy(zero_copy_only=False).reshape(codes[0].shape))
-
-
-def _compute(operation: str, *strings: Any) -> pa.Array:
-    import pyarrow.compute as pc  # slow to import, and only text needs it
-
-    if operation == "concatenate":
-        return pc.binary_join_element_wise(*strings, pa.scalar("", pa.large_string()))
-    if operation not in ("like", "ilike", "contains"):
-        return pc.call_function(operation, list(strings))
-    texts, patterns = strings
-    if isinstance(patterns, pa.Scalar):
-        return _match(operation, texts, patterns.as_py())
-    coded, matches = patterns.dictionary_encode(), np.zeros(len(texts), bool)
-    codes = coded.indices.to_numpy()
-    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
-    for rows, pattern in zip(groups, coded.dictionary.to_pylist(), strict=False):
-        matches[rows] = _match(operation, texts.take(rows), pattern).to_numpy(zero_copy_only=False)
-    return pa.array(matches)
-
-
-def _match(operation: str, texts: pa.Array, pattern: str) -> pa.Array:
-    import pyarrow.compute as pc
-
-    if operation == "contains":
-        return pc.match_substring(texts, pattern)
-    # Arrow's own LIKE takes a backslash for an escape; in SQL it is a plain character.
-    expression = re.sub(r"[\x00-/:-@\[-`{-~]", lambda m: _LIKE_WILDCARDS.get(m[0], f"\\x{ord(m[0]):02x}"), pattern)
-    try:
-        return pc.match_substring_regex(texts, f"(?s)\\A{expression}\\z", ignore_case=operation == "ilike")
-    except pa.ArrowInvalid:
-        raise ExecutionError(f"a pattern of {len(pattern)} characters is too long to match") from None
+def _call_kernel(*arguments: Any) -> pa.Array:
+    return kernels().call_function(arguments[-1], list(arguments[:-1]))
 
 
 def compare_text(operator: str, left: Expr, right: Expr) -> Expr:
-    return _text_function(operator, _COMPARISONS[operator], BOOL, left, right)
+    return compare_bytes(operator, as_text(left), as_text(right))
 
 
 def compare_bytes(operator: str, left: Expr, right: Expr) -> Expr:
-    return _string_function(operator, _COMPARISONS[operator], BOOL, left, right)
+    return _by_arrow(operator, _COMPARISONS[operator], BOOL, left, right)
 
 
-def like(text: Expr, pattern: Expr, ignore_case: bool) -> Expr:
-    operation = "ilike" if ignore_case else "like"
-    return _text_function(operation, operation, BOOL, text, pattern)
+def _as_piece(arg: Expr) -> Expr:
+    if arg.rank and arg.dtype != TEXT:
+        raise mismatch("text or a scalar", arg, "This joins strings, not tensors.")
+    return cast(arg, TEXT)
 
 
-def has_substring(text: Expr, part: Expr) -> Expr:
-    return _text_function("contains", "contains", BOOL, text, part)
+def _join(name: str, dtype: DataType, *pieces: Expr) -> Expr:
+    return _by_arrow(name, "binary_join_element_wise", dtype, *pieces, constant("" if dtype == TEXT else b"", dtype))
 
 
 def concatenate(left: Expr, right: Expr) -> Expr:
-    for arg in (left, right):
-        if arg.dtype.kind == "bytes":
-            raise UnsupportedError("joining bytes with || is not supported", arg.span)
-        if arg.rank and arg.dtype != TEXT:
-            raise mismatch("text or a scalar", arg, "|| joins strings, not tensors.")
-    return _text_function("||", "concatenate", TEXT, cast(left, TEXT), cast(right, TEXT))
+    if left.dtype == right.dtype == BYTES:
+        return _join("||", BYTES, left, right)
+    return _join("||", TEXT, _as_piece(left), _as_piece(right))
 
 
+def _or_empty(text: Expr) -> Expr:
+    if not text.nullable:
+        return text
+    return Case(text.type, args=(IsNull(ColumnType(BOOL), args=(text,)), constant("", TEXT), text))
+
+
+def _scalar_pieces(args: tuple[Expr, ...]) -> list[Expr]:
+    for arg in args:
+        if arg.rank:
+            raise mismatch("a scalar", arg, "Joining tensors is not supported. || joins their strings one by one.")
+    return [cast(arg, TEXT) for arg in args if not (is_null_constant(arg) or is_untyped_null(arg))]
+
+
+@function("CONCAT", example="CONCAT(caption, ' #', id)")
+def concat(first: Expr, *others: Expr) -> Expr:
+    """The values joined as text. Unlike `||`, it skips NULLs."""
+    return _join("concat", TEXT, constant("", TEXT), *map(_or_empty, _scalar_pieces((first, *others))))
+
+
+@function("CONCAT_WS", example="CONCAT_WS(', ', id, caption)")
+def concat_with_separator(separator: Expr, first: Expr, *others: Expr) -> Expr:
+    """The values that are not NULL, joined as text with the separator between them."""
+    if not _scalar_pieces((separator := as_text(separator),)):
+        return null_of(ColumnType(TEXT))
+    pieces = [_or_empty(concatenate(separator, piece)) for piece in _scalar_pieces((first, *others))]
+    whole = _join("concat", TEXT, constant("", TEXT), *pieces)
+    return with_settings("concat_ws", _without_first, TEXT, whole, character_count(separator))
+
+
+def _without_first(texts: pa.Array, count: int) -> pa.Array:
+    return kernels().utf8_slice_codeunits(texts, count)
+
+
+@function("CHAR_LENGTH", "CHARACTER_LENGTH", example="CHAR_LENGTH(caption)")
 def character_count(text: Expr) -> Expr:
-    return _text_function("length", "utf8_length", INT64, text)
+    """The number of characters, as LEN gives it for a string."""
+    return _by_arrow("length", "utf8_length", INT64, as_text(text))
 
 
-@function("LOWER", example="LOWER(caption)")
+@function("STRLEN", "OCTET_LENGTH", example="STRLEN(caption)")
+def byte_count(value: Expr) -> Expr:
+    """The number of bytes, for text in UTF-8."""
+    return _by_arrow("strlen", "binary_length", INT64, value if value.dtype == BYTES else as_text(value))
+
+
+@function("LOWER", "LCASE", example="LOWER(caption)")
 def lower(text: Expr) -> Expr:
     """The text in lower case."""
-    return _text_function("lower", "utf8_lower", TEXT, text)
+    return _by_arrow("lower", "utf8_lower", TEXT, as_text(text))
 
 
-@function("UPPER", example="UPPER(caption)")
+@function("UPPER", "UCASE", example="UPPER(caption)")
 def upper(text: Expr) -> Expr:
     """The text in upper case."""
-    return _text_function("upper", "utf8_upper", TEXT, text)
+    return _by_arrow("upper", "utf8_upper", TEXT, as_text(text))
+
+
+def _first_code_points(texts: pa.Array, if_empty: int) -> Array:
+    firsts = kernels().utf8_slice_codeunits(texts, 0, 1).dictionary_encode()
+    points = np.array([ord(each) if each else if_empty for each in firsts.dictionary.to_pylist()], np.int32)
+    return points.take(numpy_of(firsts.indices))
+
+
+@function("ASCII", example="ASCII(caption)")
+def ascii_code(text: Expr) -> Expr:
+    """The code point of the first character; 0 for empty text."""
+    return of_texts("ascii", _first_code_points, INT32, as_text(text), options=(0,))
+
+
+@function("UNICODE", "ORD", example="UNICODE(caption)")
+def code_point(text: Expr) -> Expr:
+    """The code point of the first character; -1 for empty text."""
+    return of_texts("unicode", _first_code_points, INT32, as_text(text), options=(-1,))
+
+
+def _characters(points: Array) -> pa.Array:
+    distinct, codes = np.unique(points, return_inverse=True)
+    if (is_bad := (distinct < 0) | (distinct > 0x10FFFF) | (distinct >> 11 == 0xD800 >> 11)).any():
+        raise ExecutionError(f"no character has the code point {distinct[is_bad][0]}")
+    return texts_array(list(map(chr, distinct.tolist()))).take(codes)
+
+
+@function("CHR", example="CHR(65 + id)")
+def character(point: Expr) -> Expr:
+    """The character with this code point."""
+    return with_settings("chr", _characters, TEXT, as_integer(point), may_fail=True)
+
+
+def _composed(texts: pa.Array, strips_marks: bool) -> pa.Array:
+    is_plain = kernels().string_is_ascii(texts)
+    rare = texts.filter(is_rare := kernels().invert(is_plain)).to_pylist()
+    if strips_marks:
+        decomposed = texts_array([unicodedata.normalize("NFD", each) for each in rare])
+        rare = kernels().replace_substring_regex(decomposed, r"\pM", "").to_pylist()
+    return kernels().replace_with_mask(texts, is_rare, texts_array([unicodedata.normalize("NFC", x) for x in rare]))
+
+
+@function("NFC_NORMALIZE", example="NFC_NORMALIZE(caption)")
+def nfc_normalize(text: Expr) -> Expr:
+    """The text in Unicode's composed form."""
+    return of_texts("nfc_normalize", _composed, TEXT, as_text(text), options=(False,))
+
+
+@function("STRIP_ACCENTS", example="STRIP_ACCENTS('café')")
+def strip_accents(text: Expr) -> Expr:
+    """The text without accents and other marks."""
+    return of_texts("strip_accents", _composed, TEXT, as_text(text), options=(True,))

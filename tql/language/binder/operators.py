@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tql.engine.functions import arithmetic, bits, logic, text
+from tql.engine.functions import arithmetic, bits, logic, patterns, text
 from tql.engine.functions.building import is_untyped_null, require_numbers_or_decimals
 from tql.engine.functions.casts import cast, without_meaning
 from tql.engine.functions.comparison import COMPARISONS, compare
@@ -42,7 +42,7 @@ def binary(operator: str, left: Expr, right: Expr) -> Expr:
     if operator == "is distinct from":
         return _is_distinct(left, right)
     if operator in ("like", "ilike"):
-        return text.like(left, right, ignore_case=operator == "ilike")
+        return patterns.like(left, right, ignore_case=operator == "ilike")
     if operator == "||":
         return text.concatenate(left, right)
     if operator in bits.OPERATORS:
