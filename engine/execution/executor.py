@@ -92,9 +92,8 @@ class _Execution:
                 return rows
             case nodes.Lookup():
                 rows = self.rows_of(node.child)
-                return rows.beside(
-                    self._referenced(node.source).take(rows.read(node.number.id).values.astype(np.int64))
-                )
+                numbers = rows.read(node.number.id).values.astype(np.int64)
+                return self._referenced(node.source).take(numbers).beside(rows)
         raise AssertionError(f"{type(node).__name__} cannot be run")
 
     def _pipeline_of(self, node: nodes.Plan) -> Pipeline:

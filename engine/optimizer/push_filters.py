@@ -20,7 +20,8 @@ def push_filters(plan: Plan, conditions: Sequence[Expr] = ()) -> Plan:
         case nodes.Join():
             return _into_join(plan, conditions)
         case nodes.Project() | nodes.Sort() | nodes.Arguments() | nodes.Lookup() if conditions:
-            below, above = _parted(conditions, plan.child.column_ids)
+            hidden = plan.source.column_ids if isinstance(plan, nodes.Lookup) else frozenset()
+            below, above = _parted(conditions, plan.child.column_ids - hidden)
             return filtered(plan.with_children([push_filters(plan.child, below)]), above)
         case nodes.Aggregate(sets=(), for_each=None) if plan.keys and conditions:
             keys = {ref.id: expr for ref, expr in plan.keys}
@@ -48,7 +49,7 @@ def _parted(conditions: Sequence[Expr], ids: Set[int]) -> tuple[list[Expr], list
 def needs_guard(condition: Expr) -> bool:
     """Whether it may fail on everyday values, in rows that a join or another condition would have left out."""
     return condition.rejects_values and any(
-        (isinstance(node, Columnwise) and node.name == "cast" and node.args[0].dtype.is_coded)
+        (isinstance(node, Columnwise) and (node.name == "cast" or node.may_fail) and node.args[0].dtype.is_coded)
         or (isinstance(node, Map) and node.name in ("//", "%", "div") and not isinstance(node.args[1], Constant))
         for node in walk([condition])
     )

@@ -281,7 +281,7 @@ class Arguments(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Unary):
-    """Adds to each row the columns of the slot's row that `number` names."""
+    """Adds to each row the columns of the slot's row that `number` names. They hide any of the same id."""
 
     source: Reference
     number: ColumnRef

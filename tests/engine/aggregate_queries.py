@@ -20,6 +20,10 @@ VALUES = {
     "flag": (pa.bool_(), [False, True]),
     "due": (pa.date32(), [date(2024, 1, 28) + timedelta(days) for days in (0, 1, 2, 5, 32, 33)]),
     "seen": (pa.timestamp("us"), [datetime(2024, 1, 1) + timedelta(hours=hours) for hours in (0, 1, 3, 24, 50)]),
+    "wait": (
+        pa.month_day_nano_interval(),
+        [(0, 0, 0), (1, 1, 0), (0, 29, 0), (0, -2, 0), (0, 1, 5000), (0, 0, 10**14)],
+    ),
 }
 ANY = list(VALUES)
 SUMMED = ["small", "huge", "unsigned", "mild", "wild", "price", "debt"]
@@ -37,13 +41,14 @@ ORDERLESS = [
     *((name, ["small", "huge", "unsigned"]) for name in ("BIT_AND", "BIT_OR", "BIT_XOR")),
     *((name, MODEST) for name in ("STDDEV_SAMP", "STDDEV_POP", "VARIANCE", "VAR_POP")),
     *((name, MODEST, MODEST) for name in ("COVAR_POP", "COVAR_SAMP", "CORR", "REGR_SLOPE", "REGR_INTERCEPT")),
-    *((name, MODEST, MODEST) for name in ("REGR_R2", "REGR_COUNT", "REGR_AVGX", "REGR_SYY", "REGR_SXY")),
-    ("MEDIAN", [*MODEST, "wild", "price", "word", "due", "seen"]),
-    ("QUANTILE_CONT", [*MODEST, "price"], ["0", "0.25", "0.3", "1", "[0.1, 0.5]"]),
+    *((name, MODEST, MODEST) for name in ("REGR_R2", "REGR_COUNT", "REGR_AVGX", "REGR_AVGY")),
+    *((name, MODEST, MODEST) for name in ("REGR_SXX", "REGR_SYY", "REGR_SXY")),
+    ("MEDIAN", [*MODEST, "wild", "price", "word", "due", "seen", "wait", "flag", "huge"]),
+    ("QUANTILE_CONT", [*MODEST, "price", "due", "seen", "wait"], ["0", "0.25", "0.3", "1", "[0.1, 0.5]"]),
     ("QUANTILE_DISC", ANY, ["0", "0.25", "0.3", "-0.3", "1", "[0.1, 0.5]"]),
 ]
 ORDERED = [
-    *((name, ANY) for name in ("FIRST", "LAST", "ANY_VALUE")),
+    *((name, ANY) for name in ("FIRST", "LAST", "ANY_VALUE", "MODE")),
     *((name, ANY, ["small", "word", "mild", "due"]) for name in ("ARG_MAX", "ARG_MIN")),
     ("STRING_AGG", ["word", "small"], ["'-'", "''"]),
     ("ARRAY_AGG", ["id", "COALESCE(word, 'none')"]),
@@ -63,6 +68,9 @@ RANGE_OFFSETS = {
     "price": ["0.05", "20"],
     "due": ["1", "INTERVAL 2 DAY", "INTERVAL 1 MONTH"],
     "seen": ["INTERVAL 2 HOUR", "INTERVAL 1 DAY"],
+    "wait": ["INTERVAL 1 DAY", "INTERVAL 1 MONTH"],
+    "debt": ["0.0001", "15.5"],
+    "part": ["1", "200"],
 }
 
 
@@ -107,7 +115,9 @@ class CallMaker:
         return f"{name}({inside})" + self._sometimes(f" FILTER (WHERE {self.rng.choice(['flag', 'small > 5'])})")
 
     def grouped_query(self):
-        keys = ", ".join(self.rng.sample(["part", "word", "flag", "huge"], self.rng.randrange(3)))
+        keys = ", ".join(
+            self.rng.sample(["part", "word", "flag", "huge", "wait", "wild", "debt"], self.rng.randrange(3))
+        )
         clauses = self._sometimes(" WHERE mild > 0") + (keys and f" GROUP BY {keys} ORDER BY {keys}")
         return f"SELECT {self.aggregate()} AS a, {self.aggregate()} AS b FROM t{clauses}"
 
@@ -145,6 +155,10 @@ def same(ours, theirs):
         return len(ours) == len(theirs) and all(map(same, ours, theirs))
     if isinstance(ours, float) and isinstance(theirs, float):
         return math.isclose(ours, theirs, rel_tol=1e-9, abs_tol=1e-9) or (math.isnan(ours) and math.isnan(theirs))
-    if isinstance(ours, Decimal) and isinstance(theirs, int):  # Arrow's form of a sum beyond int64
+    if type(ours) is int and isinstance(theirs, Decimal):  # Arrow's form of DuckDB's 128-bit integers
         return ours == theirs
     return type(ours) is type(theirs) and ours == theirs
+
+
+def rows_of(table):
+    return list(zip(*(column.to_pylist() for column in table.columns), strict=True))

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from tql.engine.functions.comparison import compare
+from tql.engine.functions.conditionals import coalesce
 from tql.engine.functions.windows import partitioned_by
 from tql.engine.plan import nodes
 from tql.engine.plan.expressions import ColumnRef, Expr, columns_of
@@ -22,7 +23,6 @@ from tql.storage.errors import Span
 _NAMES = {
     nodes.Recursion: "a recursive common table",
     nodes.Numbered: "ROW_NUMBER() without OVER",
-    nodes.Join: "a FULL JOIN",
 }
 
 
@@ -61,7 +61,13 @@ class _Calls:
             number = self.new_number()
             return nodes.Join(nodes.Reference(self.slot, self._ids, number), node, "inner"), number
         match node:
-            case nodes.Join() if node.kind != "full":
+            case nodes.Join(kind="full"):
+                (left, number), (right, other) = self.push(node.left), self.push(node.right)
+                conditions = (compare("=", number, other), *node.conditions)
+                join, either = replace(node, left=left, right=right, conditions=conditions), self.new_number()
+                of_either = coalesce(replace(number, has_nulls=True), replace(other, has_nulls=True))
+                return self._looked_up(nodes.Project(join, ((either, of_either),)), either)
+            case nodes.Join():
                 return self._join(node)
             case nodes.Union():
                 branches, numbers = zip(*map(self.push, node.branches), strict=True)

@@ -8,7 +8,7 @@ from tql.engine.functions.comparison import compare
 from tql.engine.functions.conditionals import coalesce
 from tql.engine.functions.logic import condition
 from tql.engine.plan import nodes
-from tql.engine.plan.expressions import ColumnRef, Expr, rewrite
+from tql.engine.plan.expressions import ColumnRef, Expr, Subquery, ids_of, rewrite
 from tql.language import syntax
 from tql.language.binder.context import Context, Correlation
 from tql.language.binder.decorrelation import dependent_join, used_parameters
@@ -49,8 +49,12 @@ def _join(left: Rows, node: syntax.Join, context: Context) -> Rows:
     late = [each for each in conditions if each.has_subquery]
     conditions = [each for each in conditions if not each.has_subquery]
     if late and kind == "full":
-        raise refusal("a subquery in the condition of a FULL JOIN", late[0].span)
-    if late and kind != "inner":
+        outer, late = _with_own_subqueries(outer, late, inner, context)
+        inner, late = _with_own_subqueries(inner, late, outer, context)
+        if both := next((each for each in late if each.has_subquery), None):
+            raise refusal("a subquery that reads both sides of a FULL JOIN", both.span)
+        conditions += late
+    elif late and kind != "inner":
         inner = SubqueryJoins(inner, context).filtered([_seen_from(inner, each, lateral) for each in late])
     exprs = [entry.value for entry in right.scope.entries if isinstance(entry.value, Expr)]
     if parameters := used_parameters(lateral, inner, exprs):
@@ -59,6 +63,20 @@ def _join(left: Rows, node: syntax.Join, context: Context) -> Rows:
         join = nodes.Join(outer, inner, kind, tuple(conditions))
     plan = SubqueryJoins(join, context).filtered(late) if kind == "inner" else join
     return Rows(plan, left.scope if kind in ("semi", "anti") else scope, left.first)
+
+
+def _with_own_subqueries(
+    side: nodes.Plan, conditions: list[Expr], other: nodes.Plan, context: Context
+) -> tuple[nodes.Plan, list[Expr]]:
+    """The side with the answers of those subqueries that need nothing from the other."""
+    joins = SubqueryJoins(side, context)
+
+    def lifted(node: Expr) -> Expr:
+        is_own = isinstance(node, Subquery) and ids_of(node).isdisjoint(other.column_ids)
+        return joins.lift(node) if is_own else node
+
+    conditions = [rewrite(each, lifted) for each in conditions]
+    return joins.plan, conditions
 
 
 def _seen_from(side: nodes.Plan, expr: Expr, lateral: Correlation) -> Expr:

@@ -1,19 +1,18 @@
-"""ORDER BY, LIMIT and OFFSET."""
+"""ORDER BY."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tql.engine.functions.building import integer_constant, require_comparable
+from tql.engine.functions.building import require_comparable
 from tql.engine.plan import nodes
 from tql.engine.plan.explain import describe
-from tql.engine.plan.expressions import ColumnRef, Constant, Expr
+from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.language import syntax
 from tql.language.binder.context import Context, Named
 from tql.language.binder.expressions import ExpressionBinder
 from tql.language.binder.scope import match_name, with_unique_names
-from tql.language.parsing.unsupported import refusal
 from tql.storage.errors import BindError
 
 
@@ -62,18 +61,3 @@ def sorted_plan(
     refs = {key.expr: context.new_column(describe(key.expr), key.expr.type, key.expr.nullable) for key in order}
     keys = tuple(nodes.SortKey(refs[key.expr], key.descending, key.nulls_first) for key in order)
     return nodes.Sort(nodes.Project(plan, tuple((ref, expr) for expr, ref in refs.items())), keys), refs
-
-
-def limited(plan: nodes.Plan, query: syntax.Query, binder: ExpressionBinder) -> nodes.Plan:
-    count, offset = _row_count(query.limit, binder, "LIMIT"), _row_count(query.offset, binder, "OFFSET")
-    return nodes.Limit(plan, count, offset or 0) if count is not None or offset else plan
-
-
-def _row_count(node: syntax.Node | None, binder: ExpressionBinder, clause: str) -> int | None:
-    if node is None or (isinstance(expr := binder.for_each_row(node, clause), Constant) and expr.value is None):
-        return None
-    if expr.has_subquery:
-        raise refusal(f"a subquery in {clause}", node.span)
-    if (count := integer_constant(expr, clause)) < 0:
-        raise BindError(f"{clause} cannot be negative", node.span)
-    return count

@@ -15,7 +15,8 @@ from tql.language.binder.context import Bound, Context, Named
 from tql.language.binder.expressions import ExpressionBinder
 from tql.language.binder.grouping import Grouping
 from tql.language.binder.grouping_sets import bind_group_by
-from tql.language.binder.ordering import SortExpr, bind_order_by, limited, output_or_expression, sorted_plan
+from tql.language.binder.limits import limited
+from tql.language.binder.ordering import SortExpr, bind_order_by, output_or_expression, sorted_plan
 from tql.language.binder.sources import Rows, with_positions
 from tql.language.binder.subquery_joins import SubqueryJoins
 from tql.storage.errors import BindError, Error
@@ -73,7 +74,7 @@ def bind_select(select: syntax.Select, query: syntax.Query, rows: Rows, context:
     results.change(joins.lift)
     plan = _distinct_and_sorted(joins.plan, select.is_distinct, results, context)
     is_star = [item.span.text for item in select.items] == ["*"] and not is_grouped
-    return Bound(limited(plan, query, binder), results.outputs, rows.whole_rows_of if is_star else None)
+    return Bound(limited(plan, query, context), results.outputs, rows.whole_rows_of if is_star else None)
 
 
 def _named_windows(select: syntax.Select) -> dict[str, syntax.Window]:
