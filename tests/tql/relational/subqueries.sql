@@ -38,3 +38,10 @@ WITH RECURSIVE t(n, f) AS (SELECT 1, 1::BIGINT UNION ALL SELECT n + 1, f * (n + 
 -- A cycle ends, since UNION adds no row twice.
 WITH RECURSIVE t(n) AS (SELECT 1::BIGINT UNION SELECT y FROM t JOIN b ON b.k = t.n) SELECT * FROM t;
 WITH RECURSIVE t(p, n) AS (SELECT 'a', 0 UNION ALL SELECT p || s, n + 1 FROM t, b WHERE n < 2 AND b.id < 2) SELECT p FROM t;
+-- rows
+SELECT a.id, b.id, (a.k, a.s) = (b.k, b.s), (a.k, a.s) <> (b.k, b.s), (a.k, a.s) IS DISTINCT FROM (b.k, b.s) FROM a, b;
+SELECT a.id, b.id, (a.k, a.s, x) < (b.k, b.s, y), (a.k, a.s) <= (b.k, b.s), (a.k, a.f) > (b.k, b.f), (a.k, x) >= (b.k, y) FROM a, b;
+SELECT id, (k, s) IN ((1, 'p'), (NULL, 'p')), (k, s) NOT IN ((2, 'q')), (k, x) BETWEEN (1, 10) AND (3, 0) FROM a;
+SELECT id, (k, s) IN (SELECT k, s FROM b), (k, x) NOT IN (SELECT k, y FROM b), (k, x) < ANY (SELECT k, y FROM b) FROM a;
+SELECT a.id, b.id FROM a JOIN b ON (a.k, a.s) = (b.k, b.s);
+SELECT id IN () AS 'it''s', id NOT IN (), x'00fF', X'' FROM a;

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from tql.engine.functions import indexing, logic
-from tql.engine.functions.building import is_untyped_null, mismatch, null_of, require_tensor
+from tql.engine.functions.building import constant, is_untyped_null, mismatch, null_of, require_tensor
 from tql.engine.functions.comparison import COMPARISONS, compare
 from tql.engine.functions.conditionals import case
 from tql.engine.functions.registry import all_functions
@@ -17,6 +17,7 @@ from tql.language.binder import operators, subqueries
 from tql.language.binder.calls import bind_call
 from tql.language.binder.constants import literal_constant
 from tql.language.binder.context import Context, Correlation
+from tql.language.binder.row_comparison import compare_rows
 from tql.language.binder.scope import Scope, match_name
 from tql.language.binder.type_names import type_named
 from tql.language.parsing.unsupported import refusal
@@ -24,6 +25,7 @@ from tql.storage.columns.types import BOOL, INT64, NULL, ColumnType, DataType
 from tql.storage.errors import BindError, Error, UnsupportedError
 
 _MOST_DEPTH = 150  # well within Python's stack, for the passes that recurse
+_OF_ROWS = (*COMPARISONS, "is distinct from")
 _WITHOUT_PARENTHESES = ("CURRENT_DATE", "CURRENT_TIMESTAMP")
 
 
@@ -101,14 +103,20 @@ class ExpressionBinder:
             case syntax.Quantified():
                 x, tensor = self.bind(node.left), self.bind(node.right)
                 return self.at_any_rank(lambda args: self._quantified(node, x, args[0]), [tensor])
-            case syntax.Binary(left=syntax.Row(), right=syntax.Row()) if node.operator in COMPARISONS:
-                return subqueries.compare_rows(node.operator, self._row(node.left), self._row(node.right))
+            case syntax.Binary(left=syntax.Row(), right=syntax.Row()) if node.operator in _OF_ROWS:
+                return compare_rows(node.operator, self._row(node.left), self._row(node.right))
             case syntax.Binary():
                 operator = "div" if node.operator == "/" and self.context.options.integer_division else node.operator
                 return operators.binary(operator, self.bind(node.left), self.bind(node.right))
+            case syntax.In(candidates=()):
+                self._row(node.operand)
+                return constant(False, BOOL)
+            case syntax.Between(operand=syntax.Row()):
+                row, ends = self._row(node.operand), {">=": node.low, "<=": node.high}
+                return logic.connect("and", [compare_rows(op, row, self._row(end)) for op, end in ends.items()])
             case syntax.In(operand=syntax.Row()):
                 row = self._row(node.operand)
-                return logic.connect("or", [subqueries.compare_rows("=", row, self._row(c)) for c in node.candidates])
+                return logic.connect("or", [compare_rows("=", row, self._row(c)) for c in node.candidates])
             case syntax.Connective():
                 return logic.connect(node.operator, [self.bind(operand) for operand in node.operands])
             case syntax.IsNull():

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tql.engine.functions.comparison import compare
-from tql.engine.functions.logic import condition, connect, negation
+from tql.engine.functions.logic import condition, negation
 from tql.engine.plan.expressions import ColumnRef, Expr, Subquery
 from tql.engine.plan.nodes import Plan
 from tql.language import syntax
 from tql.language.binder.context import Bound, Correlation
 from tql.language.binder.decorrelation import used_parameters
+from tql.language.binder.row_comparison import compare_with_subquery
 from tql.storage.columns.types import BOOL, ColumnType
 from tql.storage.errors import BindError, Span
 
@@ -51,23 +51,9 @@ def bind_quantified(
     bound = _bound(query, correlation, len(left))
     operands = {x: correlation.context.column_for("operand", x) for x in left if not x.is_constant}
     operands = {x: _nullable(ref) for x, ref in operands.items()}
-    test = compare_rows(operator, [operands.get(x, x) for x in left], [expr for _, expr in bound.columns])
+    test = compare_with_subquery(operator, [operands.get(x, x) for x in left], [expr for _, expr in bound.columns])
     found = _subquery("any", bound.plan, condition(test), operands, correlation, node.span)
     return negation(found) if is_all else found
-
-
-def compare_rows(operator: str, left: Sequence[Expr], right: Sequence[Expr]) -> Expr:
-    """As SQL compares `(a, b)` with `(c, d)`: by the first pair that differs."""
-    if len(left) != len(right) or not left:
-        raise BindError(f"a row of {len(left)} cannot be compared with a row of {len(right)}")
-    if operator in ("=", "!="):
-        return connect(
-            "and" if operator == "=" else "or", [compare(operator, *pair) for pair in zip(left, right, strict=True)]
-        )
-    result = compare(operator, left[-1], right[-1])
-    for a, b in zip(left[-2::-1], right[-2::-1], strict=True):
-        result = connect("or", [compare(operator[0], a, b), connect("and", [compare("=", a, b), result])])
-    return result
 
 
 def _nullable(column: ColumnRef) -> ColumnRef:

@@ -73,8 +73,8 @@ class ExpressionBuilder:
     def between(self, span: Span, operand: Node, negated: Token | None, low: Node, high: Node) -> Node:
         return _negated_if(negated, syntax.Between(span, operand, low, high))
 
-    def in_list(self, span: Span, operand: Node, negated: Token | None, candidates: tuple[Node, ...]) -> Node:
-        return _negated_if(negated, syntax.In(span, operand, candidates))
+    def in_list(self, span: Span, operand: Node, negated: Token | None, candidates: Any) -> Node:
+        return _negated_if(negated, syntax.In(span, operand, candidates or ()))
 
     def in_query(self, span: Span, operand: Node, negated: Token | None, query: syntax.Query) -> Node:
         rows = syntax.Subquery(query.span, query)
@@ -122,7 +122,12 @@ class ExpressionBuilder:
         return syntax.TypeName(span, " ".join(name.text.upper().split()), tuple(int(each.text) for each in given))
 
     def typed_literal(self, span: Span, name: Token, text: Node) -> Node:
-        if name.text.upper() in ("E", "X", "B", "N") and name.end == text.span.start:
+        if name.text.upper() == "X" and name.end == text.span.start:
+            if not re.fullmatch(r"([0-9a-fA-F]{2})*", digits := text.span.text[1:-1]):
+                raise ParseError("syntax error: bytes are written as pairs of hexadecimal digits", span)
+            escaped = syntax.Literal(text.span, re.sub("..", r"\\x\g<0>", digits))
+            return syntax.Cast(span, escaped, syntax.TypeName(span, "BLOB"))
+        if name.text.upper() in ("E", "B", "N") and name.end == text.span.start:
             raise refusal(f"a string with the prefix {name.text}", span)
         return syntax.Cast(span, text, self.type_name(name.span(self._query), name))
 
@@ -219,10 +224,10 @@ class ExpressionBuilder:
 
     def name(self, span: Span, token: Token) -> syntax.Name:
         is_quoted = token.kind == "QUOTED_NAME"
-        return syntax.Name(span, (token.text[1:-1].replace('""', '"') if is_quoted else token.text,), is_quoted)
+        return syntax.Name(span, (unquoted(token) if is_quoted else token.text,), is_quoted)
 
     def string(self, span: Span, token: Token) -> Node:
-        return syntax.Literal(span, token.text[1:-1].replace("''", "'"))
+        return syntax.Literal(span, unquoted(token))
 
     def number(self, span: Span, token: Token) -> Node:
         if not token.text.replace("_", "").isdigit():
@@ -245,6 +250,11 @@ class ExpressionBuilder:
         # A query that mixes the two styles is refused, so each earlier parameter is a ? too.
         self._parameters.append(syntax.Parameter(span, len(self._parameters) if token.text == "?" else token.text[1:]))
         return self._parameters[-1]
+
+
+def unquoted(token: Token) -> str:
+    quote = token.text[0]
+    return token.text[1:-1].replace(quote * 2, quote)
 
 
 def is_word(token: Token | None, word: str) -> bool:

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from tql.language import syntax
-from tql.language.parsing.expression_builder import ExpressionBuilder, is_word
+from tql.language.parsing.expression_builder import ExpressionBuilder, is_word, unquoted
 from tql.language.parsing.lexer import Token
 from tql.language.parsing.unsupported import refusal
 from tql.language.syntax import Node
@@ -71,6 +71,12 @@ class QueryBuilder(ExpressionBuilder):
     def select_item(self, span: Span, expr: Node, alias: syntax.Name | None) -> Node:
         return syntax.SelectItem(span, expr, alias)
 
+    def item_named_by_string(self, span: Span, expr: Node, name: Token) -> Node:
+        alias = syntax.Name(name.span(self._query), (unquoted(name),), True)
+        if not alias.path:
+            raise ParseError("syntax error: a name cannot be empty", alias.span)
+        return syntax.SelectItem(span, expr, alias)
+
     def star(self, span: Span, table: syntax.Name | None, _star: Token, excluded: Any, replaced: Any) -> Node:
         for item in replaced or ():
             if not isinstance(item, syntax.SelectItem) or item.alias is None:
@@ -101,8 +107,10 @@ class QueryBuilder(ExpressionBuilder):
         if natural and kind == "cross":
             raise ParseError("syntax error: a CROSS JOIN cannot be NATURAL", place)
         if (test is None) != (kind == "cross" or natural is not None):
-            needs = "needs ON or USING" if test is None else "cannot have ON or USING"
-            raise ParseError(f"syntax error: this join {needs}", place)
+            if test is not None:
+                raise ParseError("syntax error: this join cannot have ON or USING", place)
+            hint = "For all pairs, write CROSS JOIN. To nest joins, put the inner one in parentheses."
+            raise ParseError("syntax error: this join needs ON or USING", place, hint)
         on, using = (None, test) if isinstance(test, tuple) else (test, ())
         return syntax.Join(place, kind, left, right, on, using, natural is not None)
 

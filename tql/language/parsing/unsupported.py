@@ -29,7 +29,12 @@ _PHRASES = (
 # What is looked for at the last few tokens, and its name if that is not its own text.
 _CONSTRUCTS = [
     (re.compile(pattern.replace(" ", r"\s+"), re.IGNORECASE), name)
-    for pattern, name in [(rf"(?:{_PHRASES})\b", None), (r"\{", "a struct"), (":=|=>", "a named argument")]
+    for pattern, name in [
+        (rf"(?:{_PHRASES})\b", None),
+        (r"\{", "a struct"),
+        (":=|=>", "a named argument"),
+        (r"\$\$", "a string in dollar signs"),
+    ]
 ]
 
 
@@ -53,6 +58,10 @@ def _by_structure(query: str, before: Sequence[Token], found: Token) -> Unsuppor
         return refusal(found.text.upper(), span)
     if found.kind == "FROM" and (not kinds or before[-1].text in ("(", ";")):
         return refusal("a query that starts with FROM", span, "Write SELECT * before it.")
+    if found.text == "(" and kinds[-2:] == [".", "NAME"]:
+        return refusal(
+            "a call after a dot", before[-1].span(query), f"Write {before[-1].text}(x), not x.{before[-1].text}()."
+        )
     if kinds[-3:] == ["LIMIT", "NUMBER", "DIVISION"] and before[-1].text == "%":
         return refusal("LIMIT in percent", before[-1].span(query))
     is_in_cast = kinds[-2:] == ["AS", "NAME"] and any(token.kind in ("CAST", "TRY_CAST") for token in before)
