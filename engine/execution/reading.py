@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tql.engine.execution.columns import read_column
+from tql.engine.operators.union import branches_of, original_order
 from tql.engine.optimizer.use_hidden_shapes import shapes_of
 from tql.engine.plan.expressions import Expr, columns_of
 from tql.engine.tables.batch import Batch
@@ -35,14 +36,28 @@ def read_values(rows: Batch, expr: Expr) -> Column:
 
 def list_depth(rows: Batch, expr: Expr) -> int:
     """How many levels of lists users get around each sample's arrays. Only a stored tensor has any."""
-    stored = stored_tensor(rows, expr) if expr.rank > 1 else None
-    return 0 if stored is None else htype_named(stored[0].spec.htype).list_depth(stored[0].spec)
+    specs = [reader.spec for reader in stored_readers(rows, expr)] if expr.rank > 1 else []
+    return max((htype_named(spec.htype).list_depth(spec) for spec in specs), default=0)
+
+
+def stored_readers(rows: Batch, expr: Expr) -> list[TensorReader]:
+    """The stored tensors that the column shows as they are: one, or after a union several."""
+    found = [stored_tensor(branch.rows, branch.expr) for branch in branches_of(rows.take(range(0)), expr)]
+    return [stored[0] for stored in found if stored]
+
+
+def origin_of_row(row: Batch, expr: Expr) -> tuple[Batch, Expr]:
+    return next((branch.rows, branch.expr) for branch in branches_of(row, expr) if len(branch.rows))
 
 
 def read_samples(rows: Batch, expr: Expr) -> list[Any]:
     """A value for each row, as users get it. Polygons, and items that differ in shape, are lists of arrays."""
-    if not list_depth(rows, expr) or (stored := stored_tensor(rows, expr)) is None:
+    if not list_depth(rows, expr):
         return samples_of(read_values(rows, expr))
+    if (stored := stored_tensor(rows, expr)) is None:
+        branches = branches_of(rows, expr)
+        samples = [sample for branch in branches for sample in read_samples(branch.rows, branch.expr)]
+        return [samples[at] for at in original_order(branches)]
     reader, positions = stored
     if _has_ragged_items(reader):
         samples = [_items_for_user(items, expr.dtype) for items in _read_items(reader, positions)]
@@ -136,6 +151,11 @@ def read_arrow(relation: Relation) -> pa.RecordBatch:
 
 
 def _arrow_column(rows: Batch, expr: Expr) -> pa.Array:
-    if (stored := stored_tensor(rows, expr)) and _has_ragged_items(stored[0]):
-        return _items_to_arrow(_read_items(*stored), expr.dtype, expr.rank)
+    if expr.rank > 1 and any(map(_has_ragged_items, stored_readers(rows, expr))):
+        branches, items = branches_of(rows, expr), []
+        for _, part, each in branches:
+            stored = stored_tensor(part, each)
+            is_ragged = stored and _has_ragged_items(stored[0])
+            items += _read_items(*stored) if stored and is_ragged else samples_of(read_column(part, each))
+        return _items_to_arrow([items[at] for at in original_order(branches)], expr.dtype, expr.rank)
     return to_arrow(read_column(rows, expr), without_null_padding(expr.type) if expr.nullable else expr.type)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,6 +41,35 @@ def lazy_field(rows: Batch, expr: Expr) -> Field:
     return MemoryField(read_column(rows, expr))
 
 
+class Branch(NamedTuple):
+    """Some rows of a column, where they come from."""
+
+    places: Array
+    rows: Batch
+    expr: Expr
+
+
+def branches_of(rows: Batch, expr: Expr) -> list[Branch]:
+    """A tensor's rows by the branch of a union that they are from, even if that has none. Any other has one branch."""
+    source = rows.source_of(expr.id) if isinstance(expr, ColumnRef) and expr.rank else None
+    field = source.fields[expr.id] if source and isinstance(expr, ColumnRef) else None
+    if source is None or not isinstance(field, _ChainedField):
+        return [Branch(np.arange(len(rows)), rows, expr)]
+    return [
+        inner._replace(places=outer.places[inner.places])
+        for outer in field.split(row_array(source.rows))
+        for inner in branches_of(outer.rows, outer.expr)
+    ]
+
+
+def original_order(branches: Sequence[Branch]) -> Array:
+    """What to take from the branches' rows, one after the other, to have them in their places."""
+    places = np.concatenate([branch.places for branch in branches])
+    order = np.empty_like(places)
+    order[places] = np.arange(len(places))
+    return order
+
+
 @dataclass(eq=False)
 class _ChainedField(Unindexed):
     branches: Sequence[Batch]
@@ -50,13 +80,16 @@ class _ChainedField(Unindexed):
         if isinstance(rows, range):
             ends = np.clip(self.starts, rows.start, max(rows.start, rows.stop)).tolist()
             parts = [range(a - at, b - at) for a, b, at in zip(ends, ends[1:], self.starts.tolist(), strict=False)]
-            return self._read(parts)
-        owners = np.searchsorted(self.starts, rows, "right") - 1
-        order, places = np.argsort(owners, kind="stable"), np.empty(len(rows), np.int64)
-        places[order] = np.arange(len(rows))
-        local = (row_array(rows) - self.starts[owners])[order]
-        return self._read(np.split(local, np.cumsum(np.bincount(owners, minlength=len(self.exprs)))[:-1])).take(places)
+            needed = [(at, part) for at, part in enumerate(parts) if len(part)] or [(0, range(0))]
+            return concat([read_column(self.branches[at].take(part), self.exprs[at]) for at, part in needed])
+        split = self.split(rows)
+        split = [each for each in split if len(each.rows)] or split[:1]
+        return concat([read_column(each.rows, each.expr) for each in split]).take(original_order(split))
 
-    def _read(self, parts: Sequence[Rows]) -> Column:
-        needed = [(at, rows) for at, rows in enumerate(parts) if len(rows)] or [(0, range(0))]
-        return concat([read_column(self.branches[at].take(rows), self.exprs[at]) for at, rows in needed])
+    def split(self, rows: Array) -> list[Branch]:
+        owners = np.searchsorted(self.starts, rows, "right") - 1
+        ends = np.cumsum(np.bincount(owners, minlength=len(self.exprs)))[:-1]
+        return [
+            Branch(places, self.branches[at].take(rows[places] - self.starts[at]), self.exprs[at])
+            for at, places in enumerate(np.split(np.argsort(owners, kind="stable"), ends))
+        ]

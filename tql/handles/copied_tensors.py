@@ -6,6 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from tql.engine.execution.columns import read_column
+from tql.engine.execution.reading import stored_readers
+from tql.engine.functions.building import is_null_constant
+from tql.engine.operators.union import Branch, branches_of, original_order
 from tql.engine.plan.expressions import Expr, columns_of
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import stored_tensor
@@ -28,10 +31,20 @@ _KEPT_HTYPES = {
 
 
 def spec_of_copy(name: str, rows: Batch, expr: Expr, hidden: bool) -> TensorSpec:
-    if (stored := stored_tensor(rows, expr)) is None:
+    if (source := _shared_spec(rows, expr)) is None:
         return replace(_computed_spec(name, rows, expr), hidden=hidden)
-    source = stored[0].spec
     return replace(htype_named(source.htype).self_contained(source), id=new_id(), name=name, aliases=(), hidden=hidden)
+
+
+def _shared_spec(rows: Batch, expr: Expr) -> TensorSpec | None:
+    """That of the stored tensor which the column is, or of the tensors that a union chains, if they agree."""
+    if stored := stored_tensor(rows, expr):
+        return stored[0].spec
+    branches = [each for each in branches_of(rows.take(range(0)), expr) if not is_null_constant(each.expr)]
+    specs = [reader.spec for reader in stored_readers(rows, expr)]
+    meanings = [(each.htype, each.encoded, each.dtype, each.rank, each.class_names, each.options) for each in specs]
+    is_shared = len(specs) == len(branches) > 0 and meanings.count(meanings[0]) == len(specs)
+    return specs[0] if is_shared else None
 
 
 def _computed_spec(name: str, rows: Batch, expr: Expr) -> TensorSpec:
@@ -52,7 +65,7 @@ def _meaning_of(rows: Batch, expr: Expr) -> tuple[str, dict[str, Any]]:
     )
     if not (fits and htype.name in _KEPT_HTYPES and expr.dtype.kind in htype.kinds):
         return "generic", {}
-    inputs = [stored[0].spec for column in columns_of([expr]) if (stored := stored_tensor(rows, column))]
+    inputs = [reader.spec for column in columns_of([expr]) for reader in stored_readers(rows, column)]
     options = {}
     for option in _KEPT_HTYPES[htype.name]:
         if len(values := {spec.options[option] for spec in inputs if option in spec.options}) == 1:
@@ -64,6 +77,8 @@ def _meaning_of(rows: Batch, expr: Expr) -> tuple[str, dict[str, Any]]:
 def rows_of_copy(spec: TensorSpec, rows: Batch, expr: Expr) -> tuple[TensorSpec, Stored | None]:
     """Files stay as they are. The spec is as these rows leave it."""
     if (stored := stored_tensor(rows, expr)) is None:
+        if _shared_spec(rows, expr):
+            return spec, _files_of(spec, branches_of(rows, expr)) if spec.encoded else read_column(rows, expr)
         values = read_column(rows, expr)
         try:
             return conform_computed(spec, values, spec.dtype)
@@ -77,3 +92,11 @@ def rows_of_copy(spec: TensorSpec, rows: Batch, expr: Expr) -> tuple[TensorSpec,
     if isinstance(column, EncodedColumn):
         column = htype_named(reader.spec.htype).embed(reader.spec, column, reader.links)
     return spec, column
+
+
+def _files_of(spec: TensorSpec, branches: list[Branch]) -> EncodedColumn:
+    parts = []
+    for _, rows, expr in branches:
+        files = rows_of_copy(spec, rows, expr)[1] if len(rows) and stored_tensor(rows, expr) else None
+        parts.append(files if isinstance(files, EncodedColumn) else EncodedColumn.of([None] * len(rows), expr.rank))
+    return EncodedColumn.concat(parts).take(original_order(branches))

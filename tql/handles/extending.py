@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sized
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from tql.engine.execution.reading import list_depth, read_arrow, read_samples
+from tql.engine.execution.reading import list_depth, read_arrow, read_samples, stored_readers
+from tql.engine.operators.union import branches_of
 from tql.engine.tables.relation import Relation, stored_tensor
 from tql.handles.copied_tensors import spec_of_copy
 from tql.handles.groups import spread_over_groups
@@ -66,7 +68,10 @@ class CopiedColumn(Copied):
         return len(self._rows)
 
     def pieces(self) -> Iterator[CopiedColumn]:
-        return (CopiedColumn(piece, self._name) for piece in pieces_in_memory(self._relation))
+        has_files = any(reader.spec.encoded for reader in stored_readers(self._rows, self._expr))
+        for piece in pieces_in_memory(self._relation):
+            for run in _runs_by_branch(piece, self._name) if has_files else [piece]:
+                yield CopiedColumn(run, self._name)
 
     def conformed(self, target: TensorVersion, first_row: int, links: LinkedFiles) -> tuple[TensorSpec, Stored | None]:
         try:
@@ -138,6 +143,15 @@ class CopiedColumn(Copied):
         if list_depth(self._rows, self._expr) or self._expr.dtype.kind == "complex":
             return spec, read_samples(self._rows, self._expr)
         return spec, read_arrow(self._relation).column(0)
+
+
+def _runs_by_branch(relation: Relation, name: str) -> list[Relation]:
+    """After a union, files can be copied as they are only from one tensor at a time."""
+    runs = {}
+    for places, rows, expr in branches_of(relation.rows, relation.column(name)):
+        starts = np.flatnonzero(np.diff(places, prepend=-2) > 1).tolist()
+        runs |= {places[a]: Relation(rows.take(range(a, b)), {name: expr}) for a, b in pairwise([*starts, len(rows)])}
+    return [runs[place] for place in sorted(runs)]
 
 
 def _fitted(theirs: TensorSpec, ours: TensorSpec) -> TensorSpec:

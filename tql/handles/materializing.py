@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tql.engine.execution.reading import pieces_of, read_shapes
+from tql.engine.execution.reading import pieces_of, read_shapes, stored_readers
 from tql.engine.plan.expressions import Expr, columns_of
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation, stored_tensor
@@ -85,7 +85,7 @@ def _create_tensor(draft: Draft, name: str, rows: Batch, expr: Expr, hidden: boo
 def pieces_in_memory(relation: Relation) -> Iterator[Relation]:
     """Runs of rows that fit in memory. Averages do not tell, since a view may hold just the largest samples."""
     rows, exprs = relation.rows, relation.columns.values()
-    inputs = {column: stored[0] for column in columns_of(exprs) if (stored := stored_tensor(rows, column))}
+    inputs = {column: readers for column in columns_of(exprs) if (readers := stored_readers(rows, column))}
     # Arithmetic on pixels gives elements of eight times their size.
     widths = {
         column: sum(
@@ -94,7 +94,7 @@ def pieces_in_memory(relation: Relation) -> Iterator[Relation]:
         for column in inputs
         if column.rank
     }
-    for piece in pieces_of(relation, batch_rows(*(reader.tensor for reader in inputs.values()))):
+    for piece in pieces_of(relation, batch_rows(*(reader.tensor for readers in inputs.values() for reader in readers))):
         sizes = np.zeros(len(piece), np.int64)
         for column, width in widths.items():
             sizes += read_shapes(piece.rows, column).clip(0).prod(axis=1) * width

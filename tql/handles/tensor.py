@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tql.engine.execution.columns import read_column
-from tql.engine.execution.reading import list_depth, naming_place, pieces_of, read_bytes, read_samples, read_shapes
+from tql.engine.execution.reading import (
+    list_depth,
+    naming_place,
+    origin_of_row,
+    pieces_of,
+    read_bytes,
+    read_samples,
+    read_shapes,
+)
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import stored_tensor
@@ -146,7 +154,7 @@ class Tensor:
     def _one_row(self, method: str, index: int) -> tuple[Batch, Expr]:
         if not is_single(index):
             raise ArgumentError(f"{method} takes one row number, not {index!r}")
-        return self._resolve(index)
+        return origin_of_row(*self._resolve(index))
 
     def downsampled(self, factor: int) -> Tensor:
         """The hidden copy of these images at 1 / factor of their height and width."""
