@@ -66,7 +66,12 @@ def columnwise(
     result = broadcast_type(dtype, args)
     if any(map(is_null_constant, args)):
         return null_of(result)
-    return Columnwise(result, name, function, parameters, may_fail=may_fail, args=args)
+    return Columnwise(result, name, function, parameters, may_fail=may_fail or may_not_broadcast(args), args=args)
+
+
+def may_not_broadcast(args: Sequence[Expr]) -> bool:
+    tensors = [arg for arg in args if arg.rank]
+    return len(tensors) > 1 and any(None in tensor.type.shape for tensor in tensors)
 
 
 def of_arrays(

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tql.engine.functions.building import constant, elementwise, is_untyped_null, mismatch, null_of
+from tql.engine.functions.building import constant, elementwise, is_null_constant, is_untyped_null, mismatch, null_of
 from tql.engine.functions.comparison import compare
 from tql.engine.functions.labels import as_label_like
-from tql.engine.functions.logic import condition, connect, is_null, negation, truth
+from tql.engine.functions.literals import stored_constant
+from tql.engine.functions.logic import condition, connect, is_null, is_truth, negation, truth
 from tql.engine.functions.primitives import select
 from tql.engine.functions.promotion import unified, with_float_literals
 from tql.engine.functions.registry import function
@@ -53,6 +54,25 @@ def coalesce(x: Expr, *others: Expr) -> Expr:
 def nullif(x: Expr, y: Expr) -> Expr:
     """NULL if the scalars are equal, and otherwise `x`."""
     return case([compare("=", x, y)], [null_of(x.type), x])
+
+
+def is_not_distinct(left: Expr, right: Expr) -> Expr:
+    """Equality under which NULL equals NULL. Where it can be, it is two equalities, by which a join looks rows up."""
+    equal, same_nulls = condition(compare("=", left, right)), compare("=", is_null(left), is_null(right))
+    if any(is_untyped_null(side) or is_null_constant(side) for side in (left, right)):
+        return same_nulls
+    if isinstance(left, Constant) or isinstance(right, Constant):
+        return connect("and", [same_nulls, equal])
+    if left.type.holds_labels or right.type.holds_labels:  # compared by name, so no one value can stand for NULL
+        return connect("and", [same_nulls, negation(is_truth(equal, False))])
+    return connect("and", [same_nulls, compare("=", _or_zero(left), _or_zero(right))])
+
+
+def _or_zero(x: Expr) -> Expr:
+    """The zeros of any two types that can be compared are equal."""
+    zero = {"text": "", "bytes": b""}.get(x.dtype.kind)
+    filler = stored_constant(np.zeros((), x.dtype.numpy), x.dtype) if zero is None else constant(zero, x.dtype)
+    return Case(ColumnType(x.dtype), args=(is_null(x), filler, x))
 
 
 def _plain_elements(args: Sequence[Expr]) -> list[Expr]:

@@ -21,7 +21,7 @@ Converted = tuple[Column, Array | None]
 def by_column(x: Expr, target: DataType, convert: Callable[..., Converted], *options: Any, is_try: bool) -> Expr:
     """`convert(column, source, target, *options)` does the work."""
     parameters = (convert, x.dtype, target, options, is_try)
-    return Columnwise(ColumnType(target, x.type.shape), "cast", _run, parameters, is_try, args=(x,))
+    return Columnwise(ColumnType(target, x.type.shape), "cast", _run, parameters, is_try, not is_try, args=(x,))
 
 
 def by_element(x: Expr, target: DataType, body: Callable[..., Any], *bounds: Constant | int, is_try: bool) -> Expr:

@@ -28,6 +28,7 @@ from tql.storage.columns.types import (
     Array,
     ColumnType,
     DataType,
+    timestamp_type,
 )
 from tql.storage.errors import BindError
 
@@ -39,6 +40,12 @@ def as_time(arg: Expr) -> Expr:
     if not arg.dtype.is_time:
         raise mismatch("a date or a timestamp", arg, "Convert it with CAST.")
     return arg
+
+
+def as_microseconds(arg: Expr) -> Expr:
+    """A time as a timestamp in the default unit, with its zone."""
+    arg = as_time(arg)
+    return cast(arg, timestamp_type("us", arg.dtype.zone))
 
 
 def part_of(arg: Expr) -> str:

@@ -131,4 +131,5 @@ def _advanced(base: Expr, items: Sequence[Item], adjacent: bool) -> Expr:
     position = axes[0] if adjacent else 0
     shape = (*rest[:position], *broadcast_type(INT64, picks).shape, *rest[position:])
     parameters = (tuple(axes), position)
-    return Columnwise(with_shape(base.type, shape), "index", gather_elements, parameters, True, args=(base, *indexes))
+    result = with_shape(base.type, shape)
+    return Columnwise(result, "index", gather_elements, parameters, True, may_fail=True, args=(base, *indexes))

@@ -25,7 +25,8 @@ def class_name(label: Expr) -> Expr:
         return null_of(ColumnType(TEXT))
     if not names:
         raise mismatch("class labels that have names", label)
-    return Columnwise(ColumnType(TEXT, label.type.shape), "class_name", _names_of, (names,), args=(label,))
+    result = ColumnType(TEXT, label.type.shape)
+    return Columnwise(result, "class_name", _names_of, (names,), may_fail=True, args=(label,))
 
 
 def _names_of(ids: Column, names: tuple[str, ...]) -> Column:

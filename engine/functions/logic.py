@@ -9,7 +9,7 @@ import numpy as np
 
 from tql.engine.functions.building import elementwise, mismatch
 from tql.engine.functions.casts import cast
-from tql.engine.plan.expressions import Expr, IsNull, Logical
+from tql.engine.plan.expressions import Expr, IsNull, Logical, Map
 from tql.storage.columns.types import BOOL, TEXT, ColumnType
 from tql.storage.errors import BindError
 
@@ -55,6 +55,8 @@ def connect(operator: Literal["and", "or"], operands: Sequence[Expr]) -> Expr:
 
 
 def negation(x: Expr) -> Expr:
+    if isinstance(x, Map) and x.body is _opposite:
+        return x.args[0]
     return elementwise("not", _opposite, BOOL, truth(x))
 
 

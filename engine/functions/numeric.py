@@ -136,6 +136,16 @@ def modulo(x: Expr, divisor: Expr) -> Expr:
     return arithmetic("%", x, divisor)
 
 
+def _signbit(x: Any) -> Any:
+    return np.signbit(x)
+
+
+@function("SIGNBIT", example="SIGNBIT(-score)")
+def sign_bit(x: Expr) -> Expr:
+    """Whether the float's sign is negative, as that of -0.0 is."""
+    return _float_test("signbit", _signbit, x)
+
+
 def _sign(x: Any) -> Any:
     return 1 * (x > 0) - 1 * (x < 0)
 
@@ -183,6 +193,39 @@ def factorial(n: Expr) -> Expr:
     """The product of the integers from 1 to `n`, which is at most 33."""
     result = of_arrays("factorial", _factorial, INT128, as_integer(n), fault="FACTORIAL takes 0 to 33, not {0}")
     return cast(result, INT64) if n.rank else result
+
+
+def _for_each_float(values: Array, of_one: Callable[[float], float]) -> Array:
+    distinct, codes = np.unique(values.astype(np.float64).view(np.int64), return_inverse=True)
+    return np.array(list(map(of_one, distinct.view(np.float64).tolist()))).take(codes)
+
+
+def _gamma(x: float) -> float:
+    try:
+        return math.gamma(x)
+    except (ValueError, OverflowError):
+        return math.nan if x <= -1 else math.copysign(math.inf, x)
+
+
+@function("GAMMA", example="GAMMA(score + 1)")
+def gamma(x: Expr) -> Expr:
+    """The gamma function, which is the factorial of `x - 1`."""
+    require_numbers_or_decimals(x)
+    return of_arrays("gamma", _for_each_float, FLOAT64, cast(x, FLOAT64), options=(_gamma,))
+
+
+def _log_gamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):
+        return math.inf
+
+
+@function("LGAMMA", example="LGAMMA(score + 1)")
+def log_gamma(x: Expr) -> Expr:
+    """The natural logarithm of the size of GAMMA."""
+    require_numbers_or_decimals(x)
+    return of_arrays("lgamma", _for_each_float, FLOAT64, cast(x, FLOAT64), options=(_log_gamma,))
 
 
 def _is_nan(x: Any) -> Any:

@@ -27,7 +27,7 @@ _REFERENCE = re.compile(r"\\(.?)", re.DOTALL)
 _FLAGS = {"c": "(?-i)", "i": "(?i)", "s": "(?s)", "m": "(?-s)", "n": "(?-s)", "p": "(?-s)", "l": "", "g": ""}
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return _PUNCTUATION.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
@@ -47,9 +47,9 @@ def _like(texts: pa.Array, pattern: str, escape: str, ignore_case: bool) -> pa.A
     parts, characters = [], iter(pattern)
     for character in characters:
         if character != escape:
-            parts.append({"%": ".*", "_": "."}.get(character) or _escaped(character))
+            parts.append({"%": ".*", "_": "."}.get(character) or escaped(character))
         elif literal := next(characters, ""):
-            parts.append(_escaped(literal))
+            parts.append(escaped(literal))
         else:
             raise ExecutionError(f"the pattern {pattern!r} ends with its escape character")
     return _matches_whole(texts, "".join(parts), ignore_case)
@@ -76,9 +76,9 @@ def ilike_escape(text: Expr, pattern: Expr, escape: Expr) -> Expr:
 def _glob_part(match: re.Match[str]) -> str:
     negated, listed, literal, other = match.groups()
     if listed is None:
-        return {"*": ".*", "?": ".", "[": _NOTHING, "\\": _NOTHING}.get(other) or _escaped(literal or other)
+        return {"*": ".*", "?": ".", "[": _NOTHING, "\\": _NOTHING}.get(other) or escaped(literal or other)
     ranges = [(low, high or low) for low, high in _GLOB_RANGE.findall(listed)]
-    if members := "".join(f"{_escaped(low)}-{_escaped(high)}" for low, high in ranges if low <= high):
+    if members := "".join(f"{escaped(low)}-{escaped(high)}" for low, high in ranges if low <= high):
         return f"[{'^' * len(negated)}{members}]"
     return "." if negated else _NOTHING
 
@@ -96,7 +96,7 @@ def glob(text: Expr, pattern: Expr) -> Expr:
 @functools.lru_cache(maxsize=256)
 def _expression(pattern: str, flags: str) -> str:
     """The pattern with its flags, checked, as a unit that can stand inside another."""
-    pattern = _escaped(pattern) if "l" in flags else pattern
+    pattern = escaped(pattern) if "l" in flags else pattern
     try:
         kernels().match_substring_regex(texts_array([""]), pattern)
     except pa.ArrowInvalid as error:

@@ -82,6 +82,16 @@ def truncate(x: Expr, digits: Expr | None = None) -> Expr:
     return _to_places(x, digits, "towards zero")
 
 
+def _even(x: Any) -> Any:
+    return np.copysign(np.ceil(np.ceil(np.abs(x)) / 2) * 2, x)
+
+
+@function("EVEN", example="EVEN(score * 10)")
+def even(x: Expr) -> Expr:
+    """The next even number away from zero, as a float."""
+    return of_floats(_even, x)
+
+
 def _to_places(x: Expr, digits: Expr | None, rounding: Rounding) -> Expr:
     require_numbers_or_decimals(x)
     digits = constant(0) if digits is None else as_integer(digits)

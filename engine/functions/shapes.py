@@ -71,7 +71,7 @@ def array_of(items: Sequence[Expr]) -> Expr:
     result = ColumnType(args[0].dtype, (len(args), *common_shape(shapes)))
     if labels and all(item.type.class_names or item.dtype == TEXT for item in items):
         result = replace(result, htype=labels.htype, class_names=labels.class_names)
-    return Columnwise(result, "array", _stack, args=args)
+    return Columnwise(result, "array", _stack, may_fail=any(None in shape for shape in shapes), args=args)
 
 
 def _stack(*items: Any) -> Column:

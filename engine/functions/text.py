@@ -12,7 +12,7 @@ from tql.engine.functions.building import constant, is_null_constant, is_untyped
 from tql.engine.functions.casts import as_integer, cast
 from tql.engine.functions.entries import as_text, kernels, numpy_of, of_texts, texts_array, with_settings
 from tql.engine.functions.registry import function
-from tql.engine.plan.expressions import Case, Expr, IsNull
+from tql.engine.plan.expressions import Case, Constant, Expr, IsNull
 from tql.storage.columns.types import BOOL, BYTES, INT32, INT64, TEXT, Array, ColumnType, DataType
 from tql.storage.errors import ExecutionError
 
@@ -41,18 +41,18 @@ def _as_piece(arg: Expr) -> Expr:
     return cast(arg, TEXT)
 
 
-def _join(name: str, dtype: DataType, *pieces: Expr) -> Expr:
+def join_pieces(name: str, dtype: DataType, *pieces: Expr) -> Expr:
     return _by_arrow(name, "binary_join_element_wise", dtype, *pieces, constant("" if dtype == TEXT else b"", dtype))
 
 
 def concatenate(left: Expr, right: Expr) -> Expr:
     if left.dtype == right.dtype == BYTES:
-        return _join("||", BYTES, left, right)
-    return _join("||", TEXT, _as_piece(left), _as_piece(right))
+        return join_pieces("||", BYTES, left, right)
+    return join_pieces("||", TEXT, _as_piece(left), _as_piece(right))
 
 
 def _or_empty(text: Expr) -> Expr:
-    if not text.nullable:
+    if isinstance(text, Constant) and text.value is not None:
         return text
     return Case(text.type, args=(IsNull(ColumnType(BOOL), args=(text,)), constant("", TEXT), text))
 
@@ -67,7 +67,7 @@ def _scalar_pieces(args: tuple[Expr, ...]) -> list[Expr]:
 @function("CONCAT", example="CONCAT(caption, ' #', id)")
 def concat(first: Expr, *others: Expr) -> Expr:
     """The values joined as text. Unlike `||`, it skips NULLs."""
-    return _join("concat", TEXT, constant("", TEXT), *map(_or_empty, _scalar_pieces((first, *others))))
+    return join_pieces("concat", TEXT, constant("", TEXT), *map(_or_empty, _scalar_pieces((first, *others))))
 
 
 @function("CONCAT_WS", example="CONCAT_WS(', ', id, caption)")
@@ -76,7 +76,7 @@ def concat_with_separator(separator: Expr, first: Expr, *others: Expr) -> Expr:
     if not _scalar_pieces((separator := as_text(separator),)):
         return null_of(ColumnType(TEXT))
     pieces = [_or_empty(concatenate(separator, piece)) for piece in _scalar_pieces((first, *others))]
-    whole = _join("concat", TEXT, constant("", TEXT), *pieces)
+    whole = join_pieces("concat", TEXT, constant("", TEXT), *pieces)
     return with_settings("concat_ws", _without_first, TEXT, whole, character_count(separator))
 
 

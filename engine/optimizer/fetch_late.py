@@ -1,15 +1,19 @@
-"""Runs conditions on narrow columns first, and reads wide tensors only for the rows that they keep."""
+"""Runs conditions on narrow columns and narrowing joins first, and reads wide tensors only for the rows that they keep."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+from tql.engine.optimizer.estimates import Estimator
+from tql.engine.optimizer.push_filters import needs_guard
+from tql.engine.plan.equalities import equated
 from tql.engine.plan.expressions import Expr, columns_of, reads_wide
-from tql.engine.plan.nodes import Aggregate, Fetch, Filter, Join, Plan, Project, rewrite_plan
+from tql.engine.plan.nodes import Aggregate, Fetch, Filter, Join, Numbered, Plan, Project, rewrite_plan
 
 
 def fetch_late(plan: Plan) -> Plan:
-    return rewrite_plan(rewrite_plan(plan, _narrow_conditions_first), _fetch_after_filter)
+    plan = rewrite_plan(plan, _narrow_conditions_first)
+    return rewrite_plan(rewrite_plan(plan, _narrowing_join_first), _fetch_after_filter)
 
 
 def _narrow_conditions_first(node: Plan) -> Plan:
@@ -22,6 +26,27 @@ def _narrow_conditions_first(node: Plan) -> Plan:
         if early and late:
             return Filter(Filter(node.child, tuple(early)), tuple(late))
     return node
+
+
+def _narrowing_join_first(node: Plan) -> Plan:
+    """A join with a smaller table is taken to leave no more rows than it was given."""
+    if not isinstance(node, Join) or node.kind not in ("inner", "semi", "anti") or node.is_dependent:
+        return node
+    for at, side in enumerate(node.children if node.kind == "inner" else [node.left]):
+        rest, conditions = _without_wide_filter(side)
+        if not conditions or any(map(needs_guard, node.conditions)):
+            continue
+        rows = Estimator(node).rows
+        if node.kind != "inner" or (any(map(equated, node.conditions)) and rows(node.children[1 - at]) < rows(rest)):
+            return Filter(replace(node, right=rest) if at else replace(node, left=rest), conditions)
+    return node
+
+
+def _without_wide_filter(node: Plan) -> tuple[Plan, tuple[Expr, ...]]:
+    if isinstance(node, Numbered) and not node.is_exact:
+        rest, conditions = _without_wide_filter(node.child)
+        return replace(node, child=rest), conditions
+    return (node.child, node.conditions) if isinstance(node, Filter) and reads_wide(node.conditions[:1]) else (node, ())
 
 
 def _fetch_after_filter(node: Plan) -> Plan:

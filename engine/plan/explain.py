@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 
 from tql.engine.plan import nodes
-from tql.engine.plan.expressions import Accumulate, ColumnRef, Columnwise, Constant, Expr, Map, Windowed, columns_of
+from tql.engine.plan.expressions import Accumulate, ColumnRef, Columnwise, Constant, Expr, Logical, Map, Windowed, columns_of
 
 
 def explain(plan: nodes.Plan, note: Callable[[nodes.Plan], str] = lambda _: "") -> str:
@@ -91,6 +91,10 @@ def describe(expr: Expr) -> str:
             return f"{describe(left)} {expr.name} {describe(right)}"
         case Map() | Columnwise():
             return f"{expr.name}({_listed(expr.args)})"
+        case Logical(operator="and"):
+            return _conjunction(expr.args)
+        case Logical():
+            return " OR ".join(map(describe, expr.args))
         case Accumulate():
             return f"{expr.accumulator.name}({_listed(expr.args)})"
         case Windowed():

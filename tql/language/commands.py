@@ -111,11 +111,21 @@ class Write(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class OnConflict(Node):
+    action: OneOf["nothing", "update", "replace listed", "replace all"]
+    """INSERT OR REPLACE sets the columns that it lists, and REPLACE INTO the whole row."""
+    key: tuple[Name, ...] = ()
+    assignments: tuple[tuple[Name, Node], ...] = ()
+    where: Node | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Insert(Write):
     columns: tuple[Name, ...]
     is_by_name: bool
     query: Query | None
     """None for DEFAULT VALUES."""
+    on_conflict: OnConflict | None
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,3 +45,8 @@ SELECT id, (k, s) IN ((1, 'p'), (NULL, 'p')), (k, s) NOT IN ((2, 'q')), (k, x) B
 SELECT id, (k, s) IN (SELECT k, s FROM b), (k, x) NOT IN (SELECT k, y FROM b), (k, x) < ANY (SELECT k, y FROM b) FROM a;
 SELECT a.id, b.id FROM a JOIN b ON (a.k, a.s) = (b.k, b.s);
 SELECT id IN () AS 'it''s', id NOT IN (), x'00fF', X'' FROM a;
+-- recursion for each outer row
+SELECT id, (WITH RECURSIVE t(n) AS (SELECT a.id UNION ALL SELECT n - 1 FROM t WHERE n > 0) SELECT SUM(n) FROM t) FROM a;
+SELECT id, (WITH RECURSIVE t(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM t WHERE n < a.k) SELECT COUNT(*) FROM t) FROM a;
+SELECT id, n FROM a, LATERAL (WITH RECURSIVE t(n) AS (SELECT a.k UNION SELECT y FROM b JOIN t ON b.k = n) SELECT * FROM t);
+SELECT id, n FROM a, LATERAL (WITH RECURSIVE t(n) AS (SELECT a.k UNION SELECT (SELECT MAX(y) FROM b WHERE b.k = n AND b.id < a.id) FROM t) SELECT * FROM t);

@@ -20,11 +20,6 @@ from tql.language.parsing.unsupported import refusal
 from tql.storage.columns.types import INT64, ColumnType
 from tql.storage.errors import Span
 
-_NAMES = {
-    nodes.Recursion: "a recursive common table",
-    nodes.Numbered: "ROW_NUMBER() without OVER",
-}
-
 
 def used_parameters(correlation: Correlation, plan: Plan, exprs: Iterable[Expr] = ()) -> nodes.Computed:
     if not correlation.parameters:
@@ -51,13 +46,15 @@ class _Calls:
         self._parameters, self._context, self._span = frozenset(ref for ref, _ in parameters), context, span
         self._ids = tuple((ref.id, ref.id) for ref, _ in parameters)
         self.slot = nodes.Slot(f"the distinct values of {', '.join(ref.name for ref, _ in parameters)}")
+        self._recursions: dict[nodes.Slot, ColumnRef] = {}
+        """For those that are under way, the column of their last rows that numbers the call."""
 
     def new_number(self) -> ColumnRef:
         return self._context.new_column("call", ColumnType(INT64), nullable=False)
 
     def push(self, node: Plan) -> tuple[Plan, ColumnRef]:
         """The node's rows for every call, with the parameters as columns, and the column that numbers the call."""
-        if not reads_any(node, self._parameters):
+        if not self._differs_by_call(node):
             number = self.new_number()
             return nodes.Join(nodes.Reference(self.slot, self._ids, number), node, "inner"), number
         match node:
@@ -76,12 +73,30 @@ class _Calls:
             case nodes.SetOperation() if node.keys:
                 (left, number), (right, other) = self.push(node.left), self.push(node.right)
                 return replace(node, left=left, right=right, keys=(*node.keys, (number, other))), number
+            case nodes.Recursion():
+                return self._recursion(node)
+            case nodes.Reference():
+                number = self.new_number()
+                ids = (*node.ids, (number.id, self._recursions[node.slot].id))
+                return self._looked_up(replace(node, ids=ids), number)
             case nodes.Numbered() | nodes.Distinct(keys=()):
                 pass
             case nodes.Unary():
                 return self._unary(node)
-        what = _NAMES.get(type(node), "a set operation on whole rows")
+        what = "ROW_NUMBER() without OVER" if isinstance(node, nodes.Numbered) else "a set operation on whole rows"
         raise refusal(f"{what} that refers to an outer query", self._span)
+
+    def _differs_by_call(self, plan: Plan) -> bool:
+        return reads_any(plan, self._parameters) or any(
+            isinstance(node, nodes.Reference) and node.slot in self._recursions for node in nodes.walk_plan(plan)
+        )
+
+    def _recursion(self, node: nodes.Recursion) -> tuple[Plan, ColumnRef]:
+        left, first = self.push(node.left)
+        number = self._recursions[node.slot] = self.new_number()
+        right, again = self.push(node.right)
+        columns, keys = (*node.columns, (number, first, again)), node.distinct_by and (*node.distinct_by, number)
+        return self._looked_up(replace(node, left=left, right=right, columns=columns, distinct_by=keys), number)
 
     def _unary(self, node: nodes.Unary) -> tuple[Plan, ColumnRef]:
         child, number = self.push(node.child)
@@ -102,7 +117,7 @@ class _Calls:
 
     def _join(self, node: nodes.Join) -> tuple[Plan, ColumnRef]:
         left, number = self.push(node.left)
-        if not reads_any(node.right, self._parameters):
+        if not self._differs_by_call(node.right):
             return replace(node, left=left), number
         right, other = self.push(node.right)
         return replace(node, left=left, right=right, conditions=(compare("=", number, other), *node.conditions)), number

@@ -32,6 +32,8 @@ def limited(plan: nodes.Plan, query: syntax.Query, context: Context) -> nodes.Pl
 
 
 def _row_count(node: syntax.Node | None, binder: ExpressionBinder, clause: str) -> Expr | int | None:
+    if isinstance(node, syntax.Name) and not binder.context.find_outside(node):
+        raise BindError(f"{clause} must be an integer that is the same for every row", node.span)
     if node is None or is_null_constant(expr := binder.for_each_row(node, clause)):
         return None
     if expr.has_subquery and not expr.rank and (expr.dtype.is_integer or expr.dtype == NULL):

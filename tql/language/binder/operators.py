@@ -10,20 +10,22 @@ from tql.engine.functions import arithmetic, bits, logic, patterns, text
 from tql.engine.functions.building import is_untyped_null, require_numbers_or_decimals
 from tql.engine.functions.casts import cast, without_meaning
 from tql.engine.functions.comparison import COMPARISONS, compare
+from tql.engine.functions.conditionals import is_not_distinct
 from tql.engine.functions.intervals import interval_of
 from tql.engine.functions.literals import written_number
 from tql.engine.functions.membership import contains, is_in
 from tql.engine.functions.shapes import array_of
 from tql.engine.optimizer.fold_constants import folded
 from tql.engine.plan.expressions import Constant, Expr
-from tql.storage.columns.types import INT128, DataType
+from tql.storage.columns.types import INT128, TEXT, DataType
 
 
 def unary(operator: str, operand: Expr) -> Expr:
     if operator == "not":
         return logic.negation(operand)
     if operator == "+":
-        require_numbers_or_decimals(operand)
+        if operand.dtype != TEXT:  # as in SQLite, it leaves text as it is
+            require_numbers_or_decimals(operand)
         return operand
     return still_literal(bits.inverted(operand) if operator == "~" else arithmetic.negate(operand), operand)
 
@@ -40,7 +42,7 @@ def binary(operator: str, left: Expr, right: Expr) -> Expr:
     if operator in COMPARISONS:
         return compare(operator, left, right)
     if operator == "is distinct from":
-        return _is_distinct(left, right)
+        return logic.negation(is_not_distinct(left, right))
     if operator in ("like", "ilike"):
         return patterns.like(left, right, ignore_case=operator == "ilike")
     if operator == "||":
@@ -52,11 +54,6 @@ def binary(operator: str, left: Expr, right: Expr) -> Expr:
     if isinstance(result, Constant) and result.adapts == "always" and is_double:
         return replace(result, adapts="to_tensors")
     return result
-
-
-def _is_distinct(left: Expr, right: Expr) -> Expr:
-    differs = logic.is_truth(compare("!=", left, right), True)
-    return logic.connect("or", [compare("!=", logic.is_null(left), logic.is_null(right)), differs])
 
 
 def interval(value: Expr, unit: str) -> Expr:

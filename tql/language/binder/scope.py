@@ -117,6 +117,9 @@ def _only(found: Sequence[Entry], name: str, span: Span) -> Entry | None:
     if len(found) < 2:
         return found[0] if found else None
     if len(tables := dict.fromkeys(entry.table for entry in found)) > 1 or len({e.name for e in found}) < len(found):
+        if len(tables) == 1 and (table := found[0].table):
+            hint = "Give each table and column a name of its own with AS."
+            raise BindError(f'"{name}" is ambiguous: "{table}" stands for two columns of that name', span, hint)
         owners = " and ".join(f'"{table}"' if table else "a join" for table in tables)
         example = next((table for table in tables if table), "t")
         raise BindError(f'"{name}" is ambiguous: it is in {owners}', span, f"Name its table, as in {example}.{name}.")

@@ -43,6 +43,8 @@ class StatementBuilder(QueryBuilder):
     def show(self, span: Span, name: Name) -> Node:
         if name.path.upper() == "TABLES" and not name.is_quoted:
             return commands.ShowTables(span)
+        if name.path.upper() in ("DATABASES", "SCHEMAS") and not name.is_quoted:
+            raise refusal(f"SHOW {name.path.upper()}", span)
         return commands.Describe(span, syntax.Source(name.span, name))
 
     def create(self, span: Span, replaces: Any, temporary: Any, word: Token, if_new: Any, *rest: Any) -> Node:
@@ -63,6 +65,8 @@ class StatementBuilder(QueryBuilder):
     def column(self, span: Span, name: Name, type_: Any, *parts: Any) -> Node:
         # A constraint's name serves nothing, as none can be dropped by it.
         rules = tuple(replace(each, columns=(name,)) for each in parts if isinstance(each, commands.Rule))
+        for second in [rule for rule in rules if rule.kind == "default"][1:]:
+            raise ParseError("syntax error: a column has only one DEFAULT", second.span)
         return commands.ColumnDefinition(span, name, type_, rules)
 
     def tensor_type(self, span: Span, element: syntax.TypeName, *axes: int | None) -> Node:
@@ -77,9 +81,6 @@ class StatementBuilder(QueryBuilder):
 
     def not_null(self, span: Span) -> commands.Rule:
         return commands.Rule(span, "not null")
-
-    def nullable(self, _span: Span) -> None:
-        return None
 
     def key(self, span: Span, word: Token, columns: tuple[Name, ...] = ()) -> Node:
         return commands.Rule(span, "unique" if word.kind == "UNIQUE" else "primary key", columns)
@@ -127,11 +128,31 @@ class StatementBuilder(QueryBuilder):
     def drop_rule(self, span: Span, column: Name, word: Token) -> Node:
         return commands.DropRule(span, "default" if word.kind == "DEFAULT" else "not null", column)
 
-    def insert(self, span: Span, common: Any, table: Name, columns: Any, *rest: Any) -> Node:
-        query, listed = rest[0] if len(rest) == 2 else None, columns if isinstance(columns, tuple) else ()
+    def insert(self, span: Span, common: Any, implied: Any, table: Name, alias: Any, columns: Any, *rest: Any) -> Node:
+        (query, stated, returning), listed = rest, columns if isinstance(columns, tuple) else ()
         if query is None and columns:
             raise ParseError("syntax error: DEFAULT VALUES takes no columns", span)
-        return commands.Insert(span, table, None, rest[-1] or (), *_common(common), listed, columns is True, query)
+        if implied and stated:
+            raise ParseError(f"syntax error: {implied.span.text} and ON CONFLICT exclude each other", stated.span)
+        parts = listed, columns is True, query, implied or stated
+        return commands.Insert(span, table, alias, returning or (), *_common(common), *parts)
+
+    def _absent(self, _span: Span) -> None:
+        return None
+
+    nullable = plain_insert = default_values = _absent
+
+    def or_ignore(self, span: Span) -> Node:
+        return commands.OnConflict(span, "nothing")
+
+    def insert_or_replace(self, span: Span) -> Node:
+        return commands.OnConflict(span, "replace listed")
+
+    def replace_into(self, span: Span) -> Node:
+        return commands.OnConflict(span, "replace all")
+
+    def on_conflict(self, span: Span, key: Any, assignments: Any = (), where: Node | None = None) -> Node:
+        return commands.OnConflict(span, "update" if assignments else "nothing", key or (), assignments, where)
 
     def update(self, span: Span, common: Any, target: Any, assignments: Any, *clauses: Any) -> Node:
         (table, alias), (others, where, returning) = target or (None, None), clauses
