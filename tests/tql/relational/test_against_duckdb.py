@@ -55,7 +55,8 @@ def rows_of(query, tables):
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("*.sql")), ids=lambda path: path.stem)
 def test_queries(path):
-    datasets, oracle = {name: stored(table) for name, table in TABLES.items()}, duckdb.connect()
+    datasets = {name: stored(table) for name, table in TABLES.items()}
+    oracle = duckdb.connect(config={"memory_limit": "1GB", "temp_directory": ""})  # in case a recursion never ends
     for name, table in TABLES.items():
         oracle.from_arrow(table).create(name)
     queries = [line for line in path.read_text(encoding="utf-8").splitlines() if not line.startswith("--")]
