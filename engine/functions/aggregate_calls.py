@@ -52,6 +52,7 @@ def aggregate_call(
         return result
     if distinct and not args:
         raise BindError(f"{name}(DISTINCT ...) needs a value")
+    order = [key for key in order if not key.expr.is_constant]
     if distinct and (stray := next((key.expr for key in order if key.expr not in args), None)):
         raise BindError("an aggregate with DISTINCT can be ordered only by its arguments", stray.span)
     if where is not None:

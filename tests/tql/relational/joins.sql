@@ -40,3 +40,7 @@ SELECT a.id, b.id FROM a LEFT JOIN b ON a.k = b.k AND b.y IN (SELECT id FROM a);
 SELECT a.id, b.id FROM a FULL JOIN b ON a.k = b.k AND b.y > (SELECT MIN(y) FROM b) AND a.id IN (SELECT y FROM b);
 SELECT s, COUNT(b.id), SUM(y) FROM a LEFT JOIN b USING (s) GROUP BY s;
 SELECT * FROM range(3) r(i) JOIN generate_series(1, 9, 2) g(j) ON i < j AND j < 4;
+-- a full join whose subquery reads both sides
+SELECT a.id, b.id FROM a FULL JOIN b ON EXISTS (SELECT 1 FROM b c WHERE c.k = a.k AND c.y = b.y) AND a.x > 5;
+SELECT a.id, b.id, b.s FROM a FULL JOIN b ON a.k > ALL (SELECT c.k FROM b c WHERE c.id < b.id AND c.k IS NOT NULL);
+SELECT id, (SELECT COUNT(*) * 100 + COUNT(l.id) FROM (SELECT * FROM a l WHERE l.id < a.id) l FULL JOIN b ON l.k IN (SELECT c.k FROM b c WHERE c.id = b.id)) FROM a;

@@ -50,3 +50,5 @@ SELECT id, (WITH RECURSIVE t(n) AS (SELECT a.id UNION ALL SELECT n - 1 FROM t WH
 SELECT id, (WITH RECURSIVE t(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM t WHERE n < a.k) SELECT COUNT(*) FROM t) FROM a;
 SELECT id, n FROM a, LATERAL (WITH RECURSIVE t(n) AS (SELECT a.k UNION SELECT y FROM b JOIN t ON b.k = n) SELECT * FROM t);
 SELECT id, n FROM a, LATERAL (WITH RECURSIVE t(n) AS (SELECT a.k UNION SELECT (SELECT MAX(y) FROM b WHERE b.k = n AND b.id < a.id) FROM t) SELECT * FROM t);
+-- an aggregate of a derived table belongs to its own query, though the values come from outside
+SELECT id, (SELECT SUM(v) FROM (SELECT a.k AS v FROM b) t) FROM a;

@@ -58,6 +58,7 @@ def bind_call(node: syntax.Call, binder: ExpressionBinder) -> Expr:
 
 
 def _aggregate(name: str, node: syntax.Call, binder: ExpressionBinder) -> Expr:
+    own_names = binder.own_names
     with binder.grouped_by(None):
         args, where = [binder.bind(argument) for argument in node.arguments], node.where and binder.bind(node.where)
         order = _orderings(node.order_by, binder)
@@ -70,7 +71,7 @@ def _aggregate(name: str, node: syntax.Call, binder: ExpressionBinder) -> Expr:
         return expr
     read, outer = columns_of([*args, *([where] if where else [])]), binder.context.outer
     # In SQL, an aggregate of nothing but an outer query's columns belongs to that query.
-    if read and outer is not None and outer.bind_outside is not None and read <= {*outer.parameters.values()}:
+    if read and binder.own_names == own_names and outer and outer.bind_outside and read <= {*outer.parameters.values()}:
         return outer.capture(outer.bind_outside(node))
     binder.saw_aggregate = True
     return binder.at_any_rank(call, args)

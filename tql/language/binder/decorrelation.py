@@ -28,6 +28,10 @@ def used_parameters(correlation: Correlation, plan: Plan, exprs: Iterable[Expr] 
     return tuple((ref, expr) for expr, ref in correlation.parameters.items() if ref in used)
 
 
+def computed_parameters(correlation: Correlation) -> nodes.Computed:
+    return tuple((ref, expr) for expr, ref in correlation.parameters.items())
+
+
 def reads_any(plan: Plan, columns: frozenset[ColumnRef]) -> bool:
     return any(not columns.isdisjoint(expr.columns) for node in nodes.walk_plan(plan) for expr in node.expressions)
 
@@ -41,29 +45,36 @@ def dependent_join(join: nodes.Join, parameters: nodes.Computed, context: Contex
     return replace(join, left=left, right=right, conditions=(same_call, *join.conditions), is_dependent=True)
 
 
+def arguments_and_calls(
+    plan: Plan, parameters: nodes.Computed, context: Context
+) -> tuple[nodes.Arguments, nodes.Reference]:
+    """The plan with the number of each row's call, and the table of calls, which can be read after it."""
+    calls = _Calls(parameters, context, None)
+    return nodes.Arguments(plan, calls.slot, parameters, calls.new_number()), calls.table(calls.new_number())
+
+
 class _Calls:
     def __init__(self, parameters: nodes.Computed, context: Context, span: Span | None) -> None:
         self._parameters, self._context, self._span = frozenset(ref for ref, _ in parameters), context, span
         self._ids = tuple((ref.id, ref.id) for ref, _ in parameters)
         self.slot = nodes.Slot(f"the distinct values of {', '.join(ref.name for ref, _ in parameters)}")
-        self._recursions: dict[nodes.Slot, ColumnRef] = {}
-        """For those that are under way, the column of their last rows that numbers the call."""
+        self._slots_by_call: dict[nodes.Slot, ColumnRef] = {}
+        """The slots whose rows belong to one call each, such as a recursion's, and the column that says which."""
 
     def new_number(self) -> ColumnRef:
         return self._context.new_column("call", ColumnType(INT64), nullable=False)
+
+    def table(self, number: ColumnRef | None = None) -> nodes.Reference:
+        return nodes.Reference(self.slot, self._ids, number)
 
     def push(self, node: Plan) -> tuple[Plan, ColumnRef]:
         """The node's rows for every call, with the parameters as columns, and the column that numbers the call."""
         if not self._differs_by_call(node):
             number = self.new_number()
-            return nodes.Join(nodes.Reference(self.slot, self._ids, number), node, "inner"), number
+            return nodes.Join(self.table(number), node, "inner"), number
         match node:
             case nodes.Join(kind="full"):
-                (left, number), (right, other) = self.push(node.left), self.push(node.right)
-                conditions = (compare("=", number, other), *node.conditions)
-                join, either = replace(node, left=left, right=right, conditions=conditions), self.new_number()
-                of_either = coalesce(replace(number, has_nulls=True), replace(other, has_nulls=True))
-                return self._looked_up(nodes.Project(join, ((either, of_either),)), either)
+                return self._full_join(node)
             case nodes.Join():
                 return self._join(node)
             case nodes.Union():
@@ -77,7 +88,7 @@ class _Calls:
                 return self._recursion(node)
             case nodes.Reference():
                 number = self.new_number()
-                ids = (*node.ids, (number.id, self._recursions[node.slot].id))
+                ids = (*node.ids, (number.id, self._slots_by_call[node.slot].id))
                 return self._looked_up(replace(node, ids=ids), number)
             case nodes.Numbered() | nodes.Distinct(keys=()):
                 pass
@@ -88,12 +99,12 @@ class _Calls:
 
     def _differs_by_call(self, plan: Plan) -> bool:
         return reads_any(plan, self._parameters) or any(
-            isinstance(node, nodes.Reference) and node.slot in self._recursions for node in nodes.walk_plan(plan)
+            isinstance(node, nodes.Reference) and node.slot in self._slots_by_call for node in nodes.walk_plan(plan)
         )
 
     def _recursion(self, node: nodes.Recursion) -> tuple[Plan, ColumnRef]:
         left, first = self.push(node.left)
-        number = self._recursions[node.slot] = self.new_number()
+        number = self._slots_by_call[node.slot] = self.new_number()
         right, again = self.push(node.right)
         columns, keys = (*node.columns, (number, first, again)), node.distinct_by and (*node.distinct_by, number)
         return self._looked_up(replace(node, left=left, right=right, columns=columns, distinct_by=keys), number)
@@ -122,5 +133,16 @@ class _Calls:
         right, other = self.push(node.right)
         return replace(node, left=left, right=right, conditions=(compare("=", number, other), *node.conditions)), number
 
+    def _full_join(self, node: nodes.Join) -> tuple[Plan, ColumnRef]:
+        left, number = self.push(node.left)
+        if node.is_dependent and isinstance(left, nodes.Arguments):
+            # Matched with another call's values, a right row would count as one without a partner.
+            self._slots_by_call[left.slot] = own = self.new_number()
+            left = replace(left, parameters=(*left.parameters, (own, number)))
+        right, other = self.push(node.right)
+        join = replace(node, left=left, right=right, conditions=(compare("=", number, other), *node.conditions))
+        either, of_either = self.new_number(), coalesce(replace(number, has_nulls=True), replace(other, has_nulls=True))
+        return self._looked_up(nodes.Project(join, ((either, of_either),)), either)
+
     def _looked_up(self, plan: Plan, number: ColumnRef) -> tuple[Plan, ColumnRef]:
-        return nodes.Lookup(plan, nodes.Reference(self.slot, self._ids), number), number
+        return nodes.Lookup(plan, self.table(), number), number

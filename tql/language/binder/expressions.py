@@ -45,6 +45,8 @@ class ExpressionBinder:
         self._group_keys: Collection[Expr] | None = None
         self.tensor_reductions: dict[Expr, str] = {}
         """Calls such as AVG(images) that look like aggregates but are not, with the function's name."""
+        self.own_names = 0
+        """How many times a name has meant a column of this query's own source."""
         self.saw_aggregate = False
         """It makes one row of many even if its value is not needed, as in `MAX(name) = NULL`."""
 
@@ -175,6 +177,7 @@ class ExpressionBinder:
         """A column of the source, or else an alias from the select list, or else a value from an outer query."""
         entry = self.scope.find(name)
         found = entry and entry.expr(name.span)
+        self.own_names += entry is not None
         if found and (self._group_keys is None or found in self._group_keys):
             return found
         alias = match_name(name.path, self._aliases, name.span)

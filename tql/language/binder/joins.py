@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+from dataclasses import replace
 from typing import cast
 
 from tql.engine.functions.comparison import compare
@@ -11,14 +13,13 @@ from tql.engine.plan import nodes
 from tql.engine.plan.expressions import ColumnRef, Expr, Subquery, ids_of, rewrite
 from tql.language import syntax
 from tql.language.binder.context import Context, Correlation
-from tql.language.binder.decorrelation import dependent_join, used_parameters
+from tql.language.binder.decorrelation import arguments_and_calls, computed_parameters, dependent_join, used_parameters
 from tql.language.binder.expressions import ExpressionBinder
 from tql.language.binder.padding import null_padded
 from tql.language.binder.scope import Entry, Scope
 from tql.language.binder.sources import Rows, bind_table
 from tql.language.binder.subquery_joins import SubqueryJoins
-from tql.language.parsing.unsupported import refusal
-from tql.storage.errors import BindError, Error
+from tql.storage.errors import BindError, Error, Span
 
 
 def bind_from(node: syntax.Node, context: Context) -> Rows:
@@ -51,8 +52,8 @@ def _join(left: Rows, node: syntax.Join, context: Context) -> Rows:
     if late and kind == "full":
         outer, late = _with_own_subqueries(outer, late, inner, context)
         inner, late = _with_own_subqueries(inner, late, outer, context)
-        if both := next((each for each in late if each.has_subquery), None):
-            raise refusal("a subquery that reads both sides of a FULL JOIN", both.span)
+        if any(each.has_subquery for each in late):
+            return Rows(_full_join_by_calls(outer, inner, [*conditions, *late], context, node.span), scope, left.first)
         conditions += late
     elif late and kind != "inner":
         inner = SubqueryJoins(inner, context).filtered([_seen_from(inner, each, lateral) for each in late])
@@ -79,12 +80,29 @@ def _with_own_subqueries(
     return joins.plan, conditions
 
 
+def _full_join_by_calls(
+    left: nodes.Plan, right: nodes.Plan, conditions: list[Expr], context: Context, span: Span
+) -> nodes.Plan:
+    """Each right row first finds the left side's distinct values that it matches. What remains is an equality."""
+    of_left, of_right = Correlation(context, lambda _: None), Correlation(context, lambda _: None)
+    conditions = [_with_captured(each, left.column_ids, of_left) for each in conditions]
+    conditions = [_with_captured(each, right.column_ids, of_right) for each in conditions]
+    arguments, calls = arguments_and_calls(left, computed_parameters(of_left), context)
+    matches = nodes.Join(right, SubqueryJoins(calls, context).filtered(conditions), "left", span=span)
+    assert calls.number is not None
+    same_call = compare("=", arguments.number, replace(calls.number, has_nulls=True))
+    matched = dependent_join(matches, computed_parameters(of_right), context)
+    return nodes.Join(arguments, matched, "full", (same_call,), is_dependent=True)
+
+
+def _with_captured(expr: Expr, ids: Set[int], correlation: Correlation) -> Expr:
+    return rewrite(expr, lambda e: correlation.capture(e) if isinstance(e, ColumnRef) and e.id in ids else e)
+
+
 def _seen_from(side: nodes.Plan, expr: Expr, lateral: Correlation) -> Expr:
     """The expression with each column that this side lacks as an argument from the other."""
     own = side.column_ids | {parameter.id for parameter in lateral.parameters.values()}
-    return rewrite(
-        expr, lambda node: lateral.capture(node) if isinstance(node, ColumnRef) and node.id not in own else node
-    )
+    return _with_captured(expr, ids_of(expr) - own, lateral)
 
 
 def _padded(rows: Rows, context: Context) -> Rows:
