@@ -53,7 +53,7 @@ def aggregate_call(
     if distinct and not args:
         raise BindError(f"{name}(DISTINCT ...) needs a value")
     order = [key for key in order if not key.expr.is_constant]
-    if distinct and (stray := next((key.expr for key in order if key.expr not in args), None)):
+    if distinct and (stray := next((key.expr for key in order if not _follows_from(key.expr, args)), None)):
         raise BindError("an aggregate with DISTINCT can be ordered only by its arguments", stray.span)
     if where is not None:
         require_row_values(where)
@@ -67,3 +67,7 @@ def aggregate_call(
         return in_order(node if where is None else with_filter(node, where), order)
 
     return rewrite(result, modified)
+
+
+def _follows_from(expr: Expr, args: Sequence[Expr]) -> bool:
+    return expr in args or expr.is_constant or (bool(expr.args) and all(_follows_from(e, args) for e in expr.args))

@@ -56,9 +56,9 @@ class Session:
         if not isinstance(command := statement.body, commands.Write) or statement.is_explain or command.returning:
             raise ProgrammingError("executemany takes an INSERT, UPDATE or DELETE that returns no rows", command.span)
         with self._as_a_whole(statement):
-            if can_insert_at_once(statement):
+            if isinstance(command, commands.Insert) and can_insert_at_once(statement):
                 context = Context(statement, None, Lookup(self.names), self.options)
-                return Result(None, insert_at_once(context, self._target(command), each).count)
+                return Result(None, insert_at_once(context, self._target(command), command, each))
             return Result(None, sum(self._run(statement, parameters).changed for parameters in each))
 
     @contextmanager

@@ -8,6 +8,8 @@ from typing import Literal as OneOf
 
 from tql.language.syntax import Call, CommonTable, Name, Node, Query, SelectItem, Source, Star, TypeName
 
+Assignments = tuple[tuple[Name, Node], ...]
+
 
 @dataclass(frozen=True, eq=False)
 class TensorType(Node):
@@ -115,7 +117,7 @@ class OnConflict(Node):
     action: OneOf["nothing", "update", "replace listed", "replace all"]
     """INSERT OR REPLACE sets the columns that it lists, and REPLACE INTO the whole row."""
     key: tuple[Name, ...] = ()
-    assignments: tuple[tuple[Name, Node], ...] = ()
+    assignments: Assignments = ()
     where: Node | None = None
 
 
@@ -130,7 +132,7 @@ class Insert(Write):
 
 @dataclass(frozen=True, eq=False)
 class Update(Write):
-    assignments: tuple[tuple[Name, Node], ...]
+    assignments: Assignments
     others: Node | None
     where: Node | None
 

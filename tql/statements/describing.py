@@ -14,7 +14,7 @@ from tql.language.parsing.unsupported import refusal
 from tql.statements.context import Context, Target
 from tql.statements.enforcing import shape_of
 from tql.statements.inserting import columns_for, has_plain_values, rows_of_values
-from tql.statements.writing import selection
+from tql.statements.updating import selection_of
 from tql.storage.columns.types import ColumnType, Shape
 from tql.storage.commits.version import Version
 
@@ -71,7 +71,7 @@ def explain(context: Context, target: Target | None) -> str:
             columns_for(target, command, list(context.describe(query)))
             heading, plan = f"Insert into {target.name}", context.explain(query)
         case commands.Update() | commands.Delete(), Target():
-            context, query = selection(context, target, command)
+            context, query = selection_of(context, target, command)
             heading = f"{'Update' if isinstance(command, commands.Update) else 'Delete from'} {target.name}"
             plan = context.explain(query)
         case commands.Create(), _:

@@ -12,7 +12,6 @@ from tql.language.binder.constants import Parameters
 from tql.language.parsing.parser import parse
 from tql.statements.casting import assigned, copied, require_known_classes
 from tql.statements.context import Context, Target
-from tql.statements.enforcing import enforce
 from tql.statements.values import Cells
 from tql.storage.columns.types import TEXT
 from tql.storage.errors import BindError, CorruptionError, Span
@@ -42,7 +41,7 @@ def insert_values(context: Context, target: Target, command: commands.Insert, ea
         for samples in zip(*columns.values(), strict=True):
             draft.append(dict(zip(columns, samples, strict=True)))
     require_known_classes(specs, draft)
-    return _checked(target, first)
+    return range(first, draft.rows)
 
 
 def rows_of_values(target: Target, command: commands.Insert) -> tuple[list[TensorSpec], list[list[syntax.Node]]]:
@@ -80,7 +79,7 @@ def insert_query(context: Context, target: Target, command: commands.Insert) -> 
         stored = {name: column for name, (_, column) in conformed.items()}
         draft.extend_conformed([spec for spec, _ in conformed.values()], stored, len(piece))
     require_known_classes([*(spec for spec in specs if exprs[spec.name].dtype == TEXT), *omitted], draft)
-    return _checked(target, first)
+    return range(first, draft.rows)
 
 
 def columns_for(target: Target, command: commands.Insert, names: Sequence[str]) -> list[TensorSpec]:
@@ -127,10 +126,3 @@ def _require_width(target: Target, command: commands.Insert, specs: Sequence[Ten
 def _cast(result: Relation, specs: Sequence[TensorSpec], span: Span) -> dict[str, Expr]:
     pairs = zip(specs, result.columns.values(), strict=True)
     return {spec.name: assigned(expr, spec, expr.span or span) for spec, expr in pairs}
-
-
-def _checked(target: Target, first: int) -> range:
-    rows = range(first, target.draft.rows)
-    if constraints := [each for each in target.draft.constraints if each.kind not in ("default", "index")]:
-        enforce(target.snapshot(), constraints, rows)
-    return rows

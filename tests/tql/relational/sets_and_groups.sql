@@ -22,3 +22,9 @@ SELECT k % 2 AS odd, SUM(x) AS x FROM a WHERE odd IS NOT NULL GROUP BY 1 HAVING 
 SELECT id, k FROM a QUALIFY ROW_NUMBER() OVER (PARTITION BY k ORDER BY id DESC) = 1;
 SELECT k, SUM(SUM(x)) OVER (ORDER BY k) FROM a GROUP BY k;
 SELECT * EXCLUDE (f, big) REPLACE (x + 1 AS x) FROM a;
+-- columns of a subquery stay apart under grouping sets, though they are equal or constant
+SELECT 2, c, d, GROUPING(c) + 1, COUNT(*) FROM (SELECT 2 AS c, 2 AS d FROM a) GROUP BY CUBE (c, d);
+SELECT p, q, p + 1, r FROM (SELECT k AS p, k AS q, k + 1 AS r FROM a) GROUP BY GROUPING SETS ((p), (q), (r));
+SELECT k, a.k, COUNT((SELECT 1)) FILTER (WHERE y > 1) FROM a JOIN b USING (k) GROUP BY ROLLUP (k);
+SELECT id FROM a QUALIFY NULL = MAX(k) OVER ();
+SELECT STRING_AGG(DISTINCT s, '' ORDER BY UPPER(s) DESC) FROM a;

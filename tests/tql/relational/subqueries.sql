@@ -52,3 +52,4 @@ SELECT id, n FROM a, LATERAL (WITH RECURSIVE t(n) AS (SELECT a.k UNION SELECT y 
 SELECT id, n FROM a, LATERAL (WITH RECURSIVE t(n) AS (SELECT a.k UNION SELECT (SELECT MAX(y) FROM b WHERE b.k = n AND b.id < a.id) FROM t) SELECT * FROM t);
 -- an aggregate of a derived table belongs to its own query, though the values come from outside
 SELECT id, (SELECT SUM(v) FROM (SELECT a.k AS v FROM b) t) FROM a;
+SELECT FIRST((SELECT MAX(y) FROM b WHERE b.k = a.k) ORDER BY id DESC), LAST((SELECT 1) ORDER BY id) FROM a;

@@ -33,6 +33,7 @@ def bind_call(node: syntax.Call, binder: ExpressionBinder) -> Expr:
         hint = suggest(name, all_functions(), "functions")
         raise BindError(f'no function named "{node.function.path}"', node.function.span, hint)
     if node.window is not None:
+        binder.saw_window = True
         return _over_window(name, node, _resolved(node.window, binder.windows), binder)
     if node.ignores_nulls:
         raise BindError("IGNORE NULLS needs OVER")
@@ -50,7 +51,6 @@ def bind_call(node: syntax.Call, binder: ExpressionBinder) -> Expr:
     if name in _GROUPING:
         if not 0 < len(args) < 64:
             raise BindError("GROUPING takes 1 to 63 keys of GROUP BY")
-        binder.saw_aggregate = True
         return GroupingBits(ColumnType(INT64), args=tuple(args))
     if node.may_be_quantifier and len(args) == 1 and not args[0].rank:
         return args[0]
@@ -71,7 +71,8 @@ def _aggregate(name: str, node: syntax.Call, binder: ExpressionBinder) -> Expr:
         return expr
     read, outer = columns_of([*args, *([where] if where else [])]), binder.context.outer
     # In SQL, an aggregate of nothing but an outer query's columns belongs to that query.
-    if read and binder.own_names == own_names and outer and outer.bind_outside and read <= {*outer.parameters.values()}:
+    is_own = binder.own_names > own_names or any(each.has_subquery for each in (*args, where) if each)
+    if read and not is_own and outer and outer.bind_outside and read <= {*outer.parameters.values()}:
         return outer.capture(outer.bind_outside(node))
     binder.saw_aggregate = True
     return binder.at_any_rank(call, args)

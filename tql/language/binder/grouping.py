@@ -23,8 +23,8 @@ class GroupingBits(Expr):
     """GROUPING(...): a bit for each argument, which is set where the grouping set leaves that key out."""
 
     @property
-    def is_constant(self) -> bool:
-        return False
+    def has_aggregate(self) -> bool:
+        return True
 
 
 class Grouping:

@@ -5,16 +5,49 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from tql.engine.plan.expressions import Expr, walk
+from tql.engine.plan import nodes
+from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.language import syntax
-from tql.language.binder.context import Named
+from tql.language.binder.context import Context, Named
 from tql.language.binder.expressions import ExpressionBinder
-from tql.language.binder.grouping import GroupingBits
 from tql.language.binder.ordering import by_position
+from tql.language.binder.scope import Entry, Scope
+from tql.language.binder.sources import Rows
 from tql.storage.errors import BindError, UnsupportedError
 
 Keys = tuple[Expr, ...]
 _MOST_SETS = 4096
+
+
+def with_separate_columns(rows: Rows, select: syntax.Select, context: Context) -> Rows:
+    """A subquery's columns are expressions, so two may be equal. But a grouping set can make just one of them NULL."""
+    if not any(map(_has_sets, select.group_by)):
+        return rows
+    parts = [node for part in (*select.group_by, *select.items) for node in syntax.walk(part)]
+    named = {node.parts[-1].casefold() for node in parts if isinstance(node, syntax.Name)}
+    has_star, shared = any(isinstance(node, syntax.Star) for node in parts), set[Expr]()
+    projected: dict[tuple[str, Expr], ColumnRef] = {}
+
+    def separated(entry: Entry) -> Entry:
+        value, name = entry.value, entry.name.casefold()
+        if isinstance(value, str) or value.rank or not (has_star or name.rpartition("/")[2] in named):
+            return entry
+        is_plain = isinstance(value, ColumnRef) and value.id in rows.plan.column_ids
+        if is_plain and (value not in shared or entry.needs_table):  # USING's column is that of one side
+            shared.add(value)
+            return entry
+        owner = "" if entry.needs_table or entry.table is None else entry.table
+        return entry._replace(value=projected.setdefault((f"{owner}.{name}", value), context.column_for(name, value)))
+
+    scope = Scope([separated(entry) for entry in rows.scope.entries], rows.scope.tables)
+    columns = tuple((ref, value) for (_, value), ref in projected.items())
+    return rows._replace(plan=nodes.Project(rows.plan, columns), scope=scope) if columns else rows
+
+
+def _has_sets(node: syntax.Node) -> bool:
+    if isinstance(node, syntax.Call):
+        return not node.has_modifiers and node.function.path.upper() in ("ROLLUP", "CUBE")
+    return isinstance(node, syntax.GroupingSets)
 
 
 def bind_group_by(
@@ -22,7 +55,7 @@ def bind_group_by(
 ) -> tuple[list[Expr], list[Keys]]:
     """All keys, and the grouping sets unless there is just the one of all keys."""
     if items and isinstance(items[0], syntax.AllColumns):
-        return [expr for _, expr in outputs if expr.columns and not (_combines_rows(expr) or expr.has_window)], []
+        return [expr for _, expr in outputs if expr.columns and not (expr.has_aggregate or expr.has_window)], []
     sets: list[Keys] = [()]
     for item in items:
         sets = [first + second for first, second in itertools.product(sets, _sets_of(item, outputs, binder))]
@@ -39,7 +72,7 @@ def _sets_of(node: syntax.Node, outputs: Named, binder: ExpressionBinder) -> lis
 
     if isinstance(node, syntax.GroupingSets):
         return [each for part in node.sets for each in _sets_of(part, outputs, binder)]
-    if not isinstance(node, syntax.Call) or node.has_modifiers or node.function.path.upper() not in ("ROLLUP", "CUBE"):
+    if not isinstance(node, syntax.Call) or not _has_sets(node):
         return [keys_of(node)]
     parts = [keys_of(argument) for argument in node.arguments]
     if node.function.path.upper() == "ROLLUP":
@@ -50,15 +83,11 @@ def _sets_of(node: syntax.Node, outputs: Named, binder: ExpressionBinder) -> lis
 
 def _key(node: syntax.Node, outputs: Named, binder: ExpressionBinder) -> Expr:
     key = by_position(node, outputs) or binder.for_each_row(node, "GROUP BY")
-    if _combines_rows(key) or key.has_window:
+    if key.has_aggregate or key.has_window:
         raise BindError(
             f"GROUP BY cannot contain {'a window function' if key.has_window else 'an aggregate'}", node.span
         )
     return key
-
-
-def _combines_rows(expr: Expr) -> bool:
-    return expr.has_aggregate or any(isinstance(node, GroupingBits) for node in walk([expr]))
 
 
 def _check_count(count: int, node: syntax.Node) -> None:

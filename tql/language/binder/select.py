@@ -14,7 +14,7 @@ from tql.language import syntax
 from tql.language.binder.context import Bound, Context, Named
 from tql.language.binder.expressions import ExpressionBinder
 from tql.language.binder.grouping import Grouping
-from tql.language.binder.grouping_sets import bind_group_by
+from tql.language.binder.grouping_sets import bind_group_by, with_separate_columns
 from tql.language.binder.limits import limited
 from tql.language.binder.ordering import SortExpr, bind_order_by, output_or_expression, sorted_plan
 from tql.language.binder.sources import Rows, with_positions
@@ -43,6 +43,7 @@ class _Results:
 
 def bind_select(select: syntax.Select, query: syntax.Query, rows: Rows, context: Context) -> Bound:
     """`query` has the ORDER BY and the LIMIT, and `rows` are those of FROM."""
+    rows = with_separate_columns(rows, select, context)
     items = [item for item in select.items if isinstance(item, syntax.SelectItem)]
     aliases = {item.alias.path: item.expr for item in reversed(items) if item.alias}
     binder = ExpressionBinder(rows.scope, context, aliases, _named_windows(select))
@@ -57,7 +58,7 @@ def bind_select(select: syntax.Select, query: syntax.Query, rows: Rows, context:
     results = _Results(outputs, order, distinct_on, qualify)
     if having and having.has_window:
         raise BindError("HAVING cannot contain a window function", having.span, "Use QUALIFY.")
-    if qualify and not any(expr.has_window for expr in results.exprs()):
+    if qualify and not binder.saw_window:
         raise BindError("QUALIFY needs a window function", qualify.span, "Use WHERE or HAVING.")
 
     joins = SubqueryJoins(with_positions(rows, binder.used_position) if binder.used_position else rows.plan, context)

@@ -33,6 +33,7 @@ _UNIT_WORDS = frozenset(unit + ending for unit in _UNITS.split() for ending in (
 
 _PATTERNS = {
     "TYPE_PHRASE": r"(?i:DOUBLE\s+PRECISION|CHAR(?:ACTER)?\s+VARYING|TIME(?:STAMP)?\s+WITH(?:OUT)?\s+TIME\s+ZONE)\b",
+    "_ON_CONFLICT": r"(?i:ON\s+CONFLICT(?=\s*\(|\s+DO\b))",
     "NAME": r"[^\W\d]\w*",
     "NUMBER": r"(?:[0-9]++(?:_[0-9]+)*+(?:\.(?!\.)[0-9]*+)?+|\.[0-9]++)(?:[eE][+-]?[0-9]+)?(?!\w)",
     "PUNCTUATION": r"[(),;\[\]]|\.\.\.|\.|::?",
@@ -91,9 +92,18 @@ def _mark_query_parentheses(tokens: list[Token]) -> None:
         elif kind == "(":
             first = tokens[at + 1].kind
             is_query = first in _STARTS_A_QUERY and (first != "VALUES" or tokens[at + 2].text == "(")
-            if is_query or (first == "_QUERY_OPEN" and tokens[inner_closing + 1].kind in _FOLLOWS_A_QUERY):
+            if first == "_QUERY_OPEN" and (following := tokens[inner_closing + 1].kind) in _FOLLOWS_A_QUERY:
+                is_query = following not in ("ORDER", ")") or not _opens_arguments(tokens, at)
+            if is_query:
                 tokens[at] = tokens[at]._replace(kind="_QUERY_OPEN")
             inner_closing = closings.pop() if closings else len(tokens) - 2
+
+
+def _opens_arguments(tokens: list[Token], at: int) -> bool:
+    """In `FIRST((SELECT 1) ORDER BY x)` the order is the aggregate's."""
+    name = tokens[at - 1]
+    is_function = name.kind in ("NAME", "FIRST", "LAST") and name.text.upper() not in ("ANY", "SOME")
+    return is_function and tokens[at - 2].kind != "INTO"
 
 
 def _with_slice_colons(tokens: list[Token]) -> list[Token]:
