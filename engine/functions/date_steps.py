@@ -102,7 +102,10 @@ def _months_and_rest(early: Array, late: Array) -> tuple[Array, Array]:
         (months := calendars.months_of(times // DAY), times - calendars.first_day_of(months) * DAY)
         for times in (early, late)
     )
-    borrows, length = late_rest < early_rest, calendars.first_day_of(early_month + 1) - calendars.first_day_of(early_month)
+    borrows, length = (
+        late_rest < early_rest,
+        calendars.first_day_of(early_month + 1) - calendars.first_day_of(early_month),
+    )
     return late_month - early_month - borrows, late_rest - early_rest + borrows * length * DAY
 
 

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tql.engine.functions.building import broadcast_type, columnwise, is_null_constant, may_not_broadcast, mismatch, null_of
+from tql.engine.functions.building import (
+    broadcast_type,
+    columnwise,
+    is_null_constant,
+    may_not_broadcast,
+    mismatch,
+    null_of,
+)
 from tql.engine.functions.casts import cast
 from tql.engine.functions.conversions import without_failed_rows
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
@@ -69,7 +76,9 @@ def with_settings(
     if any(map(is_null_constant, args)):
         return null_of(result)
     parameters = (compute, subject.dtype, dtype, options, may_fail)
-    return Columnwise(result, name, _run_with_settings, parameters, makes_nulls, may_fail or may_not_broadcast(args), args=args)
+    return Columnwise(
+        result, name, _run_with_settings, parameters, makes_nulls, may_fail or may_not_broadcast(args), args=args
+    )
 
 
 def check_constants(check: Callable[..., Any], *settings: Expr) -> None:

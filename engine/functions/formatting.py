@@ -48,7 +48,9 @@ def _field(value: Expr, specification: str, written: str) -> Expr:
     if value.dtype == BOOL and specification.endswith("d"):
         value = cast(value, INT8)
     kind = "integer" if value.dtype.is_integer else "float" if value.dtype.kind in ("float", "decimal") else "text"
-    if not _SPECIFICATIONS[kind].fullmatch(specification) or (kind == "integer" and value.dtype.is_wide and specification):
+    if not _SPECIFICATIONS[kind].fullmatch(specification) or (
+        kind == "integer" and value.dtype.is_wide and specification
+    ):
         raise UnsupportedError(f"the field {written} is not supported for {value.dtype}", value.span)
     value = cast(value, FLOAT64 if kind == "float" else TEXT if kind == "text" else value.dtype)
     if not specification:

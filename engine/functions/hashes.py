@@ -8,8 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tql.engine.functions.building import constant, elementwise, is_untyped_null, mismatch, of_arrays
-from tql.engine.functions.building import require_comparable
+from tql.engine.functions.building import (
+    constant,
+    elementwise,
+    is_untyped_null,
+    mismatch,
+    of_arrays,
+    require_comparable,
+)
 from tql.engine.functions.casts import cast, holds
 from tql.engine.functions.conditionals import coalesce
 from tql.engine.functions.encodings import bytes_of, for_each_value

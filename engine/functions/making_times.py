@@ -26,11 +26,11 @@ _stopped_at: ContextVar[int] = ContextVar("stopped_at")
 
 
 @contextlib.contextmanager
-def stopped_clock() -> Iterator[None]:
-    """While a statement is bound, so that all of it sees one present."""
-    token = _stopped_at.set(_present())
+def stopped_clock(at: int | None = None) -> Iterator[int]:
+    """While a statement is bound, so that all of it sees one present. That is in microseconds since 1970."""
+    token = _stopped_at.set(_present() if at is None else at)
     try:
-        yield
+        yield _present()
     finally:
         _stopped_at.reset(token)
 

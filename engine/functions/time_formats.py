@@ -174,7 +174,9 @@ def _parse(text: Expr, format: Expr, is_try: bool) -> Expr:
     pieces = {piece for each in formats for piece in _pieces_of(each)}
     dtype = timestamp_type("us", "UTC") if "%z" in pieces else timestamp_type("ns" if "%n" in pieces else "us")
     options = (formats, dtype, is_try)
-    return with_settings("strptime", _read, dtype, as_text(text), options=options, may_fail=not is_try, makes_nulls=is_try)
+    return with_settings(
+        "strptime", _read, dtype, as_text(text), options=options, may_fail=not is_try, makes_nulls=is_try
+    )
 
 
 @function("STRPTIME", example="STRPTIME('29/02/2024', '%d/%m/%Y')")

@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 
 from tql.engine.plan import nodes
-from tql.engine.plan.expressions import Accumulate, ColumnRef, Columnwise, Constant, Expr, Logical, Map, Windowed, columns_of
+from tql.engine.plan.expressions import (
+    Accumulate,
+    ColumnRef,
+    Columnwise,
+    Constant,
+    Expr,
+    Logical,
+    Map,
+    Windowed,
+    columns_of,
+)
 
 
 def explain(plan: nodes.Plan, note: Callable[[nodes.Plan], str] = lambda _: "") -> str:

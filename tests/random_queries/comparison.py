@@ -37,6 +37,8 @@ class Outcome(enum.Enum):
 
 
 def _same_value(a, b):
+    if isinstance(a, Decimal) and isinstance(b, float):  # DuckDB gives up on a remainder of more than 38 digits
+        a = float(a)
     if isinstance(a, float) and isinstance(b, float):
         return math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-9) or (math.isnan(a) and math.isnan(b))
     # Arrow has no integer of 128 bits, so a sum comes as a decimal.

@@ -1,17 +1,16 @@
 """Huge, deep, ill-typed and mangled queries give rows or a tql.Error, and never anything else."""
 
-import logging
 import random
 import re
 
 import pytest
-from lark import Lark
+from lark import GrammarError
 
 import tql
-from tests.conftest import ROOT
 from tests.tql.query_tables import all_tables
 from tql.engine.execution.settings import configured
 from tql.engine.functions.registry import all_functions
+from tql.language.parsing import table
 
 LITERALS = [
     *["NULL", "TRUE", "0", "1", "-1", "2.5", "1e300", "'dog'", "''", "9223372036854775807", "18446744073709551615"],
@@ -178,15 +177,13 @@ def test_a_long_chain_of_views_is_refused(tables):
     assert ids(view)[0] == 149
 
 
-def test_the_grammar_has_no_conflicts(caplog):
-    # Lark raises for a reduce/reduce conflict, but settles a shift/reduce one with only a log line.
-    grammar = (ROOT / "tql" / "language" / "grammar.lark").read_text()
-    with caplog.at_level(logging.DEBUG, logger="lark"):
-        Lark('start: e\ne: e "+" e | "x"', parser="lalr", debug=True)
-        assert "conflict" in caplog.text
-        caplog.clear()
-        Lark(grammar, parser="lalr", lexer="basic", debug=True)
-    assert "conflict" not in caplog.text
+def test_a_grammar_with_a_conflict_is_refused():
+    with pytest.raises(GrammarError, match="Shift/Reduce conflict"):
+        table._built('start: e\ne: e "+" e | "x"')
+
+
+def test_the_shipped_table_is_that_of_the_grammar():
+    assert table._shipped()[0] == table._digest(table._grammar()), "run python -m tql.language.parsing.table"
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])

@@ -12,6 +12,7 @@ from tql.connection.names import Names
 from tql.connection.places import Places
 from tql.connection.schemas import Schema
 from tql.connection.session import Result, Session
+from tql.engine.functions.making_times import stopped_clock
 from tql.handles.catalog import Table
 from tql.handles.origins import Origin, OutsideOrigin, QueryOrigin, Traced
 from tql.handles.saved_parameters import encoded_parameters
@@ -62,7 +63,7 @@ class Connection(Locked):
 
     def query(self, text: str, params: Parameters = None) -> View:
         """The result as a view, whose tensors are read only when asked for. That of a write is its `Count` of rows."""
-        with self._lock:
+        with self._lock, stopped_clock() as time:
             session, statement = self._open_session(), parse(text)
             result = session.execute(statement, params)
             origin: Origin = OutsideOrigin("statement")
@@ -70,7 +71,7 @@ class Connection(Locked):
                 # A saved view is run again without a connection, and so without its settings.
                 sources = result.sources + [("", OutsideOrigin("settings"))] * (session.options != Options())
                 names, origins = tuple(name for name, _ in sources), tuple(origin for _, origin in sources)
-                origin = QueryOrigin(origins, names, text, encoded_parameters(params))
+                origin = QueryOrigin(origins, names, text, encoded_parameters(params), time)
             rows = count_table(max(0, result.changed)) if result.rows is None else result.rows
             return View(Traced(rows, origin), result.plan or text)
 

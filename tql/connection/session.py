@@ -12,6 +12,7 @@ from tql.connection.schemas import Schema
 from tql.connection.tables import Table
 from tql.engine.execution.reading import read_samples
 from tql.engine.functions.casts import cast
+from tql.engine.functions.making_times import stopped_clock
 from tql.engine.tables.relation import Relation
 from tql.handles.origins import Origin
 from tql.language import commands, syntax
@@ -64,7 +65,8 @@ class Session:
     @contextmanager
     def _as_a_whole(self, statement: syntax.Statement) -> Iterator[None]:
         try:
-            yield
+            with stopped_clock():
+                yield
         except BaseException as error:
             undo, self._statement_undo = self._statement_undo, {}
             _undo(undo)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tql.engine.functions.making_times import stopped_clock
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation, relation_of_arrow, relation_of_snapshot
 from tql.federation.files import split_name
@@ -68,8 +69,10 @@ class TableCatalog:
             names.append(name)
             return name, relation
 
-        relation, plan = run_query(text, parameters, look_up)
-        return Traced(relation, QueryOrigin(tuple(origins), tuple(names), text, encoded_parameters(parameters))), plan
+        with stopped_clock() as time:
+            relation, plan = run_query(text, parameters, look_up)
+        origin = QueryOrigin(tuple(origins), tuple(names), text, encoded_parameters(parameters), time)
+        return Traced(relation, origin), plan
 
     def look_up(self, source: syntax.Source | None) -> tuple[str, Traced]:
         """The source's default alias, and its rows."""

@@ -41,6 +41,8 @@ class QueryOrigin:
     text: str
     parameters: Any
     """As JSON, from `encoded_parameters`."""
+    time: int | None
+    """What NOW() was, in microseconds since 1970."""
 
 
 Origin = VersionOrigin | OutsideOrigin | RowsOrigin | QueryOrigin

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tql.engine.functions.making_times import stopped_clock
 from tql.engine.tables.relation import Relation, relation_of_snapshot, stored_tensor
 from tql.handles.origins import Origin, QueryOrigin, RowsOrigin, Traced, VersionOrigin, queries_of, steps_of
 from tql.handles.saved_parameters import decoded_parameters
@@ -43,7 +44,8 @@ def save_view(name: str, view: Traced) -> None:
         if isinstance(step, QueryOrigin):
             decoded_parameters(step.parameters)  # so that one which cannot be loaded is refused now
             sources = list(map(step_to_json, step.sources))
-            return {"sources": sources, "names": step.names, "query": step.text, "params": step.parameters}
+            query = {"query": step.text, "params": step.parameters, "time": step.time}
+            return {"sources": sources, "names": step.names, **query}
         return None
 
     recipe = {"queries": queries_of(view.origin), "rows": len(view.relation), "steps": step_to_json(view.origin)}
@@ -95,7 +97,7 @@ def load_view(store: Store, name: str, ref: ViewRef, read_only: bool) -> tuple[T
             return start
         if "query" in record:
             sources, names = tuple(map(step_of, record["sources"])), tuple(map(str, record["names"]))
-            return QueryOrigin(sources, names, str(record["query"]), record["params"])
+            return QueryOrigin(sources, names, str(record["query"]), record["params"], record.get("time"))
         return RowsOrigin(step_of(record["source"]), rows_of(record["rows"]))
 
     with records.well_formed(f'the saved view "{name}" of {store.url}'):
@@ -115,7 +117,8 @@ def _replayed(origin: Origin, whole: Relation) -> Relation:
     if not isinstance(origin, QueryOrigin):
         return whole
     tables = ((name, _replayed(source, whole)) for name, source in zip(origin.names, origin.sources, strict=True))
-    return run_query(origin.text, decoded_parameters(origin.parameters), lambda _: next(tables))[0]
+    with stopped_clock(origin.time):
+        return run_query(origin.text, decoded_parameters(origin.parameters), lambda _: next(tables))[0]
 
 
 def _taken(relation: Relation, rows: Rows) -> Relation:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from tql.engine.functions.making_times import stopped_clock
 from tql.engine.tables.relation import Relation
 from tql.handles.catalog import OWN_NAME, TableCatalog
 from tql.handles.origins import OutsideOrigin, Traced
@@ -18,6 +19,7 @@ from tql.storage.errors import BindError, Error, UnsupportedError
 from tql.storage.writing.draft import Draft
 
 
+@stopped_clock()
 def run_command(
     statement: syntax.Statement, parameters: Parameters, tables: TableCatalog, draft: Callable[[], Draft] | None
 ) -> tuple[Traced, str]:

@@ -9,6 +9,7 @@ from tql.engine.functions import indexing, logic
 from tql.engine.functions.building import constant, is_untyped_null, mismatch, null_of, require_tensor
 from tql.engine.functions.comparison import COMPARISONS, compare
 from tql.engine.functions.conditionals import case
+from tql.engine.functions.intervals import interval_of
 from tql.engine.functions.registry import all_functions
 from tql.engine.optimizer.fold_constants import folded
 from tql.engine.plan.expressions import ColumnRef, Expr
@@ -135,7 +136,7 @@ class ExpressionBinder:
             case syntax.Cast():
                 return operators.explicit_cast(self.bind(node.operand), _type_of(node.type_name), node.is_try)
             case syntax.Interval():
-                return operators.interval(self.bind(node.count), node.unit)
+                return interval_of(self.bind(node.count), node.unit)
             case syntax.Case():
                 return self._case(node)
             case syntax.Array():

@@ -11,7 +11,6 @@ from tql.engine.functions.building import is_untyped_null, require_numbers_or_de
 from tql.engine.functions.casts import cast, without_meaning
 from tql.engine.functions.comparison import COMPARISONS, compare
 from tql.engine.functions.conditionals import is_not_distinct
-from tql.engine.functions.intervals import interval_of
 from tql.engine.functions.literals import written_number
 from tql.engine.functions.membership import contains, is_in
 from tql.engine.functions.shapes import array_of
@@ -54,10 +53,6 @@ def binary(operator: str, left: Expr, right: Expr) -> Expr:
     if isinstance(result, Constant) and result.adapts == "always" and is_double:
         return replace(result, adapts="to_tensors")
     return result
-
-
-def interval(value: Expr, unit: str) -> Expr:
-    return interval_of(value, unit)
 
 
 def membership(x: Expr, candidates: list[Expr], is_bare: bool) -> Expr:

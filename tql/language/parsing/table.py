@@ -1,17 +1,14 @@
 """The LALR(1) table that Lark makes of the grammar.
 
-That takes seconds, so the table is shipped beside the grammar, and is made again when the grammar has changed.
+That takes seconds, so the table is shipped beside the grammar. After a change to the grammar, run this module.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import gzip
 import json
-import os
 import re
-import secrets
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,16 +40,20 @@ class Table(NamedTuple):
 
 @functools.cache
 def parse_table() -> Table:
-    grammar = "\n".join((_FOLDER / name).read_text() for name in _SOURCES)
-    digest = xxh3_128_hexdigest(re.sub(r"//.*|\s", "", grammar).encode())
-    stored = json.loads(gzip.decompress(_SHIPPED.read_bytes())) if _SHIPPED.exists() else [None]
-    if stored[0] != digest:
-        stored, temporary = [digest, *_built(grammar)], _SHIPPED.with_suffix(f".{secrets.token_hex(8)}")
-        with contextlib.suppress(OSError):
-            temporary.write_bytes(gzip.compress(json.dumps(stored).encode(), mtime=0))
-            os.replace(temporary, _SHIPPED)
-    _, actions, rules, keywords, first, last = stored
+    _, actions, rules, keywords, first, last = _shipped()
     return Table(actions, [Rule(*rule) for rule in rules], frozenset(keywords), first, last)
+
+
+def _shipped() -> Any:
+    return json.loads(gzip.decompress(_SHIPPED.read_bytes()))
+
+
+def _grammar() -> str:
+    return "\n".join((_FOLDER / name).read_text() for name in _SOURCES)
+
+
+def _digest(grammar: str) -> str:
+    return xxh3_128_hexdigest(re.sub(r"//.*|\s", "", grammar).encode())
 
 
 def _built(grammar: str) -> list[Any]:
@@ -89,3 +90,7 @@ def _rule_of(rule: Any) -> Rule:
             children.append((place, not symbol.is_term and symbol.name.startswith("_")))
     method = None if name.startswith("_") else str(rule.alias or name)
     return Rule(name, len(rule.expansion), method, children, bool(rule.options.expand1 and not rule.alias))
+
+
+if __name__ == "__main__":
+    _SHIPPED.write_bytes(gzip.compress(json.dumps([_digest(_grammar()), *_built(_grammar())]).encode(), mtime=0))
