@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 override FOLDER := $(value FOLDER)
 export FOLDER
 
-.PHONY: demo test lint servers
+.PHONY: demo test lint grammar servers
 
 demo: .venv/demo-installed
 	$(BIN)/python -m tql demo $${FOLDER:+-- "$$FOLDER"}
@@ -21,6 +21,10 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check . .ci
 	$(BIN)/python .ci/check_imports.py
 	$(BIN)/python .ci/check_types.py
+
+# The parser's table, after a change to a .lark file.
+grammar: .venv/dev-installed
+	$(BIN)/python -c 'from tql.language.parsing.table import rebuild; rebuild()'
 
 # Object stores for the tests, which otherwise use moto for S3 and skip Azure. Needs micromamba and npm.
 servers: $(SERVERS)/minio/bin/minio $(SERVERS)/azurite/node_modules/.bin/azurite-blob

@@ -28,7 +28,7 @@ class Stage(Protocol):
 
 
 class Operator(Stage, Protocol):
-    def __call__(self, batch: Batch) -> Batch | Iterator[Batch]:
+    def __call__(self, batch: Batch, /) -> Batch | Iterator[Batch]:
         """An operator that may multiply rows gives one or more batches of a bounded size."""
 
 

@@ -83,7 +83,7 @@ def format_braces(template: Expr, *values: Expr) -> Expr:
     alignment, a sign, a width, `,`, a precision and one of `d`, `x`, `X`, `o`, `b`, `f`, `e` and `s`, as in Python."""
     if is_null_constant(template):
         return null_of(ColumnType(TEXT))
-    pieces, used = [], list[str]()
+    pieces, used = list[Expr](), list[str]()
     for at, part in enumerate(_BRACES.split(text_constant(template, "the template"))):
         if at % 2 == 0 or part in ("{{", "}}"):
             pieces.append(constant(part[at % 2 :], TEXT))
@@ -103,7 +103,7 @@ def format_percents(template: Expr, *values: Expr) -> Expr:
     and precision."""
     if is_null_constant(template):
         return null_of(ColumnType(TEXT))
-    pieces, used = [], 0
+    pieces, used = list[Expr](), 0
     for at, part in enumerate(_PERCENTS.split(text_constant(template, "the template"))):
         if at % 2 == 0 or part == "%%":
             pieces.append(constant(part[at % 2 :], TEXT))

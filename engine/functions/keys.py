@@ -25,7 +25,7 @@ def _digests(column: Column, dtype: DataType) -> Column:
     elements, ends, digests = _comparable_elements(ragged, dtype), ragged.offsets.tolist(), []
     for shape, start, stop in zip(np.ascontiguousarray(ragged.shapes, np.int64), ends, ends[1:], strict=False):
         digest = xxh3_128(shape)
-        digest.update(elements[start:stop].reshape(-1).view(np.uint8))
+        digest.update(elements[start:stop].reshape(-1).view(np.uint8).data)
         digests.append(digest.digest())
     return DenseColumn(np.arange(len(column), dtype=np.int32), None, pa.array(digests, pa.large_binary()))
 

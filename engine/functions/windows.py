@@ -60,8 +60,8 @@ def window_call(
     for part in (*args, *window, *(key.expr for key in argument_order), *([where] if where else [])):
         if part.has_window:
             raise BindError("a window function cannot be inside another", part.span, "Compute it in a subquery.")
-    for key in partition:
-        require_key(key, "partitioning by")
+    for part in partition:
+        require_key(part, "partitioning by")
     for key in order:
         require_key(key.expr, "ordering by")
 

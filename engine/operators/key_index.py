@@ -21,7 +21,7 @@ _MOST_SEARCHED = 4096  # rows; more are worth a compiled kernel
 class KeyIndex:
     def __init__(self, keys: Sequence[Column], dtypes: Sequence[np.dtype[Any]]) -> None:
         self._dtypes, self._length = dtypes, len(keys[0])
-        self._strings = [None if key.dictionary is None else key.compact().dictionary.unique() for key in keys]
+        self._strings = [None if (each := key.compact().dictionary) is None else each.unique() for key in keys]
         valid = both_valid([key.valid for key in keys])
         self._rows = None if valid is None else np.flatnonzero(valid)
         arrays = [array if self._rows is None else array[self._rows] for array in self._integers(keys)]

@@ -22,13 +22,14 @@ from tql.storage.columns.types import INT64, Array, ColumnType
 from tql.storage.errors import ExecutionError
 
 
-def window(rows: Batch, columns: Sequence[tuple[ColumnRef, Windowed]]) -> Batch:
+def window(rows: Batch, columns: Sequence[tuple[ColumnRef, Expr]]) -> Batch:
     """The same rows in the same order, with these columns."""
     if not len(rows):
         return rows.with_columns({ref.id: null_column(ref.type, 0).with_valid(None) for ref, _ in columns})
     rows = rows.as_table()
     by_window: dict[Hashable, list[tuple[ColumnRef, Windowed]]] = {}
     for ref, node in columns:
+        assert isinstance(node, Windowed)
         key = _parts_of(node).partition, _parts_of(node).order, _call_of(node).order
         by_window.setdefault(key, []).append((ref, node))
     values = _Values(rows, (arg for _, node in columns for arg in node.args if not _stays_unread(arg)))

@@ -1,4 +1,4 @@
-"""Runs conditions on narrow columns and narrowing joins first, and reads wide tensors only for the rows that they keep."""
+"""Runs conditions on narrow columns and narrowing joins first, and reads wide tensors only for the rows left."""
 
 from __future__ import annotations
 

@@ -1,9 +1,11 @@
-"""Every function and operator on every type that is not basic: it gives what plain Python does, or refuses."""
+"""Every function and operator on every type that is not basic: it never takes the stored form for the value."""
 
 import datetime as dt
 import itertools
+import re
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import pytest
 
@@ -21,6 +23,8 @@ VALUES = {  # the lesser and the greater
     "json": ({"a": 1}, {"b": [2]}),
 }
 REFUSED = "refused, with its place"
+# They take more types than DuckDB's, or their results are spelled differently as text.
+NOT_AS_IN_DUCKDB = "HASH|TYPEOF|ARRAY_AGG|CLIP|ALL|COUNT_IF|BOOL_AND|BOOL_OR|STRLEN|BIN|LGAMMA|ATANH|TO_[A-Z]+(S|IA)"
 
 
 @pytest.fixture(scope="module", params=VALUES)
@@ -37,58 +41,79 @@ def case(request):
 
 def outcome(view, query, params=None):
     try:
-        result = view.query(query, params)
+        (value,) = view.query(query, params)[0].values()
     except (tql.BindError, tql.UnsupportedError) as error:
         return REFUSED if error.span else error
-    (value,) = result[0].values()
+    except tql.ExecutionError:
+        return "fails"
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 def meanings(dtype, low, high):
-    """What the calls that work give, by the first name of their function. All others must refuse."""
-    known = {"COUNT(x)": 1, "COUNT(t)": 1, "SHAPE(x)": [], "SHAPE(t)": [2], "NDIM(x)": 0, "NDIM(t)": 1}
-    known |= {"SIZE(x)": 1, "SIZE(t)": 2, "LEN(t)": 2}
-    for name, value in (("x", high), ("t", [high, low])):
-        known |= {f"COALESCE({', '.join([name] * count)})": value for count in (1, 2, 3)}
-    if dtype.startswith("decimal"):
-        for args in itertools.chain(*(itertools.product(["x", "i", "0"], repeat=count) for count in (2, 3))):
-            known[f"COALESCE({', '.join(args)})"] = high if args[0] == "x" else 0
-        known |= {"NULLIF(x, i)": high, "NULLIF(x, 0)": high, "NULLIF(i, x)": 0, "NULLIF(0, x)": 0}
-        known |= {"CONTAINS(t, i)": False, "CONTAINS(t, 0)": False}
-    if dtype not in ("json", "complex64"):
-        known |= {"MIN(x)": high, "MAX(x)": high, "NULLIF(x, x)": None, "CONTAINS(t, x)": True}
-        for name, value in (("MIN", low), ("MAX", high)):
-            known |= {f"{prefix}{name}({args})": value for prefix in ("", "ARRAY_") for args in ("t", "t, 0")}
+    """What the calls give that DuckDB lacks, or that reduce a tensor."""
+    known = {
+        "COUNT(x)": 1,
+        "COUNT(t)": 1,
+        "SHAPE(x)": [],
+        "SHAPE(t)": [2],
+        "NDIM(x)": 0,
+        "NDIM(t)": 1,
+        "SIZE(x)": 1,
+        "SIZE(t)": 2,
+    }
+    known |= {"LEN(t)": 2, "CONTAINS(t, i)": False, "APPROX_COUNT_DISTINCT(t)": 1}
+    for name, value in (("MIN", low), ("MAX", high)):
+        known |= {f"{prefix}{name}(t)": value for prefix in ("", "ARRAY_")}
     return known
+
+
+def as_text(view, form):
+    try:
+        return view.query(f"SELECT ({form})::TEXT").to_arrow().column(0)[0].as_py()
+    except (tql.BindError, tql.UnsupportedError) as error:
+        return REFUSED if error.span else error
+    except tql.ExecutionError:
+        return "fails"
+
+
+def forms():
+    lists = [", ".join(args) for count in (1, 2, 3) for args in itertools.product("@i", repeat=count) if "@" in args]
+    for function in dict.fromkeys(all_functions().values()):
+        if re.fullmatch(NOT_AS_IN_DUCKDB, function.names[0]):
+            continue
+        usage = function.usage(name := function.names[0])
+        yield from (f"{name}({args})" for args in lists if args.count(",") <= usage.count(","))
+    for operator in ("+", "-", "*", "/", "//", "%", "**", "AND", "OR", "LIKE", "||", "&", "=", "<"):
+        yield from (f"{a} {operator} {b}" for a, b in (("@", "@"), ("@", "1"), ("i", "@")))
+    yield from ("-@", "NOT @", "@ IS TRUE", "CASE WHEN @ THEN 1 END", "@ IN (1, 2)", "@ > 0.5", "@ BETWEEN @ AND @")
+    yield from (f"@::{target}" for target in ("BOOL", "INT", "UBIGINT", "DOUBLE", "DATE", "TEXT"))
 
 
 def test_every_function_is_right_or_refuses(case):
     view, dtype, low, high = case
-    known, wrong = meanings(dtype, low, high), []
-    lists = [args for count in (1, 2, 3) for args in itertools.product(["x", "t", "i", "0"], repeat=count)]
-    for name, function in all_functions().items():
-        usage = function.usage(name)
-        for args in lists if name == function.names[0] else ():
-            if {"x", "t"} & set(args) and (len(args) <= usage.count(",") + 1 or "..." in usage):
-                call = f"{name}({', '.join(args)})"
-                wrong += [call] * (outcome(view, f"SELECT {call}") != known.get(call, REFUSED))
-    assert wrong == []
+    known, wrong, oracle = meanings(dtype, low, high), {}, duckdb.connect().execute("SET TimeZone = 'UTC'")
+    if dtype != "complex64":
+        oracle.from_arrow(view.query("SELECT x, i").to_arrow()).create("t")
+    for form in forms():
+        on_scalar, on_tensor = form.replace("@", "x"), form.replace("@", "t")
+        try:
+            expected = oracle.execute(f"SELECT ({on_scalar})::TEXT FROM t").fetchone()[0]
+        except duckdb.Error:
+            expected = "fails"
+        found = as_text(view, on_scalar)
+        if found not in (REFUSED, expected) and outcome(view, f"SELECT {on_scalar}") != known.get(on_scalar, high):
+            wrong[on_scalar] = found, expected
+        if (whole := outcome(view, f"SELECT {on_tensor}")) not in (REFUSED, "fails", known.get(on_tensor, REFUSED)):
+            if as_text(view, f"({on_tensor})[0]") != found:
+                wrong[on_tensor] = whole, found
+    assert wrong == {}
 
 
-def test_operators_and_casts_that_would_see_the_stored_form_refuse(case):
+def test_what_needs_an_integer_or_an_order_refuses(case):
     view, dtype, _, _ = case
-    binary = ["+", "-", "*", "/", "//", "%", "**", "AND", "OR", "LIKE", "ILIKE"]
-    forms = [f"{a} {operator} {b}" for operator in binary for a, b in (("@", "@"), ("@", "1"), ("i", "@"))]
-    forms += ["-@", "+@", "NOT @", "@ IS TRUE", "[1, 2][@]", "[1, 2][:@]", "CASE WHEN @ THEN 1 END", "@ = TRUE"]
-    forms += [f"@::{target}" for target in ("BOOL", "INT", "BIGINT", "UINT64", "FLOAT16")]
-    forms += ["1 WHERE @", "1 LIMIT @", "@ = i::TEXT"]
-    if not dtype.startswith("decimal"):
-        many = ", ".join(map(str, range(20)))
-        forms += ["@::DOUBLE", "@ = 1", "@ < i", "@ > 0.5", "@ IN (1, 2)", f"@ IN ({many})", "[@, 1]"]
+    forms = ["[1, 2][@]", "[1, 2][:@]", "1 LIMIT @"] + ["1 WHERE @", "[@, 1]"] * (not dtype.startswith("decimal"))
     if dtype in ("json", "complex64"):
-        forms += ["@ = @", "@ IN ('a')", "@ BETWEEN @ AND @", "1 ORDER BY @", "1 GROUP BY @", "DISTINCT @"]
-    if dtype in ("bytes", "complex64"):
-        forms += ["@ || 'a'"]
+        forms += ["@ = @", "@ IN ('a')", "1 ORDER BY @", "1 GROUP BY @", "DISTINCT @"]
     queries = [f"SELECT {form.replace('@', name)}" for form in forms for name in "xt"]
     assert [query for query in queries if outcome(view, query) is not REFUSED] == []
 

@@ -183,7 +183,7 @@ def test_a_grammar_with_a_conflict_is_refused():
 
 
 def test_the_shipped_table_is_that_of_the_grammar():
-    assert table._shipped()[0] == table._digest(table._grammar()), "run python -m tql.language.parsing.table"
+    assert table._shipped()[0] == table._digest(table._grammar()), "run make grammar"
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tql.engine.execution.executor import read_column
+from tql.engine.execution.columns import read_column
 from tql.engine.execution.reading import pieces_of, read_samples
 from tql.engine.plan.expressions import Constant, Expr
 from tql.engine.tables.batch import Batch

@@ -63,7 +63,8 @@ class Lookup:
     """The catalog of one statement."""
 
     def __init__(self, names: Names) -> None:
-        self._names, self._outside = names, None
+        self._names = names
+        self._outside: catalog.TableCatalog | None = None
         self.found: list[tuple[str, Origin]] = []
         """What it was asked for, in order."""
 

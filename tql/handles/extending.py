@@ -147,7 +147,7 @@ class CopiedColumn(Copied):
 
 def _runs_by_branch(relation: Relation, name: str) -> list[Relation]:
     """After a union, files can be copied as they are only from one tensor at a time."""
-    runs = {}
+    runs: dict[int, Relation] = {}
     for places, rows, expr in branches_of(relation.rows, relation.column(name)):
         starts = np.flatnonzero(np.diff(places, prepend=-2) > 1).tolist()
         runs |= {places[a]: Relation(rows.take(range(a, b)), {name: expr}) for a, b in pairwise([*starts, len(rows)])}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tql.engine.execution.executor import read_column
+from tql.engine.execution.columns import read_column
 from tql.engine.tables.relation import Relation
 from tql.language import commands, syntax
 from tql.statements.casting import assigned, copied, require_known_classes

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tql.engine.execution.executor import read_column
+from tql.engine.execution.columns import read_column
 from tql.engine.execution.reading import pieces_of
 from tql.engine.plan.expressions import ColumnRef
 from tql.engine.tables.relation import Relation
@@ -22,7 +22,7 @@ from tql.storage.writing.editing import emptied
 
 
 class Written(NamedTuple):
-    count: int
+    rows: int
     returned: Relation | None = None
 
 

@@ -60,7 +60,7 @@ def bind_call(node: syntax.Call, binder: ExpressionBinder) -> Expr:
 def _aggregate(name: str, node: syntax.Call, binder: ExpressionBinder) -> Expr:
     own_names = binder.own_names
     with binder.grouped_by(None):
-        args, where = [binder.bind(argument) for argument in node.arguments], node.where and binder.bind(node.where)
+        args, where = [binder.bind(argument) for argument in node.arguments], binder.bind_if_given(node.where)
         order = _orderings(node.order_by, binder)
 
     def call(given: list[Expr]) -> Expr:
@@ -80,7 +80,7 @@ def _aggregate(name: str, node: syntax.Call, binder: ExpressionBinder) -> Expr:
 
 def _over_window(name: str, node: syntax.Call, window: syntax.Window, binder: ExpressionBinder) -> Expr:
     def bound_of(bound: syntax.Bound) -> windows.Bound:
-        return windows.Bound(bound.kind, bound.offset and binder.bind(bound.offset))
+        return windows.Bound(bound.kind, binder.bind_if_given(bound.offset))
 
     frame = window.frame
     return windows.window_call(
@@ -88,9 +88,9 @@ def _over_window(name: str, node: syntax.Call, window: syntax.Window, binder: Ex
         [binder.bind(argument) for argument in node.arguments],
         partition=[binder.bind(key) for key in window.partition],
         order=_orderings(window.order_by, binder),
-        frame=frame and windows.Frame(frame.unit, bound_of(frame.start), bound_of(frame.end), frame.exclude),
+        frame=windows.Frame(frame.unit, bound_of(frame.start), bound_of(frame.end), frame.exclude) if frame else None,
         distinct=node.is_distinct,
-        where=node.where and binder.bind(node.where),
+        where=binder.bind_if_given(node.where),
         argument_order=_orderings(node.order_by, binder),
         ignore_nulls=node.ignores_nulls,
     )

@@ -92,6 +92,9 @@ class ExpressionBinder:
         self.saw_aggregate |= expr.has_aggregate
         return folded(expr).at(node.span)
 
+    def bind_if_given(self, node: syntax.Node | None) -> Expr | None:
+        return None if node is None else self.bind(node)
+
     def _bind(self, node: syntax.Node) -> Expr:
         match node:
             case syntax.Literal():
@@ -194,9 +197,7 @@ class ExpressionBinder:
             case syntax.Dots():
                 return ...
             case syntax.Slice():
-                return indexing.Slice(
-                    *(self.bind(part) if part else None for part in (node.start, node.stop, node.step))
-                )
+                return indexing.Slice(*map(self.bind_if_given, (node.start, node.stop, node.step)))
             case syntax.Name(parts=("None" | "newaxis",), is_quoted=False) if not self.scope.find(node):
                 return None
         return self.bind(node)

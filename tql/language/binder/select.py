@@ -48,11 +48,11 @@ def bind_select(select: syntax.Select, query: syntax.Query, rows: Rows, context:
     aliases = {item.alias.path: item.expr for item in reversed(items) if item.alias}
     binder = ExpressionBinder(rows.scope, context, aliases, _named_windows(select))
     outputs = _outputs(select.items, binder)
-    where = select.where and condition(binder.for_each_row(select.where, "WHERE"))
+    where = condition(binder.for_each_row(select.where, "WHERE")) if select.where else None
     keys, sets = bind_group_by(select.group_by, outputs, binder)
     with binder.grouped_by(keys if select.group_by or select.having or binder.saw_aggregate else None):
-        having = select.having and condition(binder.bind(select.having))
-        qualify = select.qualify and condition(binder.bind(select.qualify))
+        having = condition(binder.bind(select.having)) if select.having else None
+        qualify = condition(binder.bind(select.qualify)) if select.qualify else None
         order = bind_order_by(query.order_by, outputs, binder)
         distinct_on = [output_or_expression(key, outputs, binder) for key in select.distinct_on]
     results = _Results(outputs, order, distinct_on, qualify)
@@ -101,7 +101,7 @@ def _outputs(items: Sequence[syntax.SelectItem | syntax.Star], binder: Expressio
 
 
 def _expanded(star: syntax.Star, binder: ExpressionBinder) -> Named:
-    entries, replacements = binder.scope.expand(star), {}
+    entries, replacements = binder.scope.expand(star), dict[int, syntax.Node]()
     for item in star.replaced:
         assert item.alias is not None
         replacements |= {id(entry): item.expr for entry in binder.scope.all_named(item.alias, entries)}
@@ -117,7 +117,8 @@ def _expanded(star: syntax.Star, binder: ExpressionBinder) -> Named:
 def _plan_windows(joins: SubqueryJoins, results: _Results, context: Context) -> None:
     if not (exprs := [expr for expr in results.exprs() if expr.has_window]):
         return
-    columns = {call: context.column_for(describe(call), call) for call in walk(exprs) if isinstance(call, Windowed)}
+    windowed: list[Expr] = [call for call in walk(exprs) if isinstance(call, Windowed)]
+    columns = {call: context.column_for(describe(call), call) for call in windowed}
     calls = tuple((ref, joins.lift(call)) for call, ref in columns.items())
     joins.plan = nodes.Window(joins.plan, calls)
     results.change(

@@ -12,7 +12,7 @@ from tql.engine.optimizer.use_hidden_shapes import shapes_of
 from tql.engine.plan import nodes
 from tql.engine.plan.expressions import Case, ColumnRef, Constant, Expr
 from tql.language import syntax
-from tql.language.binder.context import Bound, Context
+from tql.language.binder.context import Bound, Context, Named
 from tql.language.binder.scope import with_unique_names
 from tql.storage.columns.types import BOOL, NULL, ColumnType
 from tql.storage.errors import BindError, Error
@@ -81,15 +81,16 @@ def _by_name(branches: Sequence[Bound]) -> list[Bound]:
 
 
 def union_all(branches: Sequence[Bound], context: Context) -> Bound:
-    columns, named = [], []
+    columns, named = [], Named()
     for at, (name, _) in enumerate(branches[0].columns):
         column_type, exprs = in_one_type([branch.columns[at][1] for branch in branches])
         costliest = max((context.column_for(name, expr) for expr in exprs), key=lambda c: (c.is_wide, c.row_bytes))
         ref = replace(costliest, type=column_type, has_nulls=any(expr.nullable for expr in exprs))
         if ref.rank:
             shapes = tuple(shapes_of(expr) for expr in exprs)
-            ref = replace(ref, shapes=context.new_column(f"shapes of {name}", shapes[0].type, ref.has_nulls))
-            columns.append((ref.shapes, shapes))
+            of_shapes = context.new_column(f"shapes of {name}", shapes[0].type, ref.has_nulls)
+            ref = replace(ref, shapes=of_shapes)
+            columns.append((of_shapes, shapes))
         columns.append((ref, tuple(exprs)))
         named.append((name, ref))
     return Bound(nodes.Union(tuple(branch.plan for branch in branches), tuple(columns)), named)

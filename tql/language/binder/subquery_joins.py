@@ -97,5 +97,6 @@ def _without_last_filters(plan: Plan) -> tuple[Plan, list[Expr]]:
     """Where only these refer to the outer query, they are the join's conditions, and nothing more is needed."""
     conditions: list[Expr] = []
     while isinstance(plan, nodes.Filter):
-        plan, conditions = plan.child, [*plan.conditions, *conditions]
+        conditions[:0] = plan.conditions
+        plan = plan.child
     return plan, conditions

@@ -32,7 +32,8 @@ class QueryBuilder(ExpressionBuilder):
         return syntax.Statement(span, body, explain is not None, analyze is not None, parameters, mentions)
 
     def query(self, span: Span, common: Any, body: Any, order_by: Any, limits: Any) -> Node:
-        return syntax.Query(span, body, *common or ((), False), order_by or (), *limits or (None, None))
+        (tables, is_recursive), (limit, offset) = common or ((), False), limits or (None, None)
+        return syntax.Query(span, body, tables, is_recursive, order_by or (), limit, offset)
 
     def with_clause(self, _span: Span, recursive: Token | None, *tables: Node) -> tuple[tuple[Node, ...], bool]:
         return tables, recursive is not None

@@ -57,7 +57,7 @@ class StatementBuilder(QueryBuilder):
             needs = "AS and a query" if word.kind == "VIEW" else "columns, or AS and a query"
             raise ParseError(f"syntax error: CREATE {word.kind} needs {needs}", span)
         for each in (*columns, *rules) if query else ():
-            if isinstance(each, commands.Rule) or each.type or each.rules:
+            if not isinstance(each, commands.ColumnDefinition) or each.type or each.rules:
                 raise ParseError("syntax error: before AS, columns have only names", each.span)
         kind: Any = word.kind.lower()
         return commands.Create(span, kind, name, bool(replaces), bool(temporary), bool(if_new), columns, rules, query)
@@ -134,7 +134,7 @@ class StatementBuilder(QueryBuilder):
             raise ParseError("syntax error: DEFAULT VALUES takes no columns", span)
         if implied and stated:
             raise ParseError(f"syntax error: {implied.span.text} and ON CONFLICT exclude each other", stated.span)
-        parts = listed, columns is True, query, implied or stated
+        parts: Any = listed, columns is True, query, implied or stated
         return commands.Insert(span, table, alias, returning or (), *_common(common), *parts)
 
     def _absent(self, _span: Span) -> None:

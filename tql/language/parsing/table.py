@@ -1,6 +1,6 @@
 """The LALR(1) table that Lark makes of the grammar.
 
-That takes seconds, so the table is shipped beside the grammar. After a change to the grammar, run this module.
+That takes seconds, so the table is shipped beside the grammar. After a change to the grammar, run `make grammar`.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ def _built(grammar: str) -> list[Any]:
     named = sorted(set(re.findall(r"\b[A-Z][A-Z_]+\b", rules_text)) - declared)
     lark = Lark(grammar + "".join(f'\n{word}: "{word}"' for word in named), parser=None, lexer="basic")
     analyzer = LALR_Analyzer(ParserConf(lark.rules, {}, ["start"]), strict=True)
-    analyzer.compute_lalr()
+    analyzer.compute_lalr()  # type: ignore[no-untyped-call]
     table, numbers = analyzer.parse_table, {rule: number for number, rule in enumerate(lark.rules)}
     texts = {terminal.name: terminal.pattern.value for terminal in lark.terminals}
     actions = [
@@ -92,5 +92,5 @@ def _rule_of(rule: Any) -> Rule:
     return Rule(name, len(rule.expansion), method, children, bool(rule.options.expand1 and not rule.alias))
 
 
-if __name__ == "__main__":
+def rebuild() -> None:
     _SHIPPED.write_bytes(gzip.compress(json.dumps([_digest(_grammar()), *_built(_grammar())]).encode(), mtime=0))
