@@ -1,7 +1,6 @@
 """Each line of calls.txt, on every combination of awkward values, gives DuckDB's value or fails where DuckDB does.
 
 A lower-case letter in braces is a column of the values below. An upper-case word in braces is a constant, each in turn.
-A line that ends with `-- lenient` may give a value where DuckDB fails: docs/language.md lists those differences.
 """
 
 import itertools
@@ -81,7 +80,7 @@ _MOST_ROWS, _FAILURES_TRIED = 400, 6
 
 def expanded(line):
     """Each expression, and the table of its arguments."""
-    for call in line.removesuffix(" -- lenient").split("; "):
+    for call in line.split("; "):
         kinds, numbers = re.findall(r"\{([a-z])\}", call), itertools.count()
         call = re.sub(r"\{[a-z]\}", lambda _: f"c{next(numbers)}", call)  # noqa: B023
         rows = list(itertools.product(*([*range(len(COLUMNS[kind])), None] for kind in kinds)))
@@ -136,10 +135,9 @@ def differences(line, oracle):
         for (row, theirs), ours in zip(expected.items(), found, strict=True):
             if not same(ours, theirs) and not same(ours := ask_tql(text, table.slice(row, 1))[0], theirs):
                 yield text, table.slice(row, 1).drop("id").to_pylist(), ours, theirs
-        if not line.endswith("lenient"):
-            for row in failing[:_FAILURES_TRIED]:
-                if not str(ours := ask_tql(text, table.slice(row, 1))[0]).startswith("fails"):
-                    yield text, table.slice(row, 1).drop("id").to_pylist(), ours, "fails"
+        for row in failing[:_FAILURES_TRIED]:
+            if not str(ours := ask_tql(text, table.slice(row, 1))[0]).startswith("fails"):
+                yield text, table.slice(row, 1).drop("id").to_pylist(), ours, "fails"
 
 
 @pytest.mark.parametrize("line", LINES, ids=lambda line: line[:30])
