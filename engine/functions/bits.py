@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tql.engine.functions import limbs
 from tql.engine.functions.building import elementwise, mismatch, of_arrays
 from tql.engine.functions.casts import cast
+from tql.engine.functions.exact_arithmetic import on_limbs
 from tql.engine.functions.primitives import select
 from tql.engine.functions.promotion import common_type
 from tql.engine.functions.registry import function
@@ -46,6 +49,7 @@ def _shift_unsigned_right(x: Any, count: Any) -> Any:
 
 
 _BODIES = {"&": _and, "|": _or, "xor": _xor}
+_ON_LIMBS = {operator: partial(limbs.bitwise, body) for operator, body in _BODIES.items()}
 OPERATORS = frozenset({"&", "|", "<<", ">>"})
 
 
@@ -59,6 +63,8 @@ def _integer_type(*args: Expr) -> DataType:
 
 def bitwise(operator: str, left: Expr, right: Expr) -> Expr:
     dtype = _integer_type(left, right)
+    if operator in _BODIES and common_type([left, right]) == INT128:
+        return on_limbs(operator, _ON_LIMBS[operator], INT128, cast(left, INT128), cast(right, INT128), fault="")
     if operator in _BODIES:
         return elementwise(operator, _BODIES[operator], dtype, cast(left, dtype), cast(right, dtype))
     count = cast(right, INT64)

@@ -6,6 +6,8 @@ otherwise. Arguments may be of either form, and broadcast. What can overflow als
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tql.engine.functions.primitives import checked_add, checked_mul, checked_sub
@@ -65,6 +67,12 @@ def is_outside(values: Array, low: int, high: int) -> Array:
 
 def signs(values: Array) -> Array:
     return is_less(of_number(0), values).astype(np.int64) - is_negative(values)
+
+
+def bitwise(operation: Callable[[Array, Array], Array], a: Array, b: Array) -> tuple[Array, Array]:
+    (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
+    values = _joined(operation(a_high, b_high), operation(a_low, b_low))
+    return values, np.zeros(values.shape, bool)
 
 
 def add(a: Array, b: Array) -> tuple[Array, Array]:

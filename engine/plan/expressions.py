@@ -7,16 +7,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cache
+from operator import attrgetter, is_
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from tql.engine.plan.caching import cached_property
 from tql.storage.columns.types import ColumnType, DataType
 from tql.storage.errors import Span
 
 if TYPE_CHECKING:
     from tql.engine.plan.accumulators import Accumulator, Fold
+
+
+@cache
+def _identity_getter(kind: type[Expr]) -> Callable[[Expr], tuple[Any, ...]]:
+    return attrgetter(*(item.name for item in fields(kind) if item.name != "span"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +35,7 @@ class Expr:
     span: Span | None = field(default=None, kw_only=True, repr=False)
 
     def _identity(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, item.name) for item in fields(self) if item.name != "span")
+        return _identity_getter(type(self))(self)
 
     @cached_property
     def _key(self) -> tuple[int, tuple[Any, ...]]:
@@ -58,7 +65,14 @@ class Expr:
         return self.type.rank
 
     def at(self, span: Span | None) -> Self:
-        return replace(self, span=span)
+        """The copy keeps what has been worked out, since none of that depends on the place."""
+        if span is self.span:
+            return self
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), span=span)
+        if isinstance(self, ColumnRef):
+            vars(copy).pop("columns", None)
+        return copy
 
     @cached_property
     def columns(self) -> frozenset[ColumnRef]:
@@ -260,8 +274,7 @@ def rewrite(expr: Expr, change: Callable[[Expr], Expr], done: dict[Expr, Expr] |
     done = {} if done is None else done
     if expr not in done:
         args = tuple([rewrite(arg, change, done) for arg in expr.args])
-        same = all(new is old for new, old in zip(args, expr.args, strict=True))
-        done[expr] = change(expr if same else replace(expr, args=args))
+        done[expr] = change(expr if all(map(is_, args, expr.args)) else replace(expr, args=args))
     return done[expr]
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from operator import is_
 from typing import Literal
 
+from tql.engine.plan.caching import cached_property
 from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.tables.batch import Batch
 from tql.storage.errors import Span
@@ -384,7 +385,7 @@ def filtered(plan: Plan, conditions: Sequence[Expr]) -> Plan:
 def with_changed_children(plan: Plan, change: Callable[[Plan], Plan]) -> Plan:
     old = plan.children
     new = [change(child) for child in old]
-    return plan if all(a is b for a, b in zip(new, old, strict=True)) else plan.with_children(new)
+    return plan if all(map(is_, new, old)) else plan.with_children(new)
 
 
 def rewrite_plan(plan: Plan, change: Callable[[Plan], Plan]) -> Plan:

@@ -103,9 +103,10 @@ def test_every_function_is_right_or_refuses(case):
         found = as_text(view, on_scalar)
         if found not in (REFUSED, expected) and outcome(view, f"SELECT {on_scalar}") != known.get(on_scalar, high):
             wrong[on_scalar] = found, expected
-        if (whole := outcome(view, f"SELECT {on_tensor}")) not in (REFUSED, "fails", known.get(on_tensor, REFUSED)):
-            if as_text(view, f"({on_tensor})[0]") != found:
-                wrong[on_tensor] = whole, found
+        whole = outcome(view, f"SELECT {on_tensor}")
+        is_elementwise = whole not in (REFUSED, "fails", known.get(on_tensor, REFUSED))
+        if is_elementwise and as_text(view, f"({on_tensor})[0]") != found:
+            wrong[on_tensor] = whole, found
     assert wrong == {}
 
 

@@ -33,9 +33,8 @@ def test_labels_are_fixed_by_query_and_wait_for_the_commit(ds):
 
 def test_an_update_from_a_file_and_of_tensors(ds, tmp_path):
     pq.write_table(pa.table({"id": [3, 0], "name": ["dog", "dog"]}), path := tmp_path / "fixes.parquet")
-    ds.query(
-        f"UPDATE dataset SET labels = name, boxes = boxes * 2, images = images[:2] FROM '{path}' f WHERE f.id = dataset.id"
-    )
+    changes = "labels = name, boxes = boxes * 2, images = images[:2]"
+    ds.query(f"UPDATE dataset SET {changes} FROM '{path}' f WHERE f.id = dataset.id")
     assert ds["labels"].numpy().tolist() == [1, 0, 1, 1]
     assert ds["boxes"].numpy()[:, 0, 2].tolist() == [4, 2, 2, 4]
     assert ds["images"].shapes()[:, 0].tolist() == [2, 5, 6, 2]
