@@ -1,4 +1,4 @@
-"""`functools.cached_property` without its lock in Python 3.11, which costs a small query a tenth of its time."""
+"""`functools.cached_property` without its lock in Python 3.11, which small queries take hundreds of times."""
 
 from __future__ import annotations
 
