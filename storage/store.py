@@ -163,7 +163,8 @@ def needed(url: str, key: str) -> Iterator[None]:
         yield
     except MissingObjectError:
         hint = (
-            "If this version was expired and collected, open the dataset again. Otherwise verify() lists what is lost."
+            "If the dataset was moved or dropped, or this version was expired and collected, open it again."
+            " Otherwise verify() lists what is lost."
         )
         if url.startswith("mem:"):
             hint = f"A mem:// dataset exists only in the process that wrote it. {hint}"

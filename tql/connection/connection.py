@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from typing import Any, Self
+
+import numpy as np
 
 from tql.connection.cursor import Cursor
 from tql.connection.folder import Folder
@@ -143,6 +146,18 @@ class Connection(Locked):
     def _execute_many(self, text: str, params: Iterable[Parameters]) -> Result:
         if isinstance(params, str | bytes) or not isinstance(params, Iterable):
             raise ArgumentError(f"executemany takes a list of sets of parameters, not a {type(params).__name__}")
-        statement, each = parse(text), list(params)  # a generator might use this very connection
+        statement, each = parse(text), list(map(_detached, params))  # a generator might use this very connection
         with self._lock:
             return self._open_session().execute_many(statement, each)
+
+
+def _detached(row: Any) -> Any:
+    """A generator may fill the same list or array for each row."""
+
+    def kept(value: Any) -> Any:
+        return deepcopy(value) if isinstance(value, list | dict | bytearray) or hasattr(value, "__dlpack__") else value
+
+    if isinstance(row, Mapping):
+        return {key: kept(value) for key, value in row.items()}
+    is_row = isinstance(row, list | tuple | np.void) or (isinstance(row, np.ndarray) and row.ndim > 0)
+    return [kept(value) for value in row] if is_row else row

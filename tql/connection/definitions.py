@@ -29,7 +29,7 @@ class Definitions:
     def create(self, command: commands.Create) -> int:
         """The number of rows that a query gave, or else -1."""
         schema = self.names.temporary if command.is_temporary else self.names.main
-        old = schema.find(name := _new_name(command.name))
+        old = schema.find(name := self._new_name(command.name))
         if old is not None and command.if_not_exists:
             return -1
         if old is not None and not (command.replaces and _kind_of(old) == command.kind):
@@ -101,7 +101,7 @@ class Definitions:
         alter(self.context, entry, action)
 
     def _rename(self, schema: Schema, entry: Entry, new_name: syntax.Name) -> None:
-        if (other := schema.find(name := _new_name(new_name))) not in (None, entry):
+        if (other := schema.find(name := self._new_name(new_name))) not in (None, entry):
             raise _taken(other, new_name)
         self.touch(schema)
         schema.remove(entry)
@@ -120,12 +120,13 @@ class Definitions:
             raise BindError(f'"{found[1].name}" is a {kind}, and not a {command.kind}', command.name.span)
         return found
 
-
-def _new_name(name: syntax.Name) -> str:
-    if not is_fit_name(text := plain_name(name)):
-        hint = "It may name a folder: up to 200 bytes, no slash, no dot at its start and no space at either end."
-        raise BindError(f"{text!r} cannot name a table or a view", name.span, hint)
-    return text
+    def _new_name(self, name: syntax.Name) -> str:
+        if not is_fit_name(text := plain_name(name)):
+            hint = "It may name a folder: up to 200 bytes, no slash, no dot at its start and no space at either end."
+            raise BindError(f"{text!r} cannot name a table or a view", name.span, hint)
+        if text.casefold() in self.names.registered:
+            raise BindError(f'"{text}" is the name of a registered table', name.span, "Call unregister first.")
+        return text
 
 
 def _index_key(name: syntax.Name) -> str:

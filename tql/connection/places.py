@@ -66,12 +66,15 @@ class Places:
                 os.rmdir(url)
 
     def move(self, place: str, to: str) -> None:
-        if not self._is_bucket:
+        source, target = self.store(place), self.store(to)
+        if is_dataset(target):
+            raise ConflictError(f'another writer has created the table "{to}" meanwhile')
+        # A dropped table's folder stays if it has other files too, and nothing can be renamed over it.
+        if not self._is_bucket and not (os.path.isdir(target.url) and os.listdir(target.url)):
             try:
                 return os.rename(self.url_of(place), self.url_of(to))
             except OSError as error:
-                raise StorageError(f"cannot rename {self.url_of(place)} to {to}: {error.strerror}") from error
-        source, target = self.store(place), self.store(to)
+                raise StorageError(f"cannot rename {source.url} to {to}: {error.strerror}") from error
         keys = [key for key in source.provider.list() if key != MARKER]
         for some in (keys, [MARKER]):  # it is a dataset only once it is whole
             target.for_each(lambda key: target.provider.put(key, [source.provider.get(key)]), some)

@@ -85,7 +85,7 @@ def _check_named_alike(files: Sequence[File], parsed: Sequence[_Cells]) -> None:
 def _cells_of(file: File, options: ReadOptions) -> _Cells:
     data = utf8_of(file, options.encoding, _ENCODING_HINT)
     delimiters = [options.delim] if options.delim else ["\t"] if split_name(file.path)[1] == ".tsv" else DELIMITERS
-    delimiter, first = layout_of(data, delimiters, options.skip, may_have_title=options.header is not False)
+    delimiter, first = layout_of(data, delimiters, options.skip, may_have_title=options.header is None)
     if first is None:
         return _Cells({}, 0, delimiter, 0, False)
     table = _parsed(file, data, delimiter, first, options.nullstr)

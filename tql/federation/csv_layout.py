@@ -97,7 +97,9 @@ def _title_length(sample: list[Record]) -> int:
         return 0
     has_values = any(is_value(cell) for record in sample[at + 1 : at + 4] for cell in record.cells)
     # One column of sentences with a comma each also looks like a title above two columns.
-    is_evident = has_values or not sample[at - 1].filled or (width > 2 and all(map(_is_heading, above)))
+    # Above words alone, a line as wide as the table may be a header with blank names.
+    is_short = width > 2 and all(_is_heading(each) and len(each.cells) < width for each in above)
+    is_evident = has_values or not sample[at - 1].filled or is_short
     # A header that lacks only one name is no title: R writes those.
     return (
         at if is_evident and all(each.filled <= max(1, width - 2) or not sample[at - 1].filled for each in above) else 0

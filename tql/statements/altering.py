@@ -13,6 +13,7 @@ from tql.statements.enforcing import enforce
 from tql.storage.commits.version import Version
 from tql.storage.constraints import Constraint
 from tql.storage.errors import BindError, Error, Span
+from tql.storage.htypes import htype_named
 from tql.storage.ids import new_id
 from tql.storage.schema import TensorSpec
 from tql.storage.writing import editing, schema_edits
@@ -68,6 +69,8 @@ def _change_type(context: Context, target: Target, action: commands.ChangeType) 
     if len(values := context.run(query)) != target.draft.rows:
         raise BindError("USING cannot have an aggregate")
     new = add_tensor(target, syntax.Name(action.span, (new_id(),)), action.type)
+    if action.using is None and old.htype not in ("generic", "text", "json"):
+        new = _with_meaning_of(old, new)
 
     def swapped(version: Version) -> Version:
         order = {name: place for place, name in enumerate(version.tensors)}
@@ -81,6 +84,13 @@ def _change_type(context: Context, target: Target, action: commands.ChangeType) 
 
     target.draft.edit(swapped)
     _fill(target, target.draft.specs[old.name], values, action.span)
+
+
+def _with_meaning_of(old: TensorSpec, new: TensorSpec) -> TensorSpec:
+    if old.encoded or old.rank not in (None, new.rank) or new.dtype.kind not in htype_named(old.htype).kinds:
+        hint = "To replace it with plain values, say how to compute them with USING."
+        raise BindError(f'"{old.name}" has the htype {old.htype}, which it would lose with this type', hint=hint)
+    return replace(old, id=new.id, name=new.name, dtype=new.dtype, rank=new.rank, aliases=())
 
 
 def _fill(target: Target, spec: TensorSpec, values: Relation, span: Span) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation, relation_of_snapshot
 from tql.language import commands, syntax
-from tql.language.binder.constants import Parameters
+from tql.language.binder.constants import Parameters, parameter_values
 from tql.language.binder.scope import match_name
 from tql.language.running import Catalog, Options, StoredQuery, describe_statement, run_statement
 from tql.storage.columns.types import ColumnType
@@ -67,19 +68,29 @@ class Context:
     options: Options
 
     def run(self, query: syntax.Query) -> Relation:
-        return run_statement(self._around(query), self.parameters, self.catalog, self.options)[0]
+        return run_statement(*self._around(query), self.catalog, self.options)[0]
 
     def describe(self, query: syntax.Query) -> dict[str, ColumnType]:
-        return describe_statement(self._around(query), self.parameters, self.catalog, self.options)
+        return describe_statement(*self._around(query), self.catalog, self.options)
 
     def explain(self, query: syntax.Query) -> str:
-        statement = replace(self._around(query), is_explain=True)
-        return run_statement(statement, self.parameters, self.catalog, self.options)[1]
+        statement, parameters = self._around(query)
+        return run_statement(replace(statement, is_explain=True), parameters, self.catalog, self.options)[1]
 
-    def _around(self, query: syntax.Query) -> syntax.Statement:
+    def value_of(self, parameter: syntax.Parameter) -> Any:
+        return parameter_values(self.statement.parameters, self.parameters)[parameter.key]
+
+    def _around(self, query: syntax.Query) -> tuple[syntax.Statement, Parameters]:
+        """Parameters of the statement's other parts are left out: a file can be written, but is no value in a query."""
         if isinstance(write := self.statement.body, commands.Write) and write.common_tables:
             query = syntax.Query(query.span, query, write.common_tables, write.is_recursive)
-        return replace(self.statement, body=query, is_explain=False)
+        parameters = self.parameters
+        if self.statement.parameters:
+            used = {node.key for node in commands.nodes_in(query) if isinstance(node, syntax.Parameter)}
+            given = parameter_values(self.statement.parameters, parameters)
+            values = {key: value if key in used else None for key, value in given.items()}
+            parameters = values if isinstance(parameters, Mapping) else list(values.values())
+        return replace(self.statement, body=query, is_explain=False), parameters
 
     def select(
         self,

@@ -36,6 +36,8 @@ def fill_table(target: Target, result: Relation, command: commands.Create) -> No
     for name, expr in zip(names, result.columns.values(), strict=True):
         if expr.dtype.kind not in (*STORED_KINDS, "null"):
             raise refusal(f'storing {expr.dtype}, as in the column "{name}",', expr.span or command.query.span)
+        if expr.span is not None and name.split() == expr.span.text.split():
+            name = name.replace("/", "÷")  # in a stored name, a slash would make a group
         is_null = is_untyped_null(expr) and stored_tensor(result.rows, expr) is None
         columns[name] = cast(expr, INT32) if is_null else expr
     copy_into(target.draft, Relation(result.rows, columns))

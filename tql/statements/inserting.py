@@ -46,7 +46,7 @@ def insert_values(context: Context, target: Target, command: commands.Insert, ea
 
 def rows_of_values(target: Target, command: commands.Insert) -> tuple[list[TensorSpec], list[list[syntax.Node]]]:
     """With the defaults in place, also for the columns that the statement leaves out."""
-    specs, defaults = _listed(target, command), defaults_of(target)
+    specs, defaults = listed_columns(target, command), defaults_of(target)
     null = syntax.Literal(command.span, None)
     if command.query is None:
         specs = list(target.draft.specs.values())
@@ -87,7 +87,7 @@ def columns_for(target: Target, command: commands.Insert, names: Sequence[str]) 
     assert command.query is not None
     if command.is_by_name:
         return target.specs_of(syntax.Name(command.query.span, (name,)) for name in names)
-    specs = _listed(target, command)
+    specs = listed_columns(target, command)
     _require_width(target, command, specs, len(names), command.query.span)
     return specs
 
@@ -105,7 +105,7 @@ def _parsed(default: str) -> syntax.Node:
     raise CorruptionError(f"the stored default {default!r} is no plain expression")
 
 
-def _listed(target: Target, command: commands.Insert) -> list[TensorSpec]:
+def listed_columns(target: Target, command: commands.Insert) -> list[TensorSpec]:
     if specs := target.specs_of(command.columns) or [spec for spec in target.draft.specs.values() if not spec.hidden]:
         return specs
     raise BindError(f'"{target.name}" has no columns', command.span, "Call create_tensor first.")

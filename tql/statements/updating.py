@@ -10,9 +10,11 @@ from tql.language import commands, syntax
 from tql.statements.casting import assigned, copied, require_known_classes
 from tql.statements.context import Context, Target
 from tql.statements.inserting import defaults_of
+from tql.statements.values import is_whole_sample
 from tql.storage.columns.column import Rows
 from tql.storage.columns.types import TEXT
 from tql.storage.errors import BindError
+from tql.storage.schema import TensorSpec
 
 
 def alias_of(target: Target, command: commands.Write) -> str:
@@ -27,7 +29,9 @@ def selection_of(
     if isinstance(command, commands.Update):
         defaults, specs = defaults_of(target), target.specs_of(name for name, _ in command.assignments)
         for spec, (_, node) in zip(specs, command.assignments, strict=True):
-            values.append(defaults.get(spec.name, syntax.Literal(span, None)) if commands.is_default(node) else node)
+            if commands.is_default(node):
+                node = defaults.get(spec.name, syntax.Literal(span, None))
+            values.append(node if _whole_sample(context, spec, node) is None else syntax.Literal(span, None))
     position = syntax.Call(span, syntax.Name(span, ("ROW_NUMBER",)), ())
     rows = target.relation() if among is None else among
     return context.select([position, *values], alias_of(target, command), rows, command.where, command.others)
@@ -52,8 +56,16 @@ def chosen(context: Context, selection: syntax.Query) -> tuple[Rows, Relation]:
     return range(first, last + 1) if last - first < len(positions) else positions, result
 
 
-def assign(target: Target, assignments: commands.Assignments, rows: Rows, selected: Relation) -> None:
+def assign(context: Context, target: Target, assignments: commands.Assignments, rows: Rows, selected: Relation) -> None:
     specs, (_, *exprs) = target.specs_of(name for name, _ in assignments), selected.columns.values()
     for spec, (_, node), expr in zip(specs, assignments, exprs, strict=True):
-        target.draft.assign(spec.name, rows, copied(selected.rows, assigned(expr, spec, node.span), spec))
-        require_known_classes([spec] * (expr.dtype == TEXT), target.draft)
+        if (sample := _whole_sample(context, spec, node)) is not None:
+            target.draft.assign(spec.name, rows, [sample], repeat=True)
+        else:
+            target.draft.assign(spec.name, rows, copied(selected.rows, assigned(expr, spec, node.span), spec))
+            require_known_classes([spec] * (expr.dtype == TEXT), target.draft)
+
+
+def _whole_sample(context: Context, spec: TensorSpec, node: syntax.Node) -> object:
+    value = context.value_of(node) if isinstance(node, syntax.Parameter) else None
+    return value if is_whole_sample(value, spec) else None

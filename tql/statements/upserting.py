@@ -12,6 +12,7 @@ from tql.engine.plan.expressions import renumbered
 from tql.engine.tables.relation import Relation
 from tql.language import commands, syntax
 from tql.statements.context import Context, Target
+from tql.statements.inserting import columns_for, listed_columns
 from tql.statements.updating import assign, chosen, selection_of
 from tql.storage.columns.column import both_valid
 from tql.storage.columns.types import Array
@@ -80,11 +81,11 @@ def _update(context: Context, target: Target, command: commands.Insert, old: Arr
     assert clause is not None
     order, table = np.argsort(old), target.relation()
     pairs = _beside_excluded(table.take(old[order]), table.take(new[order]))
-    assignments = clause.assignments or _replacements(target, command, clause)
+    assignments = clause.assignments or _replacements(context, target, command, clause.action == "replace all")
     update = commands.Update(clause.span, None, command.alias, (), (), False, assignments, None, clause.where)
     places, values = chosen(*selection_of(context, target, update, pairs))
     rows: Array = old[order][places]
-    assign(target, assignments, rows, values)
+    assign(context, target, assignments, rows, values)
     return rows
 
 
@@ -96,7 +97,9 @@ def _beside_excluded(old: Relation, new: Relation) -> Relation:
     return replace(old, rows=old.rows.beside(new.rows.shifted(offset)), hidden={**old.hidden, **excluded})
 
 
-def _replacements(target: Target, command: commands.Insert, clause: commands.OnConflict) -> commands.Assignments:
-    listed = target.specs_of(command.columns) if clause.action == "replace listed" else ()
-    names = [spec.name for spec in listed or target.draft.specs.values()]
-    return tuple((syntax.Name(clause.span, (name,)), syntax.Name(clause.span, (_EXCLUDED, name))) for name in names)
+def _replacements(context: Context, target: Target, command: commands.Insert, whole_row: bool) -> commands.Assignments:
+    given = listed_columns(target, command)
+    if command.is_by_name and command.query is not None:
+        given = columns_for(target, command, list(context.describe(command.query)))
+    names = [spec.name for spec in target.draft.specs.values() if spec in given or (whole_row and not spec.hidden)]
+    return tuple((syntax.Name(command.span, (name,)), syntax.Name(command.span, (_EXCLUDED, name))) for name in names)

@@ -5,7 +5,8 @@ Scripts insert one row at a time, so a literal or a parameter that needs no cast
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
@@ -54,10 +55,13 @@ class Cells:
                     computed.append((number, len(column), node))
                     column.append(None)
         if computed:
-            self._compute(computed, _without_files(parameters))
+            self._compute(computed, parameters)
 
     def _sample(self, number: int, node: syntax.Literal | syntax.Parameter, value: Any) -> Any:
         spec, kind = self._specs[number], type(value)
+        # pandas has NaN for missing text and dates.
+        if kind is float and math.isnan(value) and spec.dtype.kind not in ("float", "complex", "null"):
+            return None
         if value is None or _needs_no_cast(value, spec):
             return value
         if isinstance(node, syntax.Literal) and kind is not str:
@@ -86,9 +90,14 @@ class Cells:
         return {spec.name: column for spec, column in zip(self._specs, self._columns, strict=True)}
 
 
+def is_whole_sample(value: Any, spec: TensorSpec) -> bool:
+    """Whether it is one that the tensor takes as it is, and that a query could not take."""
+    return isinstance(value, FileSample | LinkSample) or (spec.htype == "json" and isinstance(value, list | dict))
+
+
 def _needs_no_cast(value: Any, spec: TensorSpec) -> bool:
     kind, dtype = type(value), spec.dtype
-    if kind in (FileSample, LinkSample) or dtype == types.NULL:
+    if is_whole_sample(value, spec) or dtype == types.NULL:
         return True
     if spec.rank:
         return kind is np.ndarray and value.dtype == dtype.numpy and dtype.is_numeric_array
@@ -115,14 +124,3 @@ def _samples_of(rows: Batch, expr: Expr, spec: TensorSpec, span: Span) -> list[A
         return read_samples(rows, expr)
     except Error as error:
         raise error.within(f'column "{spec.name}"').at(span) from None
-
-
-def _without_files(parameters: Parameters) -> Parameters:
-    """A file can be a whole cell, but means nothing to the query that computes the others."""
-
-    def usable(value: Any) -> Any:
-        return None if isinstance(value, FileSample | LinkSample) else value
-
-    if isinstance(parameters, Mapping):
-        return {key: usable(value) for key, value in parameters.items()}
-    return parameters and [usable(value) for value in parameters]

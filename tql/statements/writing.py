@@ -61,7 +61,7 @@ def _insert(context: Context, target: Target, command: commands.Insert, each: It
 
 def _update(context: Context, target: Target, command: commands.Update) -> Rows:
     rows, selected = chosen(*selection_of(context, target, command))
-    assign(target, command.assignments, rows, selected)
+    assign(context, target, command.assignments, rows, selected)
     ids = {spec.id for spec in target.specs_of(name for name, _ in command.assignments)}
     if constraints := [each for each in target.draft.constraints if ids.intersection(each.tensors)]:
         enforce(target.snapshot(), constraints, rows)

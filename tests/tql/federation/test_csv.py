@@ -96,6 +96,12 @@ def test_layouts(content):
     assert read(content) == PLAIN
 
 
+def test_a_header_with_blank_names_is_no_title():
+    assert read("name,,\nbob,x,y\n") == {"name": ["bob"], "column1": ["x"], "column2": ["y"]}
+    write("t.csv", "name,,\nbob,x,y\nal,1,2\n")
+    assert called("read_csv", "t.csv", header=True)["name"] == ["bob", "al"]
+
+
 def test_compressed_files_and_tsv():
     assert read(gzip.compress(TEXT[:14].encode()) + gzip.compress(TEXT[14:].encode()), "t.CSV.gz") == PLAIN
     assert read(pa.compress(TEXT.replace(",", "\t").encode(), "zstd", asbytes=True), "t.tsv.zst") == PLAIN

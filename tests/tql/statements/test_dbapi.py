@@ -163,3 +163,71 @@ def test_threads_share_a_connection(connection):
 def test_misuse_is_named(connection, misuse, message):
     with pytest.raises(tql.Error, match=message):
         misuse(connection)
+
+
+def test_executemany_takes_reused_buffers_and_the_rows_of_pandas_and_numpy(connection):
+    def filled():
+        row = [0, np.zeros(2, np.float32)]
+        for row[0] in range(2):
+            row[1][:] = row[0]
+            yield row
+
+    connection.execute("CREATE TABLE e (id DECIMAL(38, 0), v FLOAT[2], s TEXT, b BLOB)")
+    connection.executemany("INSERT INTO e (id, v) VALUES (?, ?)", filled())
+    assert connection.query("SELECT v FROM e")["v"].numpy().tolist() == [[0, 0], [1, 1]]
+    connection.executemany("INSERT INTO e (id) VALUES (?)", np.array([[2]]))
+    connection.executemany(
+        "INSERT INTO e (id, s, b) VALUES (?, ?, ?)", [(2**70, np.nan, memoryview(b"x")), (4, pd.NA, None)]
+    )
+    assert connection.execute("SELECT id, s, b FROM e OFFSET 2").fetchall() == [
+        (2, None, None),
+        (2**70, None, b"x"),
+        (4, None, None),
+    ]
+
+
+def test_names_of_new_tables_and_columns(connection):
+    connection.register("r", pa.table({"id": [1]}))
+    for statement in ("CREATE TABLE R (x INT)", "ALTER TABLE t RENAME TO r"):
+        with pytest.raises(tql.BindError, match="name of a registered table"):
+            connection.execute(statement)
+    connection.execute('CREATE TABLE u AS SELECT id, id/2, id AS "g/id" FROM t')
+    assert connection.query("SELECT * FROM u").columns == ["id", "id÷2", "g/id"]
+
+
+@pytest.mark.parametrize(
+    ("statement", "name", "place"),
+    [
+        ("CREATE SCHEMA s", "CREATE SCHEMA", "SCHEMA"),
+        ("CREATE SEQUENCE s", "CREATE SEQUENCE", "SEQUENCE"),
+        ("CREATE TRIGGER g AFTER INSERT ON t", "CREATE TRIGGER", "TRIGGER"),
+        ("CREATE TABLE u (x INT REFERENCES t)", "REFERENCES", "REFERENCES"),
+        ("CREATE TABLE u (x INT, FOREIGN KEY (x) REFERENCES t)", "FOREIGN KEY", "FOREIGN KEY"),
+        ("CREATE TABLE u (x INT, y INT AS (x + 1))", "a generated column", "AS"),
+        ("CREATE TABLE u (x STRUCT(y INT))", "STRUCT", "STRUCT"),
+        ("CREATE TABLE u (x ENUM('a'))", "ENUM", "ENUM"),
+        ("CREATE TABLE u (x TIME)", "the type TIME", "TIME"),
+        ("CREATE TABLE u AS SELECT 1 WITH NO DATA", "WITH NO DATA", "WITH NO DATA"),
+        ("CREATE TABLE u AS FROM t", "a query that starts with FROM", "FROM"),
+        ("CREATE INDEX i ON t (id) WHERE id > 0", "a partial index", "WHERE"),
+        ("ALTER TABLE t DROP CONSTRAINT c", "DROP CONSTRAINT", "DROP CONSTRAINT"),
+        ("DROP TABLE t, u", "dropping several things at once", ","),
+        (
+            "INSERT INTO t VALUES (1, '') ON CONFLICT DO UPDATE SET s = (SELECT 1)",
+            "a subquery in DO UPDATE",
+            "SELECT 1",
+        ),
+        ("DELETE FROM t LIMIT 1", "LIMIT in an UPDATE or a DELETE", "LIMIT"),
+        ("WITH d AS (DELETE FROM t RETURNING *) SELECT 1", "a write inside a query", "(DELETE "),
+        ("MERGE INTO t USING t ON TRUE", "MERGE", "MERGE"),
+        ("COPY t TO 'x.csv'", "COPY", "COPY"),
+        ("SAVEPOINT s", "SAVEPOINT", "SAVEPOINT"),
+        ("BEGIN READ ONLY", "BEGIN READ ONLY", "READ ONLY"),
+        ("SHOW ALL TABLES", "SHOW ALL", "ALL"),
+        ("SET threads = 1", "the setting threads", "threads"),
+    ],
+)
+def test_unsupported_statements_are_refused_by_name(connection, statement, name, place):
+    with pytest.raises(tql.UnsupportedError) as caught:
+        connection.execute(statement)
+    assert (caught.value.message, caught.value.span.text) == (f"{name} is not supported", place)

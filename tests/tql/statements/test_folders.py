@@ -133,3 +133,27 @@ def test_tables_and_views_in_a_bucket(s3):
         connection.execute("CREATE VIEW v AS SELECT SUM(range) FROM b; DELETE FROM b WHERE range = 1; DROP TABLE c")
     with tql.connect(s3.url, storage_options=s3.options) as connection:
         assert (connection.execute("SHOW TABLES").fetchall(), rows(connection, "v")) == ([("b",), ("v",)], [(2,)])
+
+
+def test_a_table_is_dropped_and_made_again_beside_other_files(pair, tmp_path):
+    (tmp_path / "a" / ".DS_Store").write_text("")
+    pair[0].execute("BEGIN; DROP TABLE a; CREATE TABLE a AS SELECT 5 AS y; COMMIT")
+    assert (rows(pair[1], "a"), sorted(path.name for path in tmp_path.iterdir())) == ([(5,)], ["a", "b"])
+
+
+def test_hidden_tensors_and_htypes_outlive_statements(pair, tmp_path):
+    with tql.create(tmp_path / "p") as ds:
+        ds.create_tensor("id")
+        ds.create_tensor("labels", htype="class_label", class_names=["cat", "dog"])
+        ds.create_tensor("boxes", htype="bbox", box_format="xyxy")
+        ds.create_tensor("secret", hidden=True)
+        ds.append({"id": 1, "labels": "dog", "boxes": [[1, 2, 3, 4]], "secret": 7})
+    connection = pair[0]
+    connection.execute("CREATE UNIQUE INDEX i ON p (id); INSERT OR REPLACE INTO p SELECT * FROM p")
+    connection.execute("ALTER TABLE p ALTER labels TYPE TINYINT; ALTER TABLE p ALTER boxes TYPE DOUBLE[][]")
+    with pytest.raises(tql.BindError, match="class_label, which it would lose"):
+        connection.execute("ALTER TABLE p ALTER labels TYPE TEXT")
+    ds = tql.open(ds.url)
+    assert (ds["labels"].dtype, ds["boxes"].dtype, ds["boxes"].htype) == (np.int8, np.float64, "bbox")
+    connection.execute("ALTER TABLE p ALTER labels TYPE TEXT USING CLASS_NAME(labels)")
+    assert connection.execute("SELECT labels, secret, boxes[0, 3] FROM p").fetchall() == [("dog", 7, 4)]

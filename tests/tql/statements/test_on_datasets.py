@@ -91,3 +91,12 @@ def test_a_saved_view_keeps_its_present(ds):
     view = ds.query("SELECT id, NOW() AS made")
     view.save("stamped")
     assert ds.load_view("stamped").to_arrow() == view.to_arrow()
+
+
+def test_a_file_or_json_is_a_whole_new_value(ds, tmp_path):
+    (path := tmp_path / "new.png").write_bytes(ds["images"].tobytes(3))
+    ds.create_tensor("meta", htype="json")
+    done = ds.query("UPDATE SET images = ?, meta = ? WHERE id < ? RETURNING id", [tql.read(path), [1, "a"], 2])
+    assert (len(done), ds["images"].tobytes(1), ds["meta"][0]) == (2, path.read_bytes(), [1, "a"])
+    with pytest.raises(tql.BindError, match="parameter cannot be used"):
+        ds.query("INSERT INTO dataset (images) VALUES (COALESCE(?, NULL))", [tql.read(path)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -97,7 +98,11 @@ def _values_by_key(wanted: Sequence[syntax.Parameter], given: Parameters) -> Map
 
 
 def _constant_of(value: Any) -> Constant:
-    if value is None or is_not_a_time(value):
+    if isinstance(value, memoryview):
+        value = value.tobytes()
+    elif type(value) is int and not -(2**63) <= value < 2**64:
+        value = Decimal(value)
+    if value is None or is_not_a_time(value) or type(value).__name__ == "NAType":  # pandas.NA
         return Constant(ColumnType(NULL), None)
     if isinstance(value, timedelta | np.timedelta64):
         return _interval_constant(value)

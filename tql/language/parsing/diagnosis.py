@@ -7,7 +7,8 @@ import re
 from collections.abc import Sequence, Set
 
 from tql.language.parsing.lexer import END, RESERVED, UNKNOWN, Token
-from tql.language.parsing.unsupported import find_unsupported
+from tql.language.parsing.unsupported import find_unsupported, refusal
+from tql.language.parsing.unsupported_statements import find_in_statement
 from tql.storage.errors import Error, ParseError, Span
 
 _NEEDED = {")": '")"', "]": '"]"', **{word: word for word in ("BY", "THEN", "END", "NULL", "SELECT", "JOIN")}}
@@ -24,8 +25,10 @@ _CLAUSES = "SELECT, FROM, WHERE, GROUP BY, HAVING, WINDOW, QUALIFY, ORDER BY, LI
 
 def diagnose(query: str, tokens: Sequence[Token], at: int, expected: Set[str]) -> Error:
     before, found = tokens[:at], tokens[at]
-    if unsupported := find_unsupported(query, before, found):
+    if unsupported := find_in_statement(query, before, found) or find_unsupported(query, before, found):
         return unsupported
+    if found.kind == "FROM" and "SELECT" in expected:
+        return refusal("a query that starts with FROM", found.span(query), "Write SELECT * before it.")
     if found.kind == UNKNOWN:
         return _bad_character(query, found.start)
     what = "the query ends too soon" if found.kind == END else f"unexpected {found.text}"

@@ -152,6 +152,9 @@ class StatementBuilder(QueryBuilder):
         return commands.OnConflict(span, "replace all")
 
     def on_conflict(self, span: Span, key: Any, assignments: Any = (), where: Node | None = None) -> Node:
+        for part in (*(value for _, value in assignments), *([where] if where else [])):
+            for query in (node for node in commands.nodes_in(part) if isinstance(node, syntax.Query)):
+                raise refusal("a subquery in DO UPDATE", query.span)
         return commands.OnConflict(span, "update" if assignments else "nothing", key or (), assignments, where)
 
     def update(self, span: Span, common: Any, target: Any, assignments: Any, *clauses: Any) -> Node:

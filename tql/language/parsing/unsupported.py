@@ -32,6 +32,7 @@ _CONSTRUCTS = [
     for pattern, name in [
         (rf"(?:{_PHRASES})\b", None),
         (r"\{", "a struct"),
+        (r"\(\s*(?:INSERT|UPDATE|DELETE)\s", "a write inside a query"),
         (":=|=>", "a named argument"),
         (r"\$\$", "a string in dollar signs"),
     ]
@@ -56,8 +57,6 @@ def _by_structure(query: str, before: Sequence[Token], found: Token) -> Unsuppor
     span, kinds = found.span(query), [token.kind for token in before[-5:]]
     if kinds[-1:] in ([], [";"], ["EXPLAIN"]) and found.text.upper() in _STATEMENTS.split():
         return refusal(found.text.upper(), span)
-    if found.kind == "FROM" and (not kinds or before[-1].text in ("(", ";")):
-        return refusal("a query that starts with FROM", span, "Write SELECT * before it.")
     if found.text == "(" and kinds[-2:] == [".", "NAME"]:
         return refusal(
             "a call after a dot", before[-1].span(query), f"Write {before[-1].text}(x), not x.{before[-1].text}()."
