@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -134,16 +135,20 @@ class _Execution:
     def _limit(self, node: nodes.Limit) -> Batch:
         if node.within:
             return limit_within(self.rows_of(node.child), node.within, node.count, node.offset)
-        if isinstance(node.child, nodes.Recursion) and node.count is not None:
-            return limit(Pipeline(self._recursion(node.child, node.count + node.offset)), node.count, node.offset)
+        below, conditions = node.child, tuple[Expr, ...]()
+        if isinstance(node.child, nodes.Filter):
+            below, conditions = node.child.child, node.child.conditions
+        if isinstance(below, nodes.Recursion) and node.count is not None:  # which might never end by itself
+            rows = self._recursion(below, node.count + node.offset, conditions)
+            return limit(Pipeline(rows), node.count, node.offset)
         return limit(self._pipeline_of(node.child), node.count, node.offset)
 
-    def _recursion(self, node: nodes.Recursion, enough: int | None) -> Batch:
+    def _recursion(self, node: nodes.Recursion, enough: int | None, conditions: Sequence[Expr] = ()) -> Batch:
         def step(rows: Batch) -> Batch:
             self._slots[node.slot] = rows
             return self.rows_of(node.right)
 
-        return recursion(node, self.rows_of(node.left), step, enough)
+        return recursion(node, self.rows_of(node.left), step, enough, conditions)
 
     def _referenced(self, node: nodes.Reference) -> Batch:
         if node.slot.definition and node.slot not in self._slots:

@@ -6,7 +6,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -46,19 +46,35 @@ def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Gener
     return ordered_map(_pools[threads], work, items, ahead=2 * threads)
 
 
+def stop_if_abandoned() -> None:
+    """For work that can take long on one item, and whose result nobody awaits after an error or Ctrl-C."""
+    if (abandoned := getattr(_thread, "abandoned", None)) is not None and abandoned.is_set():
+        raise CancelledError
+
+
 def ordered_map(
     pool: ThreadPoolExecutor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Generator[Result, None, None]:
     """Results in the order of the items. An error surfaces in its turn, as it would on one thread."""
     pending: deque[Future[Result]] = deque()
+    abandoned = threading.Event()
+
+    def watched(item: Item) -> Result:
+        _thread.abandoned = abandoned
+        try:
+            return work(item)
+        finally:
+            _thread.abandoned = None
+
     try:
         for item in items:
-            pending.append(pool.submit(work, item))
+            pending.append(pool.submit(watched, item))
             if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
+        abandoned.set()
         running = [future for future in pending if not future.cancel()]
         # The garbage collector may close this generator on any thread, and a worker must not wait for itself.
         if not hasattr(_thread, "is_worker"):

@@ -15,6 +15,7 @@ from tql.engine.functions.primitives import select
 from tql.engine.functions.promotion import as_decimal_type, common_type, unified, with_literals_read, with_scale
 from tql.engine.functions.text import compare_bytes, compare_text
 from tql.engine.functions.wide_integers import wide_order
+from tql.engine.plan.equalities import MIRRORED
 from tql.engine.plan.expressions import Constant, Expr
 from tql.storage.columns.types import BOOL, INT64, INT128, INTERVAL, NULL, TEXT, UINT8, UINT64, DataType
 
@@ -69,7 +70,6 @@ _BODIES = {
     ">=": (_at_least, None),
 }
 COMPARISONS = frozenset(_BODIES)
-MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 def compare(operator: str, left: Expr, right: Expr) -> Expr:

@@ -78,7 +78,8 @@ def _common_special_type(args: Sequence[Expr]) -> DataType:
     decimals = list(map(as_decimal_type, args))
     scale = max(dtype.scale for dtype in decimals)
     # Where 38 digits are too few, places give way to another decimal's whole digits, but not to an integer's.
-    scale = min(scale, *(MOST_DIGITS - dtype.precision + dtype.scale for dtype in dtypes if dtype.kind == "decimal"))
+    # A decimal without places is how a HUGEINT is stored.
+    scale = min([scale, *(MOST_DIGITS - dtype.precision + dtype.scale for dtype in dtypes if dtype.scale)])
     return with_scale(decimals, scale)
 
 

@@ -6,13 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tql.engine.functions.logic import is_null
+from tql.engine.operators.doubts import Doubts, parts_of
 from tql.engine.operators.matching import Matcher
 from tql.engine.plan import nodes
-from tql.engine.plan.equalities import equality_sides
-from tql.engine.plan.expressions import Expr, Logical, columns_of
+from tql.engine.plan.expressions import columns_of
 from tql.engine.tables.batch import Batch
-from tql.engine.vectorized.evaluator import Evaluator
 from tql.storage.columns.column import DenseColumn
 from tql.storage.columns.rows import all_of
 from tql.storage.columns.types import Array
@@ -28,10 +26,11 @@ class JoinOperator:
         self._node, self._left_ids = node, node.left.column_ids
         self.inputs = frozenset(column for column in columns_of(node.expressions) if column.id in self._left_ids)
         self._right = right.without_tables() if node.kind == "single" else right
-        self._matcher = Matcher(right, node.expressions, self._left_ids, node.kind in ("inner", "left", "single"))
+        conditions = [*node.conditions, *(parts_of(node.test) if node.test else ())]
+        self._matcher = Matcher(right, conditions, self._left_ids, node.kind in ("inner", "left", "single"))
         if node.kind in ("left", "single"):
             self._right = self._right.with_null_row()
-        self._doubts = _Doubts(node, right) if node.test and node.test.nullable else None
+        self._doubts = Doubts(node, right) if node.test and node.test.nullable else None
 
     def __call__(self, left: Batch) -> Iterator[Batch]:
         kind = self._node.kind
@@ -82,34 +81,3 @@ def _with_lonely_rows(rows: range, lefts: Array, rights: Array) -> tuple[Array, 
     padded = np.full(repeats.sum(), -1)
     padded[np.repeat(counts > 0, repeats)] = rights
     return np.repeat(np.arange(rows.start, rows.stop), repeats), padded
-
-
-class _Doubts:
-    """Finds the rows for which a test such as `x IN (...)` is not false but NULL."""
-
-    def __init__(self, node: nodes.Join, right: Batch) -> None:
-        assert node.test is not None
-        left_ids, unknown = node.left.column_ids, [*node.conditions, is_null(node.test)]
-        parts = node.test.args if isinstance(node.test, Logical) else (node.test,)
-        sides = [found for part in parts if (found := equality_sides(part, left_ids))]
-        if len(sides) < len(parts):
-            self._lefts, self._some_right = None, Matcher(right, unknown, left_ids, False)
-            return
-        # An equality is NULL only where a side is, and few rows are. With one equality, nothing else need be tested.
-        conditions = node.conditions if len(parts) == 1 else unknown
-        self._lefts = [left for left, _ in sides]
-        with_null = np.flatnonzero(_has_null(right, [each for _, each in sides]))
-        self._some_right = Matcher(right.take(with_null), conditions, left_ids, False)
-        self._any_right = Matcher(right, conditions, left_ids, False)
-
-    def known(self, left: Batch, found: Array) -> Array:
-        known, rest = np.ones(len(left), bool), np.flatnonzero(~found)
-        known[rest] = ~self._some_right.has_partner(left.take(rest))
-        if self._lefts is not None and len(rest := rest[_has_null(left.take(rest), self._lefts)]):
-            known[rest] = ~self._any_right.has_partner(left.take(rest))
-        return known
-
-
-def _has_null(rows: Batch, exprs: list[Expr]) -> Array:
-    evaluator = Evaluator(rows)
-    return np.logical_or.reduce([~evaluator.evaluate(expr).validity() for expr in exprs])

@@ -1,4 +1,4 @@
-"""Finds the pairs of rows that meet a join's conditions: by its equalities first, and then by testing the rest."""
+"""Finds the pairs of rows that meet a join's conditions: by equalities or ranges, and then by testing the rest."""
 
 from __future__ import annotations
 
@@ -8,33 +8,49 @@ from itertools import pairwise
 import numpy as np
 
 from tql.engine.execution.columns import read_column
+from tql.engine.execution.pool import stop_if_abandoned
 from tql.engine.operators.filter import kept_rows
+from tql.engine.operators.inequalities import RangeIndex, bounds_among, extreme_rows
 from tql.engine.operators.key_index import KeyIndex
-from tql.engine.plan.equalities import equality_sides
+from tql.engine.plan.equalities import comparison_sides, equality_sides
 from tql.engine.plan.expressions import Expr, columns_of
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
+from tql.engine.vectorized.ordering import sorted_rows
 from tql.storage.columns.column import offsets_of
 from tql.storage.columns.types import Array
 
 _MOST_PAIRS = 1 << 20
 _MOST_BYTES = 64 << 20
+_FEW_PARTNERS = 8  # sorting the right side would cost more than testing them
 
 
 class Matcher:
     def __init__(self, right: Batch, conditions: Sequence[Expr], left_ids: Set[int], needs_pairs: bool) -> None:
         sides = [equality_sides(condition, left_ids) for condition in conditions]
         keys = [pair for pair in sides if pair]
-        self._right, self._left_keys = right, [left for left, _ in keys]
+        self._left_keys = [left for left, _ in keys]
         self._others = [condition for condition, pair in zip(conditions, sides, strict=True) if not pair]
         self._read_ids = {column.id for column in columns_of(self._others)}
         self._most_tested = max(1, _MOST_BYTES // max(1, sum(c.row_bytes for c in columns_of(self._others))))
-        self._index = None
+        self._ranges: RangeIndex | None = None
+        self._look_up(right, keys, needs_pairs)
+        if self._others and self._most_partners > _FEW_PARTNERS:
+            if not needs_pairs and len(self._others) == 1 and (only := comparison_sides(self._others[0], left_ids)):
+                if only.operator != "=":
+                    self._look_up(extreme_rows(right, [key for _, key in keys], only.right), keys, needs_pairs)
+            elif not keys and any(bounds := bounds_among(self._others, left_ids)):
+                self._ranges = RangeIndex(right, *bounds)
+
+    def _look_up(self, right: Batch, keys: Sequence[tuple[Expr, Expr]], needs_pairs: bool) -> None:
+        self._right, self._most_partners = right, len(right)
+        self._index: KeyIndex | None = None
         if keys and len(right):
             dtypes = [max(a.dtype.numpy, b.dtype.numpy, key=lambda dtype: dtype.itemsize) for a, b in keys]
             self._index = KeyIndex([read_column(right, key) for _, key in keys], dtypes)
             if needs_pairs or self._others:
                 self._index.list_rows()
+                self._most_partners = 1 if self._index.is_unique else int(self._index.counts.max())
         self.is_unique = self._index.is_unique if self._index else len(right) <= 1
 
     def has_partner(self, left: Batch) -> Array:
@@ -48,9 +64,12 @@ class Matcher:
     def pairs(self, left: Batch) -> Iterator[tuple[range, Array, Array]]:
         """At least one run of left rows, each with its pairs in order."""
         for rows, lefts, rights in self._candidates(left):
+            stop_if_abandoned()
             if self._others and len(lefts):
                 kept = self._passing(left.only(self._read_ids), self._right.only(self._read_ids), lefts, rights)
                 lefts, rights = lefts[kept], rights[kept]
+            if self._ranges and len(lefts):
+                rights = rights[sorted_rows([lefts, rights])]
             yield rows, lefts, rights
 
     def _passing(self, left: Batch, right: Batch, lefts: Array, rights: Array) -> Array:
@@ -67,6 +86,9 @@ class Matcher:
 
     def _candidates(self, left: Batch) -> Iterator[tuple[range, Array, Array]]:
         index = self._index
+        if self._ranges:
+            yield from _pairs_in_runs(self._ranges.rows, *self._ranges.runs(left))
+            return
         if index is None:
             count = len(self._right)
             step = max(1, _MOST_PAIRS // max(1, count))
@@ -79,11 +101,14 @@ class Matcher:
             lefts = np.flatnonzero(found >= 0)
             yield range(len(left)), lefts, found[lefts].astype(np.int64)
             return
-        counts = index.counts[found]
-        ends = offsets_of(counts)
-        cuts = np.flatnonzero(np.diff(ends[:-1] // _MOST_PAIRS)) + 1 if ends[-1] > _MOST_PAIRS else np.zeros(0, int)
-        for first, stop in pairwise([0, *cuts.tolist(), len(left)]):
-            repeats = counts[first:stop]
-            places = (index.starts[found[first:stop]] - ends[first:stop]).repeat(repeats)
-            places += np.arange(ends[first], ends[stop])
-            yield range(first, stop), np.arange(first, stop).repeat(repeats), index.rows[places]
+        yield from _pairs_in_runs(index.rows, index.starts[found], index.counts[found])
+
+
+def _pairs_in_runs(rows: Array, starts: Array, counts: Array) -> Iterator[tuple[range, Array, Array]]:
+    """Each left row with its run of the right `rows`."""
+    ends = offsets_of(counts)
+    cuts = np.flatnonzero(np.diff(ends[:-1] // _MOST_PAIRS)) + 1 if ends[-1] > _MOST_PAIRS else np.zeros(0, int)
+    for first, stop in pairwise([0, *cuts.tolist(), len(counts)]):
+        repeats = counts[first:stop]
+        places = (starts[first:stop] - ends[first:stop]).repeat(repeats) + np.arange(ends[first], ends[stop])
+        yield range(first, stop), np.arange(first, stop).repeat(repeats), rows[places]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tql.engine.functions.casts import without_lossless_casts
-from tql.engine.functions.comparison import MIRRORED
+from tql.engine.plan.equalities import MIRRORED
 from tql.engine.plan.expressions import ColumnRef, Columnwise, Constant, Expr, IsNull, Logical, Map
 from tql.engine.tables.batch import Batch
 from tql.storage.index.statistics import Block

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tql.engine.functions.comparison import MIRRORED
 from tql.engine.plan import nodes
-from tql.engine.plan.equalities import equated
+from tql.engine.plan.equalities import MIRRORED, equated
 from tql.engine.plan.expressions import ColumnRef, Columnwise, Constant, Expr, IsNull, Logical, Map
 from tql.engine.tables.fields import Field
 from tql.storage.reading.tensor_reader import TensorReader

@@ -3,8 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Set
+from typing import NamedTuple
 
 from tql.engine.plan.expressions import Columnwise, Constant, Expr, Map
+
+MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+
+
+class Comparison(NamedTuple):
+    operator: str
+    left: Expr
+    right: Expr
 
 
 def equated(condition: Expr) -> tuple[Expr, Expr] | None:
@@ -27,4 +36,17 @@ def equality_sides(condition: Expr, left_ids: Set[int]) -> tuple[Expr, Expr] | N
     for left, right in (pair, pair[::-1]):
         if all(c.id in left_ids for c in left.columns) and not any(c.id in left_ids for c in right.columns):
             return left, right
+    return None
+
+
+def comparison_sides(condition: Expr, left_ids: Set[int]) -> Comparison | None:
+    """The condition as a comparison of a scalar from the left rows alone with one that needs none of them."""
+    if not isinstance(condition, Map | Columnwise) or condition.name not in MIRRORED or condition.rank:
+        return None
+    match condition.args:
+        case (Columnwise(name="order", args=(a, b)), Constant(value=0)) | (a, b):
+            for found in (Comparison(condition.name, a, b), Comparison(MIRRORED[condition.name], b, a)):
+                is_left = all(c.id in left_ids for c in found.left.columns)
+                if is_left and not any(c.id in left_ids for c in found.right.columns):
+                    return found
     return None

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from operator import attrgetter, is_
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @cache
-def _identity_getter(kind: type[Expr]) -> Callable[[Expr], tuple[Any, ...]]:
+def _identity_getter(kind: Any) -> Callable[[Expr], tuple[Any, ...]]:
     return attrgetter(*(item.name for item in fields(kind) if item.name != "span"))
 
 
@@ -35,7 +35,7 @@ class Expr:
     span: Span | None = field(default=None, kw_only=True, repr=False)
 
     def _identity(self) -> tuple[Any, ...]:
-        return _identity_getter(type(self))(self)
+        return _identity_getter(cast(Any, type(self)))(self)
 
     @cached_property
     def _key(self) -> tuple[int, tuple[Any, ...]]:

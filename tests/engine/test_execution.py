@@ -6,12 +6,13 @@ import subprocess
 import sys
 import textwrap
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import tql
-from tql.engine.execution.pool import parallel_map
+from tql.engine.execution.pool import ordered_map, parallel_map, stop_if_abandoned
 from tql.engine.execution.progress import watching
 from tql.engine.execution.settings import configured
 from tql.engine.fused import loops
@@ -201,3 +202,22 @@ def test_a_small_query_on_scalars_does_not_load_numba(stored, tmp_path):
         print(len(view.to_arrow()), "numba" in sys.modules)
     """
     assert output_of(start_python(stored[0], tmp_path, script)) == ["3", "False"]
+
+
+def test_ctrl_c_stops_long_work_on_other_threads():
+    steps, second_runs = [], threading.Event()
+
+    def work(item):
+        if item == 0:
+            assert second_runs.wait(60)
+            raise KeyboardInterrupt
+        try:
+            while True:
+                second_runs.set()
+                stop_if_abandoned()
+        finally:
+            steps.append("stopped")
+
+    with ThreadPoolExecutor(2) as pool, pytest.raises(KeyboardInterrupt):
+        list(ordered_map(pool, work, [0, 1], ahead=2))
+    assert steps == ["stopped"]

@@ -62,6 +62,8 @@ TEMPLATES = {
     """),
     ROUGH: _lines("EXP({f}); LN({f}); LOG10({f}); LOG2({f}); CBRT({f}); POW({f}, {count}); POW({i}, 2); ATAN({f})"),
 }
+# Beside a decimal of 38 digits and no places, DuckDB rounds another's places away. TQL keeps them, on purpose.
+_ROUNDINGS = ("ROUND({}, 1)", *(f"CAST({name}({{}}) AS DECIMAL(30,0))" for name in ("ROUND", "FLOOR", "CEIL")))
 _TEMPLATE_BOUND = 60_000_000  # the microseconds in a minute
 _FALLIBLE = {
     INT: _lines("""
@@ -142,9 +144,7 @@ def decimal_operation(random, operand):
         bound = 10 ** (digits - scale)
         return sql(f"TRY_CAST({{}} AS DECIMAL({digits},{scale}))", source, type=DECIMAL, bound=bound, scale=scale)
     if operation in ("unary", "round"):
-        forms = (
-            ("(- {})", "ABS({})") if operation == "unary" else ("ROUND({})", "ROUND({}, 1)", "FLOOR({})", "CEIL({})")
-        )
+        forms = ("(- {})", "ABS({})") if operation == "unary" else _ROUNDINGS
         return sql(random.choice(forms), a, type=DECIMAL, bound=a.bound + 1, scale=a.scale)
     b = operand(DECIMAL)
     if random.random() < 0.3:

@@ -49,7 +49,7 @@ def save_view(name: str, view: Traced) -> None:
         return None
 
     recipe = {"queries": queries_of(view.origin), "rows": len(view.relation), "steps": step_to_json(view.origin)}
-    if (names := _stored_names(view.relation)) and (rows := view.relation.source_rows()) is not None:
+    if (rows := view.relation.source_rows()) is not None and (names := _stored_names(view.relation, rows)):
         recipe["stored"] = {"columns": names[0], "hidden": names[1], "rows": rows_to_json(rows)}
     saved_views.save_view(version.store, name, version.commit, recipe, all_of(numbers))
 
@@ -67,12 +67,16 @@ def _only_version(origin: Origin) -> VersionOrigin:
     return version
 
 
-def _stored_names(relation: Relation) -> list[dict[str, str]] | None:
-    """The tensor behind each column and each hidden column, if there is one behind all."""
+def _stored_names(relation: Relation, rows: Array) -> list[dict[str, str]] | None:
+    """The tensor behind each column and each hidden column, if all are stored tensors at these rows.
+
+    A subquery or LAG gives a stored tensor too, but at other rows.
+    """
     names = []
     for columns in (relation.columns, relation.hidden):
         found = {name: stored_tensor(relation.rows, expr) for name, expr in columns.items()}
-        names.append({name: stored[0].spec.name for name, stored in found.items() if stored})
+        at_rows = {name: each[0] for name, each in found.items() if each and np.array_equal(row_array(each[1]), rows)}
+        names.append({name: reader.spec.name for name, reader in at_rows.items()})
         if len(names[-1]) < len(found):
             return None
     return names

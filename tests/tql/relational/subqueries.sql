@@ -53,3 +53,5 @@ SELECT id, n FROM a, LATERAL (WITH RECURSIVE t(n) AS (SELECT a.k UNION SELECT (S
 -- an aggregate of a derived table belongs to its own query, though the values come from outside
 SELECT id, (SELECT SUM(v) FROM (SELECT a.k AS v FROM b) t) FROM a;
 SELECT FIRST((SELECT MAX(y) FROM b WHERE b.k = a.k) ORDER BY id DESC), LAST((SELECT 1) ORDER BY id) FROM a;
+-- a recursion without an end
+WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r) SELECT n * 2 FROM r WHERE n % 3 = 0 LIMIT 3 OFFSET 1;

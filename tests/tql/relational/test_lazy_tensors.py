@@ -151,3 +151,13 @@ def test_a_union_of_boxes_keeps_their_format_only_if_they_share_it(tmp_path):
     for name, other, htype in (("same", corners, "bbox"), ("mixed", {"htype": "bbox"}, "generic")):
         view = tql.query(MIXED.format("x"), tables=pair_of(tmp_path / name, boxes, corners, other))
         assert view.materialize(tmp_path / name / "copy")["x"].htype == htype
+
+
+@pytest.mark.parametrize("other", ["LAG(e) OVER (ORDER BY id)", "(SELECT e FROM dataset b WHERE b.id = a.id - 1)"])
+def test_a_saved_view_keeps_a_tensor_of_another_row(other, memory_url):
+    with tql.create(memory_url) as ds:
+        ds.create_tensor("id")
+        ds.create_tensor("e")
+        ds.extend({"id": [0, 1, 2], "e": [[0], [1], [2]]})
+    ds.query(f"SELECT id, {other} AS before FROM dataset a")[1:].save("shifted")
+    assert ds.load_view("shifted")["before"].numpy().tolist() == [[0], [1]]

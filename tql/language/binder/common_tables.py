@@ -34,11 +34,13 @@ class CommonTable:
     def __init__(self, node: syntax.CommonTable, context: Context, may_recurse: bool) -> None:
         self._node, self._context, self._may_recurse = node, context, may_recurse
         self._shared: tuple[nodes.Slot, Bound] | None = None
+        self._own_mentions = 0
 
     def use(self, user: Context) -> Bound:
         if self._shared is None:
             bound = self._bind(self._context.as_seen_from(user))
-            if self._context.mentions.get(self._node.name.path.casefold(), 0) < 2 or _depends_on_its_place(bound, user):
+            mentions = self._context.mentions.get(self._node.name.path.casefold(), 0) - self._own_mentions
+            if mentions < 2 or _depends_on_its_place(bound, user):
                 return bound
             self._shared = _defined(self._node.name.path, bound, user)
         return _reference(*self._shared, user)
@@ -54,6 +56,7 @@ class CommonTable:
         step = bind_branch(body.right, replace(inner, common_tables={**inner.common_tables, name: working}))
         if not working.is_used:
             return renamed(context.bind_query(query, context), self._node.column_aliases)
+        self._own_mentions = 1
         if query.order_by or query.limit or query.offset or body.is_by_name:
             raise refusal("ORDER BY, LIMIT or BY NAME in a recursive common table", query.span)
         try:

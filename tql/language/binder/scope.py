@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -71,6 +71,8 @@ class Scope:
         if not found and len(name.parts) > 1:
             table, rest = name.parts[0].casefold(), "/".join(name.parts[1:])
             found = [each for each in self._by_name.get(rest.casefold(), ()) if (each.table or "").casefold() == table]
+            if not found and table == "main" and len(name.parts) > 2:
+                return self.find(replace(name, parts=name.parts[1:]))
             return _only(found, rest, name.span)
         return _only(found, name.path, name.span)
 

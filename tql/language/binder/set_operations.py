@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tql.engine.functions.building import null_of
+from tql.engine.functions.casts import cast
 from tql.engine.functions.conditionals import case
 from tql.engine.functions.keys import equality_key
 from tql.engine.optimizer.use_hidden_shapes import shapes_of
@@ -14,7 +15,7 @@ from tql.engine.plan.expressions import Case, ColumnRef, Constant, Expr
 from tql.language import syntax
 from tql.language.binder.context import Bound, Context, Named
 from tql.language.binder.scope import with_unique_names
-from tql.storage.columns.types import BOOL, NULL, ColumnType
+from tql.storage.columns.types import BOOL, NULL, TEXT, ColumnType
 from tql.storage.errors import BindError, Error
 
 _EITHER = ColumnRef(ColumnType(BOOL), -1, "either")
@@ -47,6 +48,7 @@ def _form_of(node: syntax.SetOperation) -> tuple[str, bool, bool]:
 def _combined(node: syntax.SetOperation, branches: list[Bound], context: Context) -> Bound:
     branches = _by_name(branches) if node.is_by_name else branches
     check_widths(node.operator, branches)
+    branches = _as_text_beside_text(branches)
     first = branches[0]
     is_by_row = not node.is_by_name and all(each.whole_rows_of == first.whole_rows_of for each in branches)
     table = first.whole_rows_of if is_by_row else None
@@ -58,6 +60,21 @@ def _combined(node: syntax.SetOperation, branches: list[Bound], context: Context
     pairs = () if table else tuple((equality_key(a), equality_key(b)) for a, b in converted)
     columns = [(name, exprs[0]) for (name, _), exprs in zip(first.columns, converted, strict=True)]
     return Bound(nodes.SetOperation(first.plan, branches[1].plan, node.operator, node.keeps_all, pairs), columns, table)
+
+
+def _as_text_beside_text(branches: list[Bound]) -> list[Bound]:
+    """As in DuckDB, so that 'total' can stand below a column of numbers."""
+    columns = [[expr for _, expr in column] for column in zip(*(branch.columns for branch in branches), strict=True)]
+    to_text = [
+        any(expr.dtype == TEXT for expr in column) and not any(e.rank or e.type.holds_labels for e in column)
+        for column in columns
+    ]
+
+    def converted(named: Named) -> Named:
+        pairs = zip(named, to_text, strict=True)
+        return [(name, cast(e, TEXT) if is_text and e.dtype != TEXT else e) for (name, e), is_text in pairs]
+
+    return [branch._replace(columns=converted(branch.columns)) for branch in branches]
 
 
 def check_widths(operator: str, branches: Sequence[Bound]) -> None:

@@ -43,7 +43,9 @@ def _parse(query: str) -> tuple[Statement, ...]:
     starts: list[int] = []
     for at, token in enumerate(tokens):
         if token.kind in _flexible_kinds():
-            token = tokens[at] = _read_in_place(table, states, token, tokens[at + 1])
+            token = tokens[at] = _read_in_place(table, states, tokens[at - 1], token, tokens[at + 1])
+        elif token.kind in RESERVED and tokens[at - 1].kind == "AS" and not _after(table, states, token.kind):
+            token = tokens[at] = token._replace(kind="NAME") if _after(table, states, "NAME") else token
         kind, before = token.kind, states.copy()
         while (action := actions[states[-1]].get(kind)) is not None and action < 0:
             name, length, method, places, passes_one_child = rules[~action]
@@ -89,7 +91,7 @@ def _flexible_kinds() -> frozenset[str]:
     return (parse_table().keywords - RESERVED) | ALSO_FUNCTIONS | {"UNIT", "_QUERY_OPEN"}
 
 
-def _read_in_place(table: Table, states: list[int], token: Token, following: Token) -> Token:
+def _read_in_place(table: Table, states: list[int], previous: Token, token: Token, following: Token) -> Token:
     """A word that is not reserved is a keyword only where it fits as one, together with the next token."""
     own = _after(table, states, token.kind)
     if token.kind == "_QUERY_OPEN":
@@ -97,7 +99,7 @@ def _read_in_place(table: Table, states: list[int], token: Token, following: Tok
     if not _after(table, states, "NAME"):
         return token
     if token.kind in ALSO_FUNCTIONS:
-        is_keyword = following.text != "("
+        is_keyword = following.text != "(" and previous.kind != "AS"
     else:
         kinds = [following.kind]
         if following.kind in _flexible_kinds():

@@ -19,7 +19,7 @@ UNSUPPORTED_FUNCTIONS = frozenset(_FUNCTIONS.split())
 
 _STATEMENTS = """
     ATTACH DETACH CALL CHECKPOINT COMMENT COPY EXECUTE EXPORT IMPORT GRANT REVOKE INSTALL LOAD MERGE PIVOT UNPIVOT
-    PRAGMA PREPARE REPLACE SAVEPOINT RELEASE SUMMARIZE USE VACUUM REINDEX ANALYZE
+    PRAGMA PREPARE REPLACE SAVEPOINT RELEASE SUMMARIZE USE VACUUM REINDEX ANALYZE TABLE
 """
 _PHRASES = (
     r"(?:ASOF|POSITIONAL) (?:(?:INNER|LEFT|RIGHT|FULL) )?JOIN|COLLATE|INTO|(?:UN)?PIVOT(?=\s*\()|SYMMETRIC"
@@ -32,6 +32,8 @@ _CONSTRUCTS = [
     for pattern, name in [
         (rf"(?:{_PHRASES})\b", None),
         (r"\{", "a struct"),
+        (r"!?~~[*~]?|\^@|#\d+", None),
+        (r"\*\s+(?:NOT\s+)?(?:I?LIKE|GLOB|SIMILAR)\b", "choosing columns by a pattern"),
         (r"\(\s*(?:INSERT|UPDATE|DELETE)\s", "a write inside a query"),
         (":=|=>", "a named argument"),
         (r"\$\$", "a string in dollar signs"),
@@ -57,6 +59,12 @@ def _by_structure(query: str, before: Sequence[Token], found: Token) -> Unsuppor
     span, kinds = found.span(query), [token.kind for token in before[-5:]]
     if kinds[-1:] in ([], [";"], ["EXPLAIN"]) and found.text.upper() in _STATEMENTS.split():
         return refusal(found.text.upper(), span)
+    if kinds[-1:] == [","] and found.kind in (")", "]", ";", END, "HAVING", "QUALIFY", "ORDER", "LIMIT"):
+        return refusal("a comma at the end of a list other than SELECT's", before[-1].span(query))
+    if kinds[-1:] == ["NOT"] and found.kind == "NULL" and "SELECT" in (token.kind for token in before):
+        return refusal("NOT NULL without IS", Span(query, before[-1].start, found.end))
+    if kinds[-1:] == ["."] and found.kind == "STAR":
+        return refusal("table.* inside an expression", span, "COUNT(*) counts rows.")
     if found.text == "(" and kinds[-2:] == [".", "NAME"]:
         return refusal(
             "a call after a dot", before[-1].span(query), f"Write {before[-1].text}(x), not x.{before[-1].text}()."
