@@ -13,7 +13,6 @@ from PIL import Image
 import tql
 from tests.storage.checking import DTYPES, files_in, random_sample
 from tests.tql.comparing import assert_same_table, exactly
-from tql.handles.origins import QueryOrigin
 
 ORDER = [3, 0, 2, 0, 1]
 
@@ -393,6 +392,6 @@ def test_the_copy_takes_the_options_of_a_source_in_the_same_kind_of_store(s3, tm
     assert list(ds.query("SELECT x WHERE x > 1").materialize(f"{s3.url}/b")["x"]) == [2]
     assert ds.materialize(tmp_path)._store.storage_options is None
     other = tql.open(f"{s3.url}/b", storage_options=s3.options | {"timeout": 9})
-    origin = QueryOrigin((ds._traced().origin, other._traced().origin), ("a", "b"), "", None)
+    joined = tql.query("SELECT * FROM a JOIN b USING (x)", tables={"a": ds, "b": other})
     with pytest.raises(tql.ArgumentError, match="different storage_options"):
-        tql.View(ds._traced()._replace(origin=origin), "").materialize(f"{s3.url}/c")
+        joined.materialize(f"{s3.url}/c")
