@@ -9,7 +9,7 @@ import numpy as np
 
 from tql.engine.functions.building import elementwise, mismatch
 from tql.engine.functions.casts import cast
-from tql.engine.plan.expressions import Expr, IsNull, Logical, Map
+from tql.engine.plan.expressions import Expr, IsNull, Logical
 from tql.storage.columns.types import BOOL, TEXT, ColumnType
 from tql.storage.errors import BindError
 
@@ -55,8 +55,7 @@ def connect(operator: Literal["and", "or"], operands: Sequence[Expr]) -> Expr:
 
 
 def negation(x: Expr) -> Expr:
-    if isinstance(x, Map) and x.body is _opposite:
-        return x.args[0]
+    """NOT NOT x stays as it is, since NOT x may be a key of GROUP BY."""
     return elementwise("not", _opposite, BOOL, truth(x))
 
 

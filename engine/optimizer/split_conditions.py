@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tql.engine.plan.equalities import equated
-from tql.engine.plan.expressions import Constant, Expr, Logical
+from tql.engine.plan.expressions import Constant, Expr, Logical, Map
 from tql.engine.plan.nodes import Filter, Join, Plan, filtered, rewrite_plan
 
 
@@ -36,6 +36,8 @@ def _parts(condition: Expr, seen: set[Expr]) -> Iterator[Expr]:
         case Logical(operator="or") if shared := _shared_equalities(condition):
             yield from (part for each in shared for part in _parts(each, seen))
             yield condition
+        case Map(name="not", args=(Map(name="not", args=(inner,)),)):
+            yield from _parts(inner if inner.span else inner.at(condition.span), seen)
         case Constant(value=True):
             pass
         case _:

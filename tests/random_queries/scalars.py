@@ -63,7 +63,8 @@ TEMPLATES = {
     ROUGH: _lines("EXP({f}); LN({f}); LOG10({f}); LOG2({f}); CBRT({f}); POW({f}, {count}); POW({i}, 2); ATAN({f})"),
 }
 # Beside a decimal of 38 digits and no places, DuckDB rounds another's places away. TQL keeps them, on purpose.
-_ROUNDINGS = ("ROUND({}, 1)", *(f"CAST({name}({{}}) AS DECIMAL(30,0))" for name in ("ROUND", "FLOOR", "CEIL")))
+# So no decimal here is without places.
+_ROUNDINGS = ("ROUND({}, 1)", *(f"CAST({name}({{}}) AS DECIMAL(30,1))" for name in ("ROUND", "FLOOR", "CEIL")))
 _TEMPLATE_BOUND = 60_000_000  # the microseconds in a minute
 _FALLIBLE = {
     INT: _lines("""
@@ -139,7 +140,7 @@ def narrow(decimal):
 def decimal_operation(random, operand):
     a, operation = operand(DECIMAL), random.choice(("+", "-", "*", "%", "unary", "round", "cast"))
     if operation == "cast":
-        digits, scale = random.choice(((4, 1), (9, 2), (18, 3), (24, 4), (10, 0)))
+        digits, scale = random.choice(((4, 1), (9, 2), (18, 3), (24, 4), (11, 1)))
         source = random.choice((a, operand(random.choice((INT, DOUBLE, TEXT)))))
         bound = 10 ** (digits - scale)
         return sql(f"TRY_CAST({{}} AS DECIMAL({digits},{scale}))", source, type=DECIMAL, bound=bound, scale=scale)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tql.engine.functions.comparison import compare
-from tql.engine.functions.logic import connect, is_null, is_truth, negation
+from tql.engine.functions.conditionals import is_not_distinct
+from tql.engine.functions.logic import connect, is_null, is_truth
 from tql.engine.plan.expressions import Expr
 from tql.language.binder.operators import binary
 from tql.storage.errors import BindError
@@ -17,11 +18,11 @@ def compare_rows(operator: str, left: Sequence[Expr], right: Sequence[Expr]) -> 
     if operator in ("!=", "is distinct from"):
         return connect("or", [binary("is distinct from", a, b) for a, b in pairs])
     if operator == "=":
-        return connect("and", [_same(a, b) for a, b in pairs])
+        return connect("and", [is_not_distinct(a, b) for a, b in pairs])
     result = None
     for a, b in reversed(pairs if operator[0] == "<" else [pair[::-1] for pair in pairs]):
         less = connect("or", [is_truth(compare("<", a, b), True), compare("<", is_null(a), is_null(b))])
-        ties = [_same(a, b), result] if result else [_same(a, b)] if "=" in operator else []
+        ties = [is_not_distinct(a, b), result] if result else [is_not_distinct(a, b)] if "=" in operator else []
         result = connect("or", [less, connect("and", ties)]) if ties else less
     assert result is not None
     return result
@@ -39,7 +40,3 @@ def _pairs(left: Sequence[Expr], right: Sequence[Expr]) -> list[tuple[Expr, Expr
     if len(left) != len(right) or not left:
         raise BindError(f"a row of {len(left)} cannot be compared with a row of {len(right)}")
     return list(zip(left, right, strict=True))
-
-
-def _same(a: Expr, b: Expr) -> Expr:
-    return negation(binary("is distinct from", a, b))
