@@ -22,12 +22,14 @@ def _lines(text):
 
 
 # Equal zeros of either sign may stand for each other in a group, so `+ 0e0` drops the sign wherever it would show.
+# A part of a date is cast because DuckDB takes that of a constant NULL for a double.
 TEMPLATES = {
     INT: _lines("""
         LENGTH({s}); STRLEN({s}); STRPOS({s}, {s}); POSITION({s} IN {s}); ASCII({s}); UNICODE({s})
         CAST({p} AS BIGINT); CAST(SIGN({i}) AS BIGINT); CAST(SIGN({f}) AS BIGINT); TRY_CAST({i} AS TINYINT)::BIGINT
         TRY_CAST({f} AS SMALLINT)::BIGINT; TRY_CAST({m} AS SMALLINT)::BIGINT; TRY_CAST({s} AS SMALLINT)::BIGINT
-        EXTRACT({part} FROM {d}); DATE_PART('{part}', {t}); EXTRACT({clock} FROM {t}); YEAR({d}); MONTH({d})
+        EXTRACT({part} FROM {d})::BIGINT; DATE_PART('{part}', {t})::BIGINT; EXTRACT({clock} FROM {t})::BIGINT
+        YEAR({d}); MONTH({d})
         ({d} - {d}); DATE_DIFF('day', {d}, {d}); DATE_DIFF('month', {d}, {d}); GCD({n}, {n})
     """),
     DOUBLE: _lines("""
@@ -155,5 +157,7 @@ def decimal_operation(random, operand):
         a, b = narrow(a), narrow(b)
         product = sql("({} * {})", a, b, type=DECIMAL, bound=a.bound * b.bound, scale=a.scale + b.scale)
         return product if product.scale <= 6 else a
+    if operation == "%":  # beyond 38 digits DuckDB takes it of doubles, in which wide values lose their last digits
+        a, b = narrow(a), narrow(b)
     template = "({} % NULLIF({}, 0))" if operation == "%" else f"({{}} {operation} {{}})"
     return sql(template, a, b, type=DECIMAL, bound=a.bound + b.bound, scale=max(a.scale, b.scale))
