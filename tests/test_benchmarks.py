@@ -27,3 +27,9 @@ def test_the_index_costs_a_few_bytes_a_chunk():
     output = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
     _, chunks, size, _ = output.splitlines()[2].strip("| ").split(" | ")
     assert chunks == "5,200" and float(size) < 2
+
+
+def test_the_small_queries_agree_with_their_peer_and_compile_nothing():
+    command = [sys.executable, "-m", "benchmarks.small_queries", "--runs", "1"]
+    output = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
+    assert "answers equal; Numba was not loaded" in output
