@@ -162,11 +162,15 @@ def to_arrow(column: Column, column_type: ColumnType) -> pa.Array:
         known = column_type.shape[axis]
         if known and (axis or nulls is None):
             array = pa.FixedSizeListArray.from_arrays(array, known)
+        elif known and nulls is not None:
+            # Not by Arrow's cast from a list, which has been seen to ask for terabytes where rows are NULL.
+            padding = np.repeat(nulls, known)
+            places = pa.array(np.where(padding, 0, np.cumsum(~padding) - 1), mask=padding)
+            array = pa.FixedSizeListArray.from_arrays(array.take(places), known, mask=pa.array(nulls))
         else:
             offsets = offsets_of(np.repeat(shapes[:, axis], sizes_of(shapes[:, :axis])))
             mask = pa.array(nulls) if axis == 0 and nulls is not None else None
             array = pa.LargeListArray.from_arrays(offsets, array, mask=mask)
-            array = array.cast(pa.list_(array.type.value_type, known)) if known else array
     return array
 
 
