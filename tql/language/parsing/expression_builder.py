@@ -46,7 +46,7 @@ class ExpressionBuilder:
     def binary(self, span: Span, left: Node, operator: Token, right: Node) -> Node:
         symbol = _SPELLINGS.get(operator.text, operator.text)
         if symbol in ("->", "->>"):
-            raise refusal(symbol, operator.span(self._query))
+            return _call(span, "JSON_EXTRACT" if symbol == "->" else "JSON_EXTRACT_STRING", left, right)
         if symbol in ("~", "!~"):
             return _negated_if(symbol == "!~", _call(span, "REGEXP_FULL_MATCH", left, right))
         # In parentheses, as in `flag = (ANY(mask))`, the call is an ordinary value.
