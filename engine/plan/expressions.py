@@ -193,6 +193,8 @@ class Columnwise(Expr):
     parameters: tuple[Any, ...] = ()
     makes_nulls: bool = False
     may_fail: bool = False
+    shape_rule: Callable[..., Any] | None = None
+    """Called as `function` is, but on the first argument's shapes. It gives the result's, so that need not be made."""
 
 
 @dataclass(frozen=True, eq=False)
