@@ -1,1 +1,156 @@
-"""Random augmentations."""
+"""Random changes to an image, and the same changes to its boxes and masks.
+
+All randomness comes from the row's draw, so every call in one row makes the same choices for images of one size.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tql.engine.functions import coordinates, pixels
+from tql.engine.functions import image_geometry as geometry
+from tql.engine.functions.building import is_untyped_null, mismatch, null_of, require_numbers
+from tql.engine.functions.coordinates import as_boxes, coordinates_of, known_format, moved_boxes, with_coordinates
+from tql.engine.functions.images import (
+    as_image,
+    as_size,
+    image_type,
+    made_of,
+    may_be_boxes,
+    resampler_for,
+    resized_shapes,
+    shapes_of_images,
+    windows_of,
+)
+from tql.engine.functions.literals import stored_constant
+from tql.engine.functions.registry import function
+from tql.engine.functions.shapes import shape_of
+from tql.engine.plan.expressions import Columnwise, Constant, Expr
+from tql.engine.tables.draws import DRAW
+from tql.engine.vectorized.subscripts import shape_matrix
+from tql.storage.columns.column import Column, DenseColumn
+from tql.storage.columns.types import FLOAT64, Array, ColumnType
+from tql.storage.errors import BindError, ExecutionError
+
+_USUAL_SCALE = (0.08, 1.0)
+
+
+def _own_image(x: Expr, name: str) -> Expr:
+    if may_be_boxes(x):
+        hint = f"Boxes take their image as the second argument: {name}(boxes, images{', ...' * ('CROP' in name)})."
+        raise mismatch("an image", x, hint)
+    return as_image(x)
+
+
+def _sizes(shapes: Column) -> Array:
+    return shape_matrix(shapes)[:, :2]
+
+
+def _fitting_shapes(shapes: Column, image_shapes: Column, *_others: Any) -> Column:
+    own, sizes = shape_matrix(shapes), _sizes(image_shapes)
+    if (differs := (own[:, :2] != sizes).any(axis=1) & own[:, 2:].all(axis=1)).any():
+        mask, image = (coordinates.shape_text(each[np.argmax(differs), :2]) for each in (own, sizes))
+        hint = "RESIZE it to the image's size first."
+        raise ExecutionError(f"the mask has the height and width {mask}, but its image has {image}", hint=hint)
+    return DenseColumn(own)
+
+
+def _own_shapes(shapes: Column, _draws: Column, *rest: Any) -> Column:
+    """The shapes of the image that a mask follows are an argument only where there is one."""
+    return _fitting_shapes(shapes, rest[0] if isinstance(rest[0], Column) else shapes)
+
+
+def _flip_pixels(images: Column, draws: Column, *rest: Any) -> Column:
+    shapes = _own_shapes(shapes_of_images(images), draws, *rest)
+    steps = np.where(geometry.flips(draws.values), -1, 1)
+    return made_of((images.row(row)[:, ::step] for row, step in enumerate(steps)), shapes, pixels.crop, rest[-1])
+
+
+def _flip_boxes(boxes: Column, image_shapes: Column, draws: Column, result: ColumnType) -> Column:
+    own, widths = coordinates_of(boxes), coordinates.for_each_box(boxes, _sizes(image_shapes)[:, 1])
+    mirrored = own.copy()
+    if result.box_format == "xyxy":
+        mirrored[:, 0], mirrored[:, 2] = widths - own[:, 2], widths - own[:, 0]
+    else:
+        mirrored[:, 0] = widths - own[:, 0] - (own[:, 2] if result.box_format == "xywh" else 0)
+    is_flipped = coordinates.for_each_box(boxes, geometry.flips(draws.values))
+    return with_coordinates(boxes, np.where(is_flipped[:, None], mirrored, own), result)
+
+
+@function("RANDOM_FLIP", example="RANDOM_FLIP(images)")
+def random_flip(x: Expr, image: Expr | None = None) -> Expr:
+    """The image mirrored left to right in half of the rows, which a loader chooses anew in each epoch.
+
+    `RANDOM_FLIP(boxes, image)` and `RANDOM_FLIP(mask, image)` flip in the same rows, and read only the image's shape.
+    """
+    followed = [] if image is None else [shape_of(_own_image(image, "RANDOM_FLIP"))]
+    if followed and may_be_boxes(x):
+        boxes = as_boxes(x)
+        return moved_boxes("random_flip", _flip_boxes, boxes, *followed, DRAW, box_format=known_format(boxes))
+    x = _own_image(x, "RANDOM_FLIP")
+    result, args = image_type(x, x.type.shape), (x, DRAW, *followed)
+    return Columnwise(result, "random_flip", _flip_pixels, (result,), may_fail=True, shape_rule=_own_shapes, args=args)
+
+
+def _as_scale(scale: Expr) -> Expr:
+    if is_untyped_null(scale):
+        return null_of(ColumnType(FLOAT64, (2,)))
+    if scale.type.shape != (2,):
+        raise mismatch("a scale such as [0.08, 1]", scale)
+    require_numbers(scale)
+    if isinstance(scale, Constant) and scale.value is not None:
+        try:
+            geometry.checked_scales(scale.value)
+        except ExecutionError as error:
+            raise BindError(error.message, scale.span) from None
+    return scale
+
+
+def _crop_shapes(shapes: Column, heights: Column, widths: Column, _scales: Column, *rest: Any) -> Column:
+    return resized_shapes(_own_shapes(shapes, *rest), heights, widths)
+
+
+def _crop_pixels(images: Column, heights: Column, widths: Column, scales: Column, draws: Column, *rest: Any) -> Column:
+    *_, result, fill = rest
+    shapes = _crop_shapes(shapes_of_images(images), heights, widths, scales, draws, *rest)
+    windows = geometry.random_windows(images.row_shapes()[:, :2], geometry.checked_scales(scales.values), draws.values)
+    return made_of(windows_of(images, windows), shapes, fill, result)
+
+
+def _crop_boxes(
+    boxes: Column, image_shapes: Column, heights: Column, widths: Column, scales: Column, draws: Column, result: Any
+) -> Column:
+    geometry.require_pixels(sizes := _sizes(image_shapes))
+    of_rows = geometry.random_windows(sizes, geometry.checked_scales(scales.values), draws.values)
+    windows = coordinates.for_each_box(boxes, of_rows)
+    wanted = coordinates.for_each_box(boxes, geometry.checked_sizes(heights.values, widths.values))
+    inside = coordinates.clipped(coordinates_of(boxes), result.box_format, windows)
+    moved = coordinates.relative(inside, result.box_format, windows) * np.tile(wanted[:, ::-1], 2)
+    return with_coordinates(boxes, moved, result)
+
+
+@function("RANDOM_RESIZED_CROP", example="RANDOM_RESIZED_CROP(images, 2, 2)")
+def random_resized_crop(image: Expr, height: Expr, width: Expr, *rest: Expr) -> Expr:
+    """A random part of the image at this size, with torchvision's distribution. A loader draws anew in each epoch.
+
+    An optional last argument bounds its share of the area, by default `[0.08, 1]`; its aspect ratio is 3/4 to 4/3.
+    `RANDOM_RESIZED_CROP(boxes, image, height, width)` takes the same part, given the same bounds, and reads only the
+    image's shape; so does a mask. Boxes are clipped to the part, and one outside it is left without area.
+    """
+    name, x, others = "RANDOM_RESIZED_CROP", image, [height, width, *rest]
+    has_image = height.rank > 1 or (is_untyped_null(height) and bool(rest) and not rest[0].rank)
+    followed = [shape_of(_own_image(others.pop(0), name))] if has_image else []
+    if len(others) not in (2, 3):
+        hint = f"It is called as {name}(image, height, width, [scale]), or with boxes or a mask before the image."
+        raise BindError(f"{name} cannot take these {3 + len(rest)} arguments", hint=hint)
+    scale = _as_scale(others[2]) if others[2:] else stored_constant(np.array(_USUAL_SCALE), FLOAT64)
+    if followed and may_be_boxes(x):
+        boxes = as_boxes(x)
+        args = (*followed, *as_size(boxes, *others[:2])[1:], scale, DRAW)
+        return moved_boxes(name.lower(), _crop_boxes, boxes, *args, box_format=known_format(boxes))
+    x = _own_image(x, name)
+    result, *size = as_size(x, *others[:2])
+    args, parameters = (x, *size, scale, DRAW, *followed), (result, resampler_for(x))
+    return Columnwise(result, name.lower(), _crop_pixels, parameters, may_fail=True, shape_rule=_crop_shapes, args=args)

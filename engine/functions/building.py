@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tql.engine.functions.box_formats import format_of_elementwise
 from tql.engine.plan.expressions import Case, Columnwise, Constant, Expr, Map
 from tql.engine.vectorized.broadcasting import aligned
 from tql.storage.columns.column import Column, as_dictionary
@@ -45,7 +46,8 @@ def broadcast_type(dtype: DataType, args: Sequence[Expr]) -> ColumnType:
         shape.append(next(iter(lengths - {None} or lengths), 1))
     # Scaled or shifted boxes are still boxes, and are still batched as a list.
     is_boxes = rank == 2 and dtype.is_number and any(arg.type.htype == "bbox" for arg in args)
-    return ColumnType(dtype, tuple(shape), "bbox" if is_boxes else "generic")
+    box_format = format_of_elementwise(args, tuple(shape)) if dtype.is_number else None
+    return ColumnType(dtype, tuple(shape), "bbox" if is_boxes else "generic", box_format=box_format)
 
 
 def elementwise(name: str, body: Callable[..., Any], dtype: DataType, *args: Expr, fault: str | None = None) -> Expr:
@@ -114,11 +116,14 @@ def null_unless(condition: Expr, value: Expr) -> Expr:
 
 
 def with_shape(column_type: ColumnType, shape: Shape) -> ColumnType:
-    """The type of some of a tensor's elements. Labels stay labels; any other htype describes a whole sample."""
+    """The type of some of a tensor's elements. Labels and whole boxes stay so; other htypes describe a whole sample."""
     htype = re.sub(r"link\[(\w+)\]", r"\1", column_type.htype)  # a part of a linked file is no link
     if len(shape) != column_type.rank or "polygon" in htype:
         htype = "class_label" if column_type.holds_labels else "generic"
-    return replace(column_type, shape=shape, htype=htype)
+    box_format = column_type.box_format if shape[-1:] == column_type.shape[-1:] else None
+    if box_format and htype == "generic" and len(shape) == 2 and column_type.rank != 2:
+        htype = "bbox"
+    return replace(column_type, shape=shape, htype=htype, box_format=box_format)
 
 
 def mismatch(expected: str, arg: Expr, hint: str | None = None) -> BindError:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tql.engine.functions.box_formats import format_of_alternatives
 from tql.engine.functions.building import constant, elementwise, is_null_constant, is_untyped_null, mismatch, null_of
 from tql.engine.functions.comparison import compare
 from tql.engine.functions.labels import as_label_like
@@ -32,7 +33,7 @@ def case(conditions: Sequence[Expr], results: Sequence[Expr]) -> Expr:
     converted = unified(results)
     shape = common_shape(each.shape for each in types)
     meanings = {(r.type.htype, r.type.class_names) for r in results if not isinstance(r, Constant)}
-    result_type = ColumnType(converted[0].dtype, shape)
+    result_type = ColumnType(converted[0].dtype, shape, box_format=format_of_alternatives(results))
     if len(meanings) == 1:
         ((htype, class_names),) = meanings
         result_type = replace(result_type, htype=htype, class_names=class_names)

@@ -38,15 +38,25 @@ def _shapes_of(tensor: Expr, known: dict[Expr, Expr]) -> Expr:
     match tensor:
         case ColumnRef(shapes=ColumnRef() as hidden):
             return hidden
-        case Subscript() | Map() if any(arg.rank > 1 and arg.type.htype.startswith("sequence[") for arg in tensor.args):
-            return plain  # its recorded shape only bounds those of items that differ
+        case Subscript() | Map() if any(map(_may_have_uneven_items, tensor.args)):
+            return plain
         case Subscript(args=(base, *bounds)) if tensor.rank:
             args = (shapes_of(base, known), *bounds)
             return Columnwise(plain.type, "shape", subscript_shapes, (tensor.steps,), makes_nulls=True, args=args)
+        case Columnwise(args=(first, *others)) if tensor.shape_rule and not _may_have_uneven_items(first):
+            args = (shapes_of(first, known), *others)
+            return replace(
+                tensor, type=plain.type, name="shape", function=tensor.shape_rule, shape_rule=None, args=args
+            )
         case Map() if tensor.rank:
             args = tuple(dict.fromkeys(shapes_of(arg, known) for arg in tensor.args if arg.rank or arg.nullable))
             return args[0] if len(args) == 1 else Columnwise(plain.type, "shape", _broadcast, args=args)
     return plain
+
+
+def _may_have_uneven_items(tensor: Expr) -> bool:
+    """A sequence's recorded shape only bounds those of items that differ."""
+    return tensor.rank > 1 and tensor.type.htype.startswith("sequence[")
 
 
 def _broadcast(*shapes: Column) -> Column:

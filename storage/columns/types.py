@@ -262,6 +262,8 @@ class ColumnType:
     shape: Shape = ()
     htype: str = "generic"
     class_names: tuple[str, ...] = ()
+    box_format: str | None = None
+    """What the four numbers along the last axis mean, if they are known to be a box."""
 
     def __str__(self) -> str:
         return f"{self.dtype} tensor {format_shape(self.shape)}" if self.shape else str(self.dtype)

@@ -274,7 +274,7 @@ def _column_type(tensor: TensorVersion) -> ColumnType:
         # No sample yet: the htype's first shape stands in, so that queries can be checked.
         allowed = [s for s in htype_named(spec.htype).shapes if spec.rank in (None, len(s))]
         shape = allowed[0] if allowed else (None,) * (spec.rank or 0)
-    return ColumnType(spec.dtype, shape, spec.htype, spec.class_names)
+    return ColumnType(spec.dtype, shape, spec.htype, spec.class_names, spec.options.get("box_format"))
 
 
 def _integer_width(tensor: TensorVersion) -> np.dtype[Any] | None:

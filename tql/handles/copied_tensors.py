@@ -7,6 +7,7 @@ from typing import Any
 
 from tql.engine.execution.columns import read_column
 from tql.engine.execution.reading import stored_readers
+from tql.engine.functions.box_formats import FORMATS, PLAIN, box_format_of
 from tql.engine.functions.building import is_null_constant
 from tql.engine.operators.union import Branch, branches_of, original_order
 from tql.engine.plan.expressions import Expr, columns_of
@@ -23,9 +24,10 @@ from tql.storage.writing.conforming import conform_computed
 
 _KEPT_HTYPES = {
     "image": ("channels",),
-    "bbox": ("box_format",),
     "segment_mask": ("ignore_index",),
-    **dict.fromkeys(("class_label", "text", "json", "embedding", "binary_mask", "keypoints", "point_cloud"), ()),
+    **dict.fromkeys(
+        ("bbox", "class_label", "text", "json", "embedding", "binary_mask", "keypoints", "point_cloud"), ()
+    ),
 }
 """Those that still describe what a query has made of a sample, each with the options that then still hold."""
 
@@ -53,6 +55,9 @@ def _computed_spec(name: str, rows: Batch, expr: Expr) -> TensorSpec:
     spec = define_tensor(name, htype, None, None, None, names, False, DEFAULT_CHUNK_SIZE, options)
     if expr.dtype == NULL:
         return spec
+    if htype == "generic" and expr.type.shape[-1:] == (4,) and (box_format := box_format_of(expr)) != PLAIN:
+        # Such as one box for each row, which no htype describes. It must not pass for a plain one later.
+        spec = replace(spec, options={"box_format": box_format})
     return replace(spec, dtype=decimal_type(38, 0) if expr.dtype == INT128 else expr.dtype, rank=expr.rank)
 
 
@@ -65,13 +70,17 @@ def _meaning_of(rows: Batch, expr: Expr) -> tuple[str, dict[str, Any]]:
     )
     if not (fits and htype.name in _KEPT_HTYPES and expr.dtype.kind in htype.kinds):
         return "generic", {}
+    if htype.name == "bbox":
+        box_format = box_format_of(expr)
+        return ("bbox", {"box_format": box_format}) if box_format in FORMATS else ("generic", {})
     inputs = [reader.spec for column in columns_of([expr]) for reader in stored_readers(rows, column)]
     options = {}
     for option in _KEPT_HTYPES[htype.name]:
         if len(values := {spec.options[option] for spec in inputs if option in spec.options}) == 1:
             options[option] = values.pop()
-    # Boxes of mixed or unknown formats must not pass for those of the default one.
-    return ("generic", {}) if htype.name == "bbox" and not options else (htype.name, options)
+    if htype.name == "image" and shape[2:] in ((1,), (3,), (4,)):
+        options["channels"] = shape[2]
+    return htype.name, options
 
 
 def rows_of_copy(spec: TensorSpec, rows: Batch, expr: Expr) -> tuple[TensorSpec, Stored | None]:
