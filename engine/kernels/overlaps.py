@@ -40,17 +40,30 @@ def _four(values: Any, at: int) -> Corners:
     )
 
 
-def _ratio(a: Corners, b: Corners) -> float:
-    """NaN where the union is empty or a coordinate is NaN, which callers take as no overlap. It has no branches."""
-    width, height = min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
+def _area(box: Corners) -> float:
+    return (box[2] - box[0]) * (box[3] - box[1])
+
+
+def _keep(others: Array, place: int, box: Corners) -> None:
+    """Besides sparing work, this hides the float32s, which LLVM would compare by branches that are hard to predict."""
+    at = np.uint64(place)
+    others[at, 0], others[at, 1], others[at, 2], others[at, 3] = box
+    others[at, 4] = _area(box)
+
+
+def _ratio(box: Corners, others: Any, place: int) -> Any:
+    """NaN where the union is empty or a coordinate is NaN, which callers take as no overlap."""
+    at = np.uint64(place)
+    width = min(box[2], others[at, 2]) - max(box[0], others[at, 0])
+    height = min(box[3], others[at, 3]) - max(box[1], others[at, 1])
     shared = max(0.0, width) * max(0.0, height)
-    return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
+    return shared / (_area(box) + others[at, 4] - shared)
 
 
 # In a kernel, these two names stand for the readers of its boxes' formats.
 _read_a = _read_b = _from_xywh
-_READERS = {"xywh": _from_xywh, "xyxy": _from_xyxy, "cxcywh": _from_cxcywh}
-_CALLEES: dict[str, Callable[..., Any]] = {each.__name__: each for each in (*_READERS.values(), _four, _ratio)}
+_HELPERS: tuple[Callable[..., Any], ...] = (_from_xywh, _from_xyxy, _from_cxcywh, _four, _area, _keep, _ratio)
+_CALLEES = {helper.__name__: helper for helper in _HELPERS}
 
 
 @functools.cache
@@ -63,26 +76,33 @@ def _arrays(boxes: RaggedColumn) -> tuple[Array, Array]:
     return frozen(boxes.values), frozen(boxes.offsets)
 
 
+def _room_for_a_row(boxes: RaggedColumn) -> Array:
+    """For the corners and the area of each box."""
+    return np.empty((np.diff(boxes.offsets).max(initial=0) // 4, 5))
+
+
 def mean_best_overlaps(a: RaggedColumn, b: RaggedColumn, a_format: str, b_format: str) -> Array:
     """Here and below, every row must hold a multiple of four floats, and all columns as many rows."""
     output = np.empty(len(a))
-    run_source(_source_of(_mean_best, a_format, b_format), (*_arrays(a), *_arrays(b), output), _CALLEES)
+    arguments = (*_arrays(a), *_arrays(b), _room_for_a_row(b), output)
+    run_source(_source_of(_mean_best, a_format, b_format), arguments, _CALLEES)
     return output
 
 
-def _mean_best(a: Array, a_offsets: Array, b: Array, b_offsets: Array, output: Array) -> None:
+def _mean_best(a: Array, a_offsets: Array, b: Array, b_offsets: Array, others: Array, output: Array) -> None:
     for row in range(len(output)):
         a_start, b_start = a_offsets[row], b_offsets[row]
         a_count, b_count = (a_offsets[row + 1] - a_start) >> 2, (b_offsets[row + 1] - b_start) >> 2
+        for j in range(b_count):
+            _keep(others, j, _read_b(b, b_start + 4 * j))
         total = 0.0
-        # Two boxes at a time, so that each box of b is read and measured half as often.
+        # Two boxes at a time, since the end of a short loop is often mispredicted.
         for i in range(0, a_count, 2):
             has_second = i + 1 < a_count
             first, second = _read_a(a, a_start + 4 * i), _read_a(a, a_start + 4 * (i + has_second))
             first_best = second_best = 0.0
             for j in range(b_count):
-                other = _read_b(b, b_start + 4 * j)
-                first_ratio, second_ratio = _ratio(first, other), _ratio(second, other)
+                first_ratio, second_ratio = _ratio(first, others, j), _ratio(second, others, j)
                 first_best = first_ratio if first_ratio > first_best else first_best
                 second_best = second_ratio if second_ratio > second_best else second_best
             total += first_best + second_best * has_second
@@ -92,17 +112,21 @@ def _mean_best(a: Array, a_offsets: Array, b: Array, b_offsets: Array, output: A
 def all_overlaps(a: RaggedColumn, b: RaggedColumn, a_format: str, b_format: str, dtype: np.dtype[Any]) -> Array:
     """Each row's matrix, flat."""
     output = np.empty((np.diff(a.offsets) // 4) @ (np.diff(b.offsets) // 4), dtype)
-    run_source(_source_of(_all_pairs, a_format, b_format), (*_arrays(a), *_arrays(b), output), _CALLEES)
+    arguments = (*_arrays(a), *_arrays(b), _room_for_a_row(b), output)
+    run_source(_source_of(_all_pairs, a_format, b_format), arguments, _CALLEES)
     return output
 
 
-def _all_pairs(a: Array, a_offsets: Array, b: Array, b_offsets: Array, output: Array) -> None:
+def _all_pairs(a: Array, a_offsets: Array, b: Array, b_offsets: Array, others: Array, output: Array) -> None:
     written = 0
     for row in range(len(a_offsets) - 1):
+        b_count = (b_offsets[row + 1] - b_offsets[row]) >> 2
+        for j in range(b_count):
+            _keep(others, j, _read_b(b, b_offsets[row] + 4 * j))
         for i in range(a_offsets[row], a_offsets[row + 1], 4):
             box = _read_a(a, i)
-            for j in range(b_offsets[row], b_offsets[row + 1], 4):
-                ratio = _ratio(box, _read_b(b, j))
+            for j in range(b_count):
+                ratio = _ratio(box, others, j)
                 output[written] = ratio if ratio > 0 else 0.0
                 written += 1
 
@@ -110,29 +134,22 @@ def _all_pairs(a: Array, a_offsets: Array, b: Array, b_offsets: Array, output: A
 def unsuppressed(boxes: RaggedColumn, box_format: str, scores: Array, labels: Array, limits: Array) -> RaggedColumn:
     """Each row's kept indexes. There must be a score and a label for each box, and a limit for each row."""
     kept, counts = np.empty(len(scores), np.int64), np.zeros(len(boxes), np.int64)
-    waiting = np.empty(np.diff(boxes.offsets).max(initial=0) // 4, np.int64)
-    arguments = (*_arrays(boxes), frozen(scores), frozen(labels), frozen(limits), waiting, kept, counts)
+    arguments = (*_arrays(boxes), frozen(scores), frozen(labels), frozen(limits), _room_for_a_row(boxes), kept, counts)
     run_source(_source_of(_suppress, box_format, box_format), arguments, _CALLEES)
     offsets = offsets_of(counts)
     return RaggedColumn(kept[: offsets[-1]], offsets, counts[:, None])
 
 
 def _suppress(
-    boxes: Array,
-    offsets: Array,
-    scores: Array,
-    labels: Array,
-    limits: Array,
-    waiting: Array,
-    kept: Array,
-    counts: Array,
+    boxes: Array, offsets: Array, scores: Array, labels: Array, limits: Array, others: Array, kept: Array, counts: Array
 ) -> None:
     """Each kept box is compared with all that are waiting anyway, so looking for the best costs no more than a sort."""
-    written = 0
+    waiting, written = np.empty(len(others), np.int64), 0
     for row in range(len(counts)):
         first, left = offsets[row] >> 2, (offsets[row + 1] - offsets[row]) >> 2
         for at in range(left):
             waiting[at] = first + at
+            _keep(others, at, _read_a(boxes, 4 * (first + at)))
         while left:
             best = waiting[0]
             for at in range(1, left):
@@ -145,7 +162,7 @@ def _suppress(
             box, staying = _read_a(boxes, 4 * best), 0
             for at in range(left):
                 other = waiting[at]
-                overlaps = labels[other] == labels[best] and _ratio(box, _read_a(boxes, 4 * other)) > limits[row]
+                overlaps = labels[other] == labels[best] and _ratio(box, others, other - first) > limits[row]
                 if other != best and not overlaps:
                     waiting[staying] = other
                     staying += 1
