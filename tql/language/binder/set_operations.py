@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tql.engine.functions.box_formats import format_of_alternatives
 from tql.engine.functions.building import null_of
 from tql.engine.functions.casts import cast
 from tql.engine.functions.conditionals import case
@@ -116,7 +117,8 @@ def union_all(branches: Sequence[Bound], context: Context) -> Bound:
 def in_one_type(exprs: Sequence[Expr]) -> tuple[ColumnType, list[Expr]]:
     """The values of one column, converted as the results of a CASE are."""
     if all(expr.type == exprs[0].type for expr in exprs):
-        return exprs[0].type, [replace(e, adapts="never") if isinstance(e, Constant) else e for e in exprs]
+        shared = replace(exprs[0].type, box_format=format_of_alternatives(exprs))
+        return shared, [replace(e, adapts="never") if isinstance(e, Constant) else e for e in exprs]
     chosen = case([_EITHER] * (len(exprs) - 1), exprs)
     assert isinstance(chosen, Case)
     return chosen.type, [*chosen.args[1::2], chosen.args[-1]]
