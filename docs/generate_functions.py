@@ -19,6 +19,7 @@ HEADINGS = {
     "reductions": "Within a row",
     "shapes": "Shapes",
     "reshaping": "Reshaping",
+    "items": "Items",
     "searching": "Sorting and searching within a row",
     "logic": "Masks",
     "membership": "Membership",

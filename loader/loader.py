@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tql.engine.execution.pool import ordered_map, temporary_pool
 from tql.engine.execution.reading import list_depth, read_rows, read_samples, read_values
 from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.tables.batch import Batch
+from tql.engine.tables.draws import drawn_anew
 from tql.engine.tables.relation import Relation
 from tql.loader import order, transforms
 from tql.loader.collate import collate_column, collate_samples, lengths_key
@@ -50,16 +52,17 @@ class Loader:
 
     def _pass(self, epoch: int) -> Iterator[Any]:
         steps, workers = order.steps(len(self._relation), self._options, epoch), self._options.num_workers
+        batch = partial(self._batch, replace(self._relation, rows=drawn_anew(self._relation.rows, self._options.seed, epoch)))
         if workers:
             with temporary_pool(workers, "tql-loader") as pool:
-                yield from ordered_map(pool, self._batch, steps, ahead=2 * workers)
+                yield from ordered_map(pool, batch, steps, ahead=2 * workers)
         else:
-            yield from map(self._batch, steps)
+            yield from map(batch, steps)
         if self._epoch == epoch and not self._epoch_is_unused:
             self.set_epoch(epoch + 1)
 
-    def _batch(self, positions: Rows) -> Any:
-        relation, options = self._relation.take(positions), self._options
+    def _batch(self, whole: Relation, positions: Rows) -> Any:
+        relation, options = whole.take(positions), self._options
         if options.transform is None and options.collate_fn is None:
             batch: dict[str, Any] = {}
             for name, expr in relation.columns.items():

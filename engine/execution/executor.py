@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -24,9 +25,13 @@ from tql.engine.operators.recursion import recursion
 from tql.engine.operators.sort import sort
 from tql.engine.operators.union import union
 from tql.engine.operators.window import window
-from tql.engine.plan import nodes
+from tql.engine.operators.rearranging import arrange, expand, sample
+from tql.engine.operators.sequences import collect
+from tql.engine.operators.unnest import unnest
+from tql.engine.plan import clauses, nodes
 from tql.engine.plan.expressions import Expr, columns_of
-from tql.engine.tables.batch import Batch, concat_batches
+from tql.engine.tables.batch import Batch, Source, concat_batches
+from tql.engine.tables.draws import DrawField
 from tql.engine.tables.fields import PositionField
 from tql.engine.tables.relation import Relation
 from tql.storage.columns.types import INT64, INT128
@@ -49,6 +54,7 @@ class _Execution:
     def __init__(self, profile: Profile | None) -> None:
         self._profile = profile
         self._slots: dict[nodes.Slot, Batch] = {}
+        self._counts: Counter[nodes.Plan] = Counter()
 
     def rows_of(self, node: nodes.Plan) -> Batch:
         if self._profile is None:
@@ -95,6 +101,30 @@ class _Execution:
                 rows = self.rows_of(node.child)
                 numbers = rows.read(node.number.id).values.astype(np.int64)
                 return self._referenced(node.source).take(numbers).beside(rows)
+        return self._run_clause(node)
+
+    def _run_clause(self, node: nodes.Plan) -> Batch:
+        rows = self.rows_of(node.children[0])
+        match node:
+            case clauses.Arrange():
+                return arrange(rows, node)
+            case clauses.Sample():
+                return sample(rows, node)
+            case clauses.Expand():
+                self._slots[node.slot] = rows
+                return expand(rows, self.rows_of(node.right).read(node.number.id).values, node)
+            case clauses.Kept():
+                self._slots[node.slot] = rows
+                return rows
+            case clauses.Collect():
+                return collect(rows, self._slots[node.slot], node)
+            case clauses.Drawn():
+                return rows.with_source({node.draw.id: DrawField()})
+            case clauses.Counted():
+                first = self._counts[node]
+                self._counts[node] += len(rows)
+                numbers = Source({node.number.id: PositionField()}, range(first, first + len(rows)))
+                return rows.beside(Batch(len(rows), (numbers,)))
         raise AssertionError(f"{type(node).__name__} cannot be run")
 
     def _pipeline_of(self, node: nodes.Plan) -> Pipeline:
@@ -110,6 +140,8 @@ class _Execution:
             case nodes.Join() if _streams(node):
                 pipeline = self._pipeline_of(node.left)  # first, since it may fill a slot that the right side reads
                 pipeline = pipeline.then(JoinOperator(node, self.rows_of(node.right)))
+            case clauses.Unnest():
+                pipeline = unnest(self.rows_of(node.child), node)
             case nodes.Numbered():
                 is_scan = isinstance(
                     node.child.child if isinstance(node.child, nodes.Filter) else node.child, nodes.Scan
@@ -160,4 +192,4 @@ class _Execution:
 def _streams(node: nodes.Plan) -> bool:
     if isinstance(node, nodes.Join):
         return node.kind != "full"
-    return isinstance(node, nodes.Scan | nodes.Filter | nodes.Project | nodes.Numbered)
+    return isinstance(node, nodes.Scan | nodes.Filter | nodes.Project | nodes.Numbered | clauses.Unnest)

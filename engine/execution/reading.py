@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tql.engine.execution.columns import read_column
+from tql.engine.operators.sequences import collected
 from tql.engine.operators.union import branches_of, original_order
 from tql.engine.optimizer.use_hidden_shapes import shapes_of
 from tql.engine.plan.expressions import Expr, columns_of
@@ -17,7 +19,7 @@ from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation, stored_tensor
 from tql.storage.codecs.decoding import file_of
 from tql.storage.columns.arrow import to_arrow, without_null_padding
-from tql.storage.columns.column import Column, Rows, from_flat, offsets_of
+from tql.storage.columns.column import Column, RaggedColumn, Rows, from_flat, offsets_of
 from tql.storage.columns.python import column_of_samples, for_user, raw_bytes_of, samples_of
 from tql.storage.columns.types import Array, ColumnType, DataType
 from tql.storage.errors import Error
@@ -35,9 +37,17 @@ def read_values(rows: Batch, expr: Expr) -> Column:
 
 
 def list_depth(rows: Batch, expr: Expr) -> int:
-    """How many levels of lists users get around each sample's arrays. Only a stored tensor has any."""
-    specs = [reader.spec for reader in stored_readers(rows, expr)] if expr.rank > 1 else []
-    return max((htype_named(spec.htype).list_depth(spec) for spec in specs), default=0)
+    """How many levels of lists users get around each sample's arrays. Only a stored or collected tensor has any."""
+    branches = branches_of(rows.take(range(0)), expr) if expr.rank else []
+    return max((_own_list_depth(branch.rows, branch.expr) for branch in branches), default=0)
+
+
+def _own_list_depth(rows: Batch, expr: Expr) -> int:
+    if sequences := collected(rows, expr):
+        inner = list_depth(sequences.rows, sequences.expr)
+        return 1 + inner if inner or sequences.is_uneven else 0
+    stored = stored_tensor(rows, expr) if expr.rank > 1 else None
+    return htype_named(stored[0].spec.htype).list_depth(stored[0].spec) if stored else 0
 
 
 def stored_readers(rows: Batch, expr: Expr) -> list[TensorReader]:
@@ -54,24 +64,31 @@ def read_samples(rows: Batch, expr: Expr) -> list[Any]:
     """A value for each row, as users get it. Polygons, and items that differ in shape, are lists of arrays."""
     if not list_depth(rows, expr):
         return samples_of(read_values(rows, expr))
+    if sequences := collected(rows, expr):
+        return in_lists(read_samples(sequences.items, sequences.expr), sequences.members)
     if (stored := stored_tensor(rows, expr)) is None:
         branches = branches_of(rows, expr)
         samples = [sample for branch in branches for sample in read_samples(branch.rows, branch.expr)]
         return [samples[at] for at in original_order(branches)]
     reader, positions = stored
-    if _has_ragged_items(reader):
-        samples = [_items_for_user(items, expr.dtype) for items in _read_items(reader, positions)]
+    if has_ragged_items(reader):
+        samples = [_items_for_user(items, expr.dtype) for items in read_items(reader, positions)]
     else:
         samples = samples_of(read_values(rows, expr))
     htype = htype_named(reader.spec.htype)
     return [None if sample is None else htype.present(reader.spec, sample) for sample in samples]
 
 
-def _has_ragged_items(reader: TensorReader) -> bool:
+def in_lists(items: list[Any], members: RaggedColumn) -> list[Any]:
+    spans = zip(pairwise(members.offsets.tolist()), members.validity().tolist(), strict=True)
+    return [items[start:stop] if is_valid else None for (start, stop), is_valid in spans]
+
+
+def has_ragged_items(reader: TensorReader) -> bool:
     return reader.spec.encoded and bool(reader.spec.options.get(RAGGED))
 
 
-def _read_items(reader: TensorReader, positions: Rows) -> list[Any]:
+def read_items(reader: TensorReader, positions: Rows) -> list[Any]:
     """For each row, None or nested lists of arrays in their stored form."""
     if not len(positions):
         return []
@@ -151,11 +168,14 @@ def read_arrow(relation: Relation) -> pa.RecordBatch:
 
 
 def _arrow_column(rows: Batch, expr: Expr) -> pa.Array:
-    if expr.rank > 1 and any(map(_has_ragged_items, stored_readers(rows, expr))):
-        branches, items = branches_of(rows, expr), []
+    if sequences := collected(rows, expr):
+        items, members = _arrow_column(sequences.items, sequences.expr), sequences.members
+        return pa.LargeListArray.from_arrays(members.offsets, items, mask=pa.array(~members.validity()))
+    if expr.rank > 1 and any(map(has_ragged_items, stored_readers(rows, expr))):
+        branches, samples = branches_of(rows, expr), []
         for _, part, each in branches:
             stored = stored_tensor(part, each)
-            is_ragged = stored and _has_ragged_items(stored[0])
-            items += _read_items(*stored) if stored and is_ragged else samples_of(read_column(part, each))
-        return _items_to_arrow([items[at] for at in original_order(branches)], expr.dtype, expr.rank)
+            is_ragged = stored and has_ragged_items(stored[0])
+            samples += read_items(*stored) if stored and is_ragged else samples_of(read_column(part, each))
+        return _items_to_arrow([samples[at] for at in original_order(branches)], expr.dtype, expr.rank)
     return to_arrow(read_column(rows, expr), without_null_padding(expr.type) if expr.nullable else expr.type)

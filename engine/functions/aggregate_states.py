@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from tql.engine.functions.building import constant, mismatch, null_unless, require_comparable, require_numbers
 from tql.engine.functions.casts import cast
 from tql.engine.functions.comparison import compare
+from tql.engine.functions.keys import equality_key
 from tql.engine.functions.logic import connect, is_null, negation
 from tql.engine.plan import accumulators as folds
 from tql.engine.plan.accumulators import Direction, Gathered, Mergeable, Summary
@@ -102,7 +103,8 @@ def with_filter(state: Accumulate, condition: Expr) -> Accumulate:
 
 def with_distinct(state: Accumulate, keys: Sequence[Expr]) -> Accumulate:
     for key in keys:
-        require_key(key, "DISTINCT of")
+        require_comparable(key, "DISTINCT of")
+    keys = list(map(equality_key, keys))
     accumulator, args = state.accumulator, state.args
     if isinstance(accumulator, Mergeable):
         accumulator, args = Gathered(f"distinct {accumulator.name}", accumulator, makes_nulls=False), (EVERY_ROW, *args)

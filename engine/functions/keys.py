@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 import pyarrow as pa
-from xxhash import xxh3_128, xxh3_128_digest
+from xxhash import xxh3_128_digest
 
 from tql.engine.functions.building import require_comparable
 from tql.engine.plan.expressions import Columnwise, Expr
 from tql.engine.vectorized.ordering import sort_arrays
-from tql.storage.columns.column import Column, DenseColumn
+from tql.storage.columns.column import Column, DenseColumn, offsets_of
 from tql.storage.columns.types import BYTES, Array, ColumnType, DataType
+
+_MOST_WORDS = 64
 
 
 def equality_key(value: Expr) -> Expr:
@@ -21,13 +23,20 @@ def equality_key(value: Expr) -> Expr:
 
 
 def _digests(column: Column, dtype: DataType) -> Column:
+    """A small tensor's own shape and elements, and a digest of those of a large one."""
     ragged = column.compact().as_ragged()
-    elements, ends, digests = _comparable_elements(ragged, dtype), ragged.offsets.tolist(), []
-    for shape, start, stop in zip(np.ascontiguousarray(ragged.shapes, np.int64), ends, ends[1:], strict=False):
-        digest = xxh3_128(shape)
-        digest.update(elements[start:stop].reshape(-1).view(np.uint8).data)
-        digests.append(digest.digest())
-    return DenseColumn(np.arange(len(column), dtype=np.int32), None, pa.array(digests, pa.large_binary()))
+    elements = _comparable_elements(ragged, dtype).astype(np.int64)
+    words, ends = elements.reshape(-1), ragged.offsets * elements.shape[1]
+    sizes = np.diff(ends)
+    if len(large := np.flatnonzero(is_large := sizes > _MOST_WORDS)):
+        digests = b"".join(xxh3_128_digest(words[ends[row] : ends[row + 1]].data) for row in large.tolist())
+        words, sizes = words[np.repeat(~is_large, sizes)], np.where(is_large, 0, sizes)
+        words = np.insert(words, np.repeat(offsets_of(sizes)[large], 2), np.frombuffer(digests, np.int64))
+        sizes[large] = 2
+    words = np.insert(words, np.repeat(offsets_of(sizes)[:-1], ragged.rank), ragged.shapes.reshape(-1))
+    buffers = [None, pa.py_buffer(offsets_of(8 * (sizes + ragged.rank))), pa.py_buffer(words)]
+    keys = pa.Array.from_buffers(pa.large_binary(), len(column), buffers)
+    return DenseColumn(np.arange(len(column), dtype=np.int32), None, keys)
 
 
 def _comparable_elements(column: Column, dtype: DataType) -> Array:

@@ -24,6 +24,7 @@ _FAMILIES = (
     "reductions",
     "shapes",
     "reshaping",
+    "items",
     "searching",
     "logic",
     "membership",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -49,15 +50,23 @@ class Branch(NamedTuple):
     expr: Expr
 
 
+class Branching(ABC):
+    """A field that shows other rows' values as they are."""
+
+    @abstractmethod
+    def split(self, rows: Array) -> list[Branch] | None:
+        """None if it does not after all."""
+
+
 def branches_of(rows: Batch, expr: Expr) -> list[Branch]:
     """A tensor's rows by the branch of a union that they are from, even if that has none. Any other has one branch."""
     source = rows.source_of(expr.id) if isinstance(expr, ColumnRef) and expr.rank else None
     field = source.fields[expr.id] if source and isinstance(expr, ColumnRef) else None
-    if source is None or not isinstance(field, _ChainedField):
+    if source is None or not isinstance(field, Branching) or not (branches := field.split(row_array(source.rows))):
         return [Branch(np.arange(len(rows)), rows, expr)]
     return [
         inner._replace(places=outer.places[inner.places])
-        for outer in field.split(row_array(source.rows))
+        for outer in branches
         for inner in branches_of(outer.rows, outer.expr)
     ]
 
@@ -71,7 +80,7 @@ def original_order(branches: Sequence[Branch]) -> Array:
 
 
 @dataclass(eq=False)
-class _ChainedField(Unindexed):
+class _ChainedField(Unindexed, Branching):
     branches: Sequence[Batch]
     exprs: Sequence[Expr]
     starts: Array

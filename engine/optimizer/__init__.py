@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tql.engine.execution.settings import settings
+from tql.engine.optimizer.drop_unnested_rows import drop_unnested_rows
 from tql.engine.optimizer.fetch_late import fetch_late
 from tql.engine.optimizer.fold_constants import fold_constants
 from tql.engine.optimizer.order_joins import order_joins
@@ -24,6 +25,7 @@ RULES = (
     fetch_late,
     skip_blocks,
     top_k,
+    drop_unnested_rows,
 )
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from tql.engine.optimizer.estimates import Estimator, Spread
 from tql.engine.optimizer.push_filters import needs_guard
-from tql.engine.plan import nodes
+from tql.engine.plan import clauses, nodes
 from tql.engine.plan.equalities import equated
 from tql.engine.plan.expressions import Accumulate, Expr
 from tql.engine.plan.nodes import Join, Plan
@@ -97,7 +97,9 @@ def _shows_order(node: Plan, child: int, keeps_order: bool) -> bool:
     match node:
         case nodes.Aggregate():
             return any(isinstance(state, Accumulate) and state.accumulator.depends_on_order for _, state in node.states)
-        case nodes.Limit() | nodes.Window() | nodes.Distinct():
+        case nodes.Limit() | nodes.Window() | nodes.Distinct() | nodes.Numbered():
+            return True
+        case clauses.Arrange() | clauses.Sample() | clauses.Expand() | clauses.Counted():
             return True
         case nodes.OneRow():
             return False

@@ -8,6 +8,7 @@ from dataclasses import replace
 from tql.engine.functions.logic import connect
 from tql.engine.optimizer.split_conditions import conjuncts
 from tql.engine.plan import nodes
+from tql.engine.plan.clauses import Unnest
 from tql.engine.plan.expressions import ColumnRef, Columnwise, Constant, Expr, Logical, Map, ids_of, substituted, walk
 from tql.engine.plan.nodes import Plan, filtered
 
@@ -19,7 +20,7 @@ def push_filters(plan: Plan, conditions: Sequence[Expr] = ()) -> Plan:
             return push_filters(plan.child, [*plan.conditions, *conditions])
         case nodes.Join():
             return _into_join(plan, conditions)
-        case nodes.Project() | nodes.Sort() | nodes.Arguments() | nodes.Lookup() if conditions:
+        case nodes.Project() | nodes.Sort() | nodes.Arguments() | nodes.Lookup() | Unnest() if conditions:
             hidden = plan.source.column_ids if isinstance(plan, nodes.Lookup) else frozenset()
             below, above = _parted(conditions, plan.child.column_ids - hidden)
             return filtered(plan.with_children([push_filters(plan.child, below)]), above)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from tql.engine.plan import nodes
+from tql.engine.plan import clauses, nodes
 from tql.engine.plan.expressions import (
     Accumulate,
     ColumnRef,
@@ -37,7 +37,8 @@ def _outline(node: nodes.Plan, depth: int, shown: set[nodes.Slot]) -> Iterator[t
 
 def _reads(node: nodes.Plan, stored: set[int]) -> str:
     names = sorted({column.name for column in columns_of(node.expressions) if column.id in stored})
-    verb = "reads on demand" if isinstance(node, nodes.Output | nodes.Union) else "reads"
+    is_lazy = isinstance(node, nodes.Output | nodes.Union | clauses.Collect | clauses.Unnest)
+    verb = "reads on demand" if is_lazy else "reads"
     return f"  [{verb} {', '.join(names)}]" if names else ""
 
 
@@ -53,7 +54,7 @@ def _describe_node(node: nodes.Plan) -> str:
         case nodes.Fetch():
             return f"Fetch {', '.join(column.name for column in node.columns)} for the remaining rows"
         case nodes.Computing():
-            return f"{type(node).__name__} {_listed(node.expressions)}"
+            return f"{type(node).__name__} {_listed(expr for _, expr in node.columns)}"
         case nodes.Aggregate():
             by = f" by {_listed(expr for _, expr in node.keys)}" if node.keys else ""
             sets = f", in {len(node.sets)} grouping sets" * bool(node.sets)
@@ -83,6 +84,24 @@ def _describe_node(node: nodes.Plan) -> str:
             return f"Repeat with {node.slot.name}"
         case nodes.Output():
             return f"View {', '.join(name for name, _ in node.columns)}"
+    return _describe_clause(node)
+
+
+def _describe_clause(node: nodes.Plan) -> str:
+    match node:
+        case clauses.Arrange():
+            return f"Arrange by {_listed(node.keys)}"
+        case clauses.Sample():
+            size = f"{node.percent:g}%" if node.count is None else node.count
+            return f"Sample {size} by {describe(node.weight)}, with{'out' * (not node.replaces)} replacement"
+        case clauses.Expand():
+            return f"Expand by {node.before} {node.after}" + ", with overlap" * node.overlaps
+        case clauses.Counted():
+            return "Count the rows for a draw"
+        case clauses.Drawn():
+            return "Draw for each row, anew in each epoch"
+        case clauses.Kept():
+            return f"Keep {node.slot.name}"
     return type(node).__name__
 
 

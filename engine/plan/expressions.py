@@ -99,7 +99,8 @@ class Expr:
 
     @cached_property
     def has_subquery(self) -> bool:
-        return isinstance(self, Subquery) or any(arg.has_subquery for arg in self.args)
+        """Or any other `Planned` value."""
+        return isinstance(self, Planned) or any(arg.has_subquery for arg in self.args)
 
     @property
     def is_constant(self) -> bool:
@@ -132,7 +133,7 @@ class Expr:
                 return self.accumulator.makes_nulls
             case Subscript() if "index" in self.steps:
                 return True
-            case Columnwise(makes_nulls=True) | Windowed() | Subquery():
+            case Columnwise(makes_nulls=True) | Windowed() | Planned():
                 return True
         return any(arg.nullable for arg in self.args)
 
@@ -265,7 +266,12 @@ class Windowed(Expr):
 
 
 @dataclass(frozen=True, eq=False)
-class Subquery(Expr):
+class Planned(Expr):
+    """A value that needs a step of its own below the one that uses it. The binder adds that step."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subquery(Planned):
     """A query's answer, given the arguments from the query around it. The binder turns it into a join."""
 
     call: Hashable

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from tql.engine.plan.expressions import Subscript
 from tql.storage.columns.arrow import from_arrow
 from tql.storage.columns.column import Column, DenseColumn, Rows, row_array, with_null_rows
 from tql.storage.errors import Error
@@ -35,6 +37,14 @@ class Unindexed:
 
     def blocks(self) -> None:
         return None
+
+
+class Subscriptable(ABC):
+    """A field that can give a part of each row for less than the whole."""
+
+    @abstractmethod
+    def read_subscript(self, rows: Rows, expr: Subscript, bounds: Sequence[Column]) -> Column | None:
+        """None where it cannot. No bound is NULL."""
 
 
 @dataclass(eq=False)
@@ -83,6 +93,10 @@ def padded(field: Field) -> Field:
     if isinstance(field, _PaddedField | PaddedReader):
         return field
     return PaddedReader(field) if isinstance(field, TensorReader) else _PaddedField(field)
+
+
+def unpadded(field: Field) -> Field:
+    return field.field if isinstance(field, _PaddedField) else field
 
 
 def read_only(column: Column) -> Column:

@@ -19,7 +19,7 @@ from tql.storage.htypes import htype_named
 from tql.storage.reading.snapshot import Snapshot
 from tql.storage.reading.tensor_reader import TensorReader
 
-_WIDE_ROW_BYTES = 256
+WIDE_ROW_BYTES = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ def relation_of_snapshot(snapshot: Snapshot) -> Relation:
     def reference(reader: TensorReader, name: str, shapes: ColumnRef | None = None) -> ColumnRef:
         fields[len(fields)] = reader
         row_bytes = math.ceil(max(1, reader.elements_per_row) * reader.type.dtype.numpy.itemsize)
-        is_wide = reader.spec.encoded or row_bytes > _WIDE_ROW_BYTES
+        is_wide = reader.spec.encoded or row_bytes > WIDE_ROW_BYTES
         has_nulls, has_parts = bool(reader.summary.nulls), _has_array_parts(reader)
         return ColumnRef(reader.type, len(fields) - 1, name, has_nulls, row_bytes, is_wide, shapes, has_parts)
 
@@ -102,7 +102,7 @@ def relation_of_arrow(table: pa.Table) -> Relation:
 
 def outside_column(column_id: int, name: str, column_type: ColumnType, nullable: bool, tensor_bytes: int) -> ColumnRef:
     row_bytes = max(1, tensor_bytes) if column_type.rank else 8
-    return ColumnRef(column_type, column_id, name, nullable, row_bytes, row_bytes > _WIDE_ROW_BYTES)
+    return ColumnRef(column_type, column_id, name, nullable, row_bytes, row_bytes > WIDE_ROW_BYTES)
 
 
 def stored_tensor(rows: Batch, expr: Expr) -> tuple[TensorReader, Rows] | None:

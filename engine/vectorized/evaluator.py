@@ -8,6 +8,7 @@ import numpy as np
 
 from tql.engine.plan import expressions as ex
 from tql.engine.tables.batch import Batch
+from tql.engine.tables.fields import Subscriptable
 from tql.engine.tables.relation import stored_tensor
 from tql.engine.vectorized.broadcasting import apply_map
 from tql.engine.vectorized.reductions import reduce_rows
@@ -102,7 +103,11 @@ class Evaluator:
         """Large samples are read in part, one by one. The others are read whole, together."""
         stored, bounds = stored_tensor(self.batch, base), [self.evaluate(arg) for arg in expr.args[1:]]
         if stored is None:
-            return self._from_arguments(expr)
+            part, source = None, self.batch.source_of(base.id)
+            field = source and source.fields[base.id]
+            if source and isinstance(field, Subscriptable) and all(bound.valid is None for bound in bounds):
+                part = field.read_subscript(source.rows, expr, bounds)
+            return self._from_arguments(expr) if part is None else part
         reader, rows = stored
         is_large = both_valid([reader.has_parts(rows), *(bound.valid for bound in bounds)])
         assert is_large is not None

@@ -20,6 +20,7 @@ from tql.handles.catalog import Table
 from tql.handles.origins import Origin, OutsideOrigin, QueryOrigin, Traced
 from tql.handles.saved_parameters import encoded_parameters
 from tql.handles.view import Queryable, View
+from tql.language.binder.chance import drawing
 from tql.language.binder.constants import Parameters, parameter_values
 from tql.language.parsing.parser import parse, parse_script
 from tql.language.running import Options
@@ -66,7 +67,7 @@ class Connection(Locked):
 
     def query(self, text: str, params: Parameters = None) -> View:
         """The result as a view, whose tensors are read only when asked for. That of a write is its `Count` of rows."""
-        with self._lock, stopped_clock() as time:
+        with self._lock, stopped_clock() as time, drawing() as chance:
             session, statement = self._open_session(), parse(text)
             result = session.execute(statement, params)
             origin: Origin = OutsideOrigin("statement")
@@ -74,7 +75,7 @@ class Connection(Locked):
                 # A saved view is run again without a connection, and so without its settings.
                 sources = result.sources + [("", OutsideOrigin("settings"))] * (session.options != Options())
                 names, origins = tuple(name for name, _ in sources), tuple(origin for _, origin in sources)
-                origin = QueryOrigin(origins, names, text, encoded_parameters(params), time)
+                origin = QueryOrigin(origins, names, text, encoded_parameters(params), time, chance.recorded)
             rows = count_table(max(0, result.changed)) if result.rows is None else result.rows
             return View(Traced(rows, origin), result.plan or text)
 

@@ -18,6 +18,7 @@ from tql.handles.origins import NO_TABLE, Origin, OutsideOrigin, QueryOrigin, Tr
 from tql.handles.outside_tables import as_arrow_table
 from tql.handles.saved_parameters import encoded_parameters
 from tql.language import syntax
+from tql.language.binder.chance import drawing
 from tql.language.binder.constants import Parameters
 from tql.language.binder.scope import match_name
 from tql.language.running import run_query
@@ -69,9 +70,9 @@ class TableCatalog:
             names.append(name)
             return name, relation
 
-        with stopped_clock() as time:
+        with stopped_clock() as time, drawing() as chance:
             relation, plan = run_query(text, parameters, look_up)
-        origin = QueryOrigin(tuple(origins), tuple(names), text, encoded_parameters(parameters), time)
+        origin = QueryOrigin(tuple(origins), tuple(names), text, encoded_parameters(parameters), time, chance.recorded)
         return Traced(relation, origin), plan
 
     def look_up(self, source: syntax.Source | None) -> tuple[str, Traced]:

@@ -43,6 +43,8 @@ class QueryOrigin:
     """As JSON, from `encoded_parameters`."""
     time: int | None
     """What NOW() was, in microseconds since 1970."""
+    seed: int | None
+    """Of its unseeded draws. None if it called a volatile function, and so cannot be run again."""
 
 
 Origin = VersionOrigin | OutsideOrigin | RowsOrigin | QueryOrigin

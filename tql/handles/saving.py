@@ -15,6 +15,7 @@ from tql.engine.functions.making_times import stopped_clock
 from tql.engine.tables.relation import Relation, relation_of_snapshot, stored_tensor
 from tql.handles.origins import Origin, QueryOrigin, RowsOrigin, Traced, VersionOrigin, queries_of, steps_of
 from tql.handles.saved_parameters import decoded_parameters
+from tql.language.binder.chance import drawing
 from tql.language.running import run_query
 from tql.storage import records
 from tql.storage.columns.column import Rows, row_array
@@ -44,13 +45,16 @@ def save_view(name: str, view: Traced) -> None:
         if isinstance(step, QueryOrigin):
             decoded_parameters(step.parameters)  # so that one which cannot be loaded is refused now
             sources = list(map(step_to_json, step.sources))
-            query = {"query": step.text, "params": step.parameters, "time": step.time}
+            query = {"query": step.text, "params": step.parameters, "time": step.time, "seed": step.seed}
             return {"sources": sources, "names": step.names, **query}
         return None
 
     recipe = {"queries": queries_of(view.origin), "rows": len(view.relation), "steps": step_to_json(view.origin)}
     if (rows := view.relation.source_rows()) is not None and (names := _stored_names(view.relation, rows)):
         recipe["stored"] = {"columns": names[0], "hidden": names[1], "rows": rows_to_json(rows)}
+    elif any(isinstance(step, QueryOrigin) and step.seed is None for step in steps_of(view.origin)):
+        message = "a view that shows what a volatile function gave cannot be saved: loading it would call that again"
+        raise UnsupportedError(message, hint="materialize(url) keeps the values.")
     saved_views.save_view(version.store, name, version.commit, recipe, all_of(numbers))
 
 
@@ -101,7 +105,8 @@ def load_view(store: Store, name: str, ref: ViewRef, read_only: bool) -> tuple[T
             return start
         if "query" in record:
             sources, names = tuple(map(step_of, record["sources"])), tuple(map(str, record["names"]))
-            return QueryOrigin(sources, names, str(record["query"]), record["params"], record.get("time"))
+            when = record.get("time"), record.get("seed", 0)
+            return QueryOrigin(sources, names, str(record["query"]), record["params"], *when)
         return RowsOrigin(step_of(record["source"]), rows_of(record["rows"]))
 
     with records.well_formed(f'the saved view "{name}" of {store.url}'):
@@ -121,7 +126,7 @@ def _replayed(origin: Origin, whole: Relation) -> Relation:
     if not isinstance(origin, QueryOrigin):
         return whole
     tables = ((name, _replayed(source, whole)) for name, source in zip(origin.names, origin.sources, strict=True))
-    with stopped_clock(origin.time):
+    with stopped_clock(origin.time), drawing(origin.seed):
         return run_query(origin.text, decoded_parameters(origin.parameters), lambda _: next(tables))[0]
 
 

@@ -16,6 +16,7 @@ from tql.engine.tables.relation import Relation, relation_of_arrow
 from tql.language import syntax
 from tql.language.binder.constants import Parameters, parameter_constants
 from tql.language.binder.context import Catalog, Context, Options, StoredQuery
+from tql.language.binder.planned import with_draws
 from tql.language.binder.queries import bind_query
 from tql.language.binder.scope import with_unique_names
 from tql.language.parsing.parser import parse
@@ -58,7 +59,8 @@ def _bound(statement: syntax.Statement, parameters: Parameters, catalog: Catalog
         word = statement.body.span.text.split()[0].upper()
         raise UnsupportedError(f"{word} is not supported here", statement.body.span, "Run it on a tql.connect().")
     constants = parameter_constants(statement.parameters, parameters)
-    bound = bind_query(statement.body, Context(catalog, constants, options, statement.mentions, bind_query))
+    context = Context(catalog, constants, options, statement.mentions, bind_query)
+    bound = with_draws(bind_query(statement.body, context), context)
     return Output(bound.plan, tuple(with_unique_names(bound.columns).items()))
 
 

@@ -272,6 +272,22 @@ class Join(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Expansion(Node):
+    before: Node
+    after: Node
+    overlaps: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Node):
+    weight: Node
+    replaces: bool
+    size: Node | None
+    is_percent: bool
+    seed: Node | None
+
+
+@dataclass(frozen=True, eq=False)
 class Select(Node):
     items: tuple[SelectItem | Star, ...]
     source: Node | None = None
@@ -282,6 +298,8 @@ class Select(Node):
     qualify: Node | None = None
     is_distinct: bool = False
     distinct_on: tuple[Node, ...] = ()
+    expansion: Expansion | None = None
+    ungrouping: Span | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -314,6 +332,15 @@ class Query(Node):
     order_by: tuple[OrderKey, ...] = ()
     limit: Node | None = None
     offset: Node | None = None
+    arrange_by: tuple[Node, ...] = ()
+    sample: Sample | None = None
+    recall: Node | None = None
+    """What APPROXIMATE aims for."""
+
+    @property
+    def has_ending(self) -> bool:
+        """Whether any clause orders or chooses among the body's rows."""
+        return bool(self.order_by or self.limit or self.offset or self.arrange_by or self.sample)
 
 
 QueryBody = Select | Values | SetOperation | Query

@@ -23,7 +23,7 @@ _MOST_SINGLE_ROWS = 16
 def has_plain_values(command: commands.Insert) -> bool:
     if (query := command.query) is None:
         return True
-    has_clauses = query.common_tables or query.order_by or query.limit or query.offset
+    has_clauses = query.common_tables or query.has_ending
     return isinstance(query.body, syntax.Values) and not has_clauses and not command.is_by_name
 
 

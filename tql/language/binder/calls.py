@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING
 
 from tql.engine.functions import windows
 from tql.engine.functions.aggregate_calls import Ordering, aggregate_call, is_aggregate, reduces_within_row
+from tql.engine.functions.building import constant
+from tql.engine.functions.items import Unnested
+from tql.engine.functions.randomness import Fixed
 from tql.engine.functions.registry import all_functions
+from tql.engine.tables.draws import DRAW
 from tql.engine.plan.expressions import Expr, columns_of
 from tql.language import syntax
 from tql.language.binder.grouping import GroupingBits
@@ -54,7 +58,16 @@ def bind_call(node: syntax.Call, binder: ExpressionBinder) -> Expr:
         return GroupingBits(ColumnType(INT64), args=tuple(args))
     if node.may_be_quantifier and len(args) == 1 and not args[0].rank:
         return args[0]
-    return binder.at_any_rank(lambda given: all_functions()[name].call(name, given), args)
+    if name == "RANDOM" and not args:
+        args = [constant(binder.context.chance.seed_at(node.span))]
+    result = binder.at_any_rank(lambda given: all_functions()[name].call(name, given), args)
+    binder.saw_unnest |= isinstance(result, Unnested)
+    if isinstance(result, Fixed):
+        binder.context.chance.is_repeatable = False
+        return replace(result, call=binder.context.chance.seed_at(node.span))
+    if DRAW in result.columns:
+        binder.context.ids.draws_at = binder.context.ids.draws_at or node.span
+    return result
 
 
 def _aggregate(name: str, node: syntax.Call, binder: ExpressionBinder) -> Expr:

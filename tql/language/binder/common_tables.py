@@ -7,7 +7,7 @@ from dataclasses import replace
 from tql.engine.functions.casts import cast
 from tql.engine.functions.keys import equality_key
 from tql.engine.optimizer import optimize
-from tql.engine.plan import nodes
+from tql.engine.plan import clauses, nodes
 from tql.engine.plan.expressions import ColumnRef, Expr, reads_wide, renumbered
 from tql.language import syntax
 from tql.language.binder.context import Bound, Context
@@ -57,7 +57,7 @@ class CommonTable:
         if not working.is_used:
             return renamed(context.bind_query(query, context), self._node.column_aliases)
         self._own_mentions = 1
-        if query.order_by or query.limit or query.offset or body.is_by_name:
+        if query.has_ending or body.is_by_name:
             raise refusal("ORDER BY, LIMIT or BY NAME in a recursive common table", query.span)
         try:
             return working.repeated(first, step, body.keeps_all)
@@ -103,7 +103,7 @@ def _depends_on_its_place(bound: Bound, user: Context) -> bool:
     if reads_any(nodes.Output(bound.plan, tuple(bound.columns)), parameters):
         return True
     steps = list(nodes.walk_plan(bound.plan))
-    filled = {node.slot for node in steps if isinstance(node, nodes.Recursion | nodes.Arguments)}
+    filled = {node.slot for node in steps if isinstance(node, nodes.Recursion | nodes.Arguments | clauses.Expand)}
     return any(isinstance(n, nodes.Reference) and n.slot.definition is None and n.slot not in filled for n in steps)
 
 

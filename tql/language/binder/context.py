@@ -11,7 +11,9 @@ from tql.engine.plan.expressions import ColumnRef, Constant, Expr, reads_wide
 from tql.engine.plan.nodes import Plan
 from tql.engine.tables.relation import Relation, computed_column
 from tql.language import syntax
-from tql.storage.columns.types import ColumnType
+from tql.language.binder.chance import Chance, current_chance
+from tql.storage.columns.types import INT64, ColumnType
+from tql.storage.errors import Span
 
 if TYPE_CHECKING:
     from tql.language.binder.common_tables import CommonTable
@@ -48,6 +50,8 @@ class ColumnIds:
     """One series for the whole statement, so that a table can be joined with itself."""
 
     next: int = 0
+    draws_at: Span | None = None
+    """The first call of a function that a loader draws anew for in each epoch."""
     without_sample: set[int] = field(default_factory=set)
     """Tensors that pass for scalars, though their first sample may have any rank."""
 
@@ -65,6 +69,7 @@ class Context:
     bind_query: Callable[[syntax.Query, Context], Bound]
     """Queries hold expressions and tables, which hold queries. This closes the circle."""
     ids: ColumnIds = field(default_factory=ColumnIds)
+    chance: Chance = field(default_factory=current_chance)
     common_tables: Mapping[str, CommonTable] = field(default_factory=dict)
     open_views: tuple[str, ...] = ()
     is_inner: bool = False
@@ -81,6 +86,11 @@ class Context:
             return column
         row_bytes = max(column.row_bytes, sum(each.row_bytes for each in expr.columns))
         return replace(column, row_bytes=row_bytes, is_wide=reads_wide([expr]))
+
+    def with_shapes(self, column: ColumnRef) -> ColumnRef:
+        """With a hidden column for its shapes."""
+        shapes = self.new_column(f"shapes of {column.name}", ColumnType(INT64, (column.rank,)), column.has_nulls)
+        return replace(column, shapes=shapes)
 
     def nested(self, correlation: Correlation) -> Context:
         return replace(self, is_inner=True, outer=correlation, find_outside=correlation.find)

@@ -12,13 +12,21 @@ from dataclasses import replace
 from tql.engine.functions.comparison import compare
 from tql.engine.functions.conditionals import coalesce
 from tql.engine.functions.windows import partitioned_by
-from tql.engine.plan import nodes
+from tql.engine.plan import clauses, nodes
 from tql.engine.plan.expressions import ColumnRef, Expr, columns_of
 from tql.engine.plan.nodes import Plan
 from tql.language.binder.context import Context, Correlation
 from tql.language.parsing.unsupported import refusal
 from tql.storage.columns.types import INT64, ColumnType
 from tql.storage.errors import Span
+
+_ACROSS_CALLS: dict[type[Plan], str] = {
+    nodes.Numbered: "ROW_NUMBER() without OVER",
+    clauses.Sample: "SAMPLE BY",
+    clauses.Expand: "EXPAND BY",
+    clauses.Collect: "a GROUP BY into sequences",
+}
+"""Steps that would mix the rows of different calls."""
 
 
 def used_parameters(correlation: Correlation, plan: Plan, exprs: Iterable[Expr] = ()) -> nodes.Computed:
@@ -90,11 +98,11 @@ class _Calls:
                 number = self.new_number()
                 ids = (*node.ids, (number.id, self._slots_by_call[node.slot].id))
                 return self._looked_up(replace(node, ids=ids), number)
-            case nodes.Numbered() | nodes.Distinct(keys=()):
+            case nodes.Distinct(keys=()):
                 pass
-            case nodes.Unary():
+            case nodes.Unary() if type(node) not in _ACROSS_CALLS:
                 return self._unary(node)
-        what = "ROW_NUMBER() without OVER" if isinstance(node, nodes.Numbered) else "a set operation on whole rows"
+        what = _ACROSS_CALLS.get(type(node), "a set operation on whole rows")
         raise refusal(f"{what} that refers to an outer query", self._span)
 
     def _differs_by_call(self, plan: Plan) -> bool:
@@ -120,8 +128,8 @@ class _Calls:
             case nodes.Window():
                 columns = tuple((ref, partitioned_by(expr, number)) for ref, expr in node.columns)
                 return nodes.Window(child, columns), number
-            case nodes.Distinct():
-                return nodes.Distinct(child, (number, *node.keys)), number
+            case nodes.Distinct() | clauses.Arrange():
+                return replace(node, child=child, keys=(number, *node.keys)), number
             case nodes.Limit():
                 return replace(node, child=child, within=number), number
         return node.with_children([child]), number

@@ -48,7 +48,7 @@ class ExpressionBinder:
         """Calls such as AVG(images) that look like aggregates but are not, with the function's name."""
         self.own_names = 0
         """How many times a name has meant a column of this query's own source."""
-        self.saw_window = False
+        self.saw_window = self.saw_unnest = False
         self.saw_aggregate = False
         """It makes one row of many even if its value is not needed, as in `MAX(name) = NULL`."""
 

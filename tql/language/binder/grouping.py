@@ -7,15 +7,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tql.engine.functions.building import constant, require_comparable
+from tql.engine.functions.building import constant, null_unless, require_comparable
 from tql.engine.functions.indexing import subscript
-from tql.engine.plan import nodes
+from tql.engine.functions.items import Unnested, sequence_type
+from tql.engine.functions.keys import equality_key
+from tql.engine.functions.logic import is_null, negation
+from tql.engine.functions.picking import first, stacked
+from tql.engine.plan import clauses, nodes
 from tql.engine.plan.explain import describe
-from tql.engine.plan.expressions import Accumulate, ColumnRef, Constant, Expr
+from tql.engine.plan.expressions import Accumulate, ColumnRef, Constant, Expr, ids_of, rewrite, walk
 from tql.language.binder.context import Context
 from tql.language.binder.subquery_joins import SubqueryJoins
 from tql.storage.columns.types import INT64, ColumnType
-from tql.storage.errors import BindError, Error, Span, UnsupportedError
+from tql.storage.errors import BindError, Error, Span
+
+_USUAL_ITEMS = 32  # in a sequence: a guess, by which morsels are sized
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,26 +41,47 @@ class Grouping:
         keys: Sequence[Expr],
         sets: Sequence[Sequence[Expr]],
         tensor_reductions: Mapping[Expr, str],
-        allows_tensors: bool = False,
     ) -> None:
         self._context, self._child, self._sets, self._tensor_reductions = context, child, sets, tensor_reductions
         for key in keys:
             require_comparable(key, "grouping by")
-            if key.rank and not allows_tensors:
-                hint = "Use a scalar that is computed from it, such as labels[0] or LEN(labels)."
-                raise UnsupportedError("grouping by a tensor is not supported", key.span, hint)
         self._keys = {
-            key: context.new_column(describe(key), key.type, key.nullable or bool(sets)) for key in dict.fromkeys(keys)
+            key: context.new_column(describe(key), equality_key(key).type, key.nullable or bool(sets))
+            for key in dict.fromkeys(keys)
         }
         self._set_number = context.new_column("grouping set", ColumnType(INT64), nullable=False) if sets else None
         self._states: dict[Expr, ColumnRef] = {}
         self._lifted: dict[Expr, Expr] = {}
+        self._sequences: dict[Expr, ColumnRef] = {}
 
-    def node(self, below: SubqueryJoins) -> nodes.Aggregate:
+    def node(self, below: SubqueryJoins) -> nodes.Plan:
         """Call this after every expression has been lifted."""
-        keys, states = (tuple((r, below.lift(e)) for e, r in part.items()) for part in (self._keys, self._states))
+        keys = tuple((ref, equality_key(below.lift(key))) for key, ref in self._keys.items())
+        states, sequences = (tuple((r, below.lift(e)) for e, r in of.items()) for of in (self._states, self._sequences))
         sets = tuple(frozenset(self._keys[key].id for key in each) for each in self._sets)
-        return nodes.Aggregate(below.plan, keys, states, sets, self._set_number)
+        if not sequences:
+            return nodes.Aggregate(below.plan, keys, states, sets, self._set_number)
+        slot, place = nodes.Slot("the rows to collect"), self._context.new_column("place", ColumnType(INT64), False)
+        rows, places = nodes.Numbered(clauses.Kept(below.plan, slot), place, is_exact=True), stacked(place)
+        members = self._context.new_column("the rows", places.type)
+        groups = nodes.Aggregate(rows, keys, (*states, (members, places)), sets, self._set_number)
+        return clauses.Collect(groups, sequences, slot, members)
+
+    def collected(self, expr: Expr) -> Expr:
+        """A sequence for each group, if the value differs within one. Otherwise the expression as it is."""
+        if not self._keys or expr.has_aggregate or expr.has_window or not self._varies(expr):
+            return expr
+        if expr not in self._sequences:
+            column = self._context.new_column(describe(expr), sequence_type(expr.type), bool(self._sets))
+            row_bytes = _USUAL_ITEMS * max(1, sum(each.row_bytes for each in expr.columns))
+            column = replace(column, row_bytes=row_bytes, is_wide=True, has_parts=True)
+            self._sequences[expr] = self._context.with_shapes(column)
+        return self._sequences[expr].at(expr.span)
+
+    def _varies(self, expr: Expr) -> bool:
+        keyless = rewrite(expr, lambda node: node, dict(self._keys))
+        has_unnest = any(isinstance(node, Unnested) for node in walk([keyless]))
+        return not has_unnest and not ids_of(keyless).isdisjoint(self._child.column_ids)
 
     def lift(self, expr: Expr, place: Span | None = None) -> Expr:
         """The expression in terms of the Aggregate node's columns."""
@@ -65,6 +92,9 @@ class Grouping:
         return self._lifted[expr].at(expr.span)
 
     def _lift(self, expr: Expr, place: Span | None) -> Expr:
+        if expr in self._keys and expr.rank:  # its column holds a digest
+            value = self.lift(first(expr), place)
+            return null_unless(negation(is_null(self._keys[expr])), value) if self._sets else value
         if expr in self._keys:
             return self._keys[expr]
         if isinstance(expr, Accumulate):
@@ -93,15 +123,10 @@ class Grouping:
 
     def _ungrouped(self, column: ColumnRef, place: Span | None) -> Error:
         name = column.name if place is None or place.text == "*" else place.text
-        if place is not None and place.text == "*":
-            hint = "Name the keys and the aggregates to select."
-            return UnsupportedError(f'collecting "{name}" into a sequence for each group is not supported', place, hint)
         if column.rank:
-            return UnsupportedError(
-                f'collecting the tensor "{name}" into a sequence for each group is not supported',
-                place,
-                f"Aggregate a scalar that is computed from it, such as SUM(LEN({name})).",
-            )
+            hint = f"Aggregate what is computed from it, as in SUM(LEN({name})). Selected by itself, it is collected."
+            hint = hint if self._keys else f"Add GROUP BY, or aggregate it, as in SUM(LEN({name}))."
+            return BindError(f'"{name}" has many values in a group', place, hint)
         return BindError(
             f'"{name}" has many values in a group',
             place,

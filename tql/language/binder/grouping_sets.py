@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from tql.engine.functions.items import Unnested
 from tql.engine.plan import nodes
-from tql.engine.plan.expressions import ColumnRef, Expr
+from tql.engine.plan.expressions import ColumnRef, Expr, walk
 from tql.language import syntax
 from tql.language.binder.context import Context, Named
 from tql.language.binder.expressions import ExpressionBinder
@@ -55,7 +56,8 @@ def bind_group_by(
 ) -> tuple[list[Expr], list[Keys]]:
     """All keys, and the grouping sets unless there is just the one of all keys."""
     if items and isinstance(items[0], syntax.AllColumns):
-        return [expr for _, expr in outputs if expr.columns and not (expr.has_aggregate or expr.has_window)], []
+        varying = [expr for _, expr in outputs if expr.columns or any(isinstance(n, Unnested) for n in walk([expr]))]
+        return [expr for expr in varying if not (expr.has_aggregate or expr.has_window)], []
     sets: list[Keys] = [()]
     for item in items:
         sets = [first + second for first, second in itertools.product(sets, _sets_of(item, outputs, binder))]

@@ -19,6 +19,7 @@ from tql.language.binder.padding import null_padded
 from tql.language.binder.scope import Entry, Scope
 from tql.language.binder.sources import Rows, bind_table
 from tql.language.binder.subquery_joins import SubqueryJoins
+from tql.language.binder.unnesting import is_unnest, unnest_table
 from tql.storage.errors import BindError, Error, Span
 
 
@@ -29,8 +30,17 @@ def bind_from(node: syntax.Node, context: Context) -> Rows:
         node = node.left
     rows = bind_table(node, context)
     for join in reversed(joins):
-        rows = _join(rows, join, context)
+        splits = is_unnest(join.right) and join.kind in ("cross", "inner")
+        rows = (_with_items if splits else _join)(rows, join, context)
     return rows
+
+
+def _with_items(left: Rows, node: syntax.Join, context: Context) -> Rows:
+    """An inner join with UNNEST splits the left side's rows where they are."""
+    assert isinstance(node.right, syntax.TableFunction)
+    items = unnest_table(node.right, joins := SubqueryJoins(left.plan, context), left.scope, context)
+    scope, conditions = _scope_and_conditions(node, left.scope, items, context)
+    return Rows(joins.filtered(conditions), scope, left.first)
 
 
 def _join(left: Rows, node: syntax.Join, context: Context) -> Rows:

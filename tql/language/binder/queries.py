@@ -11,6 +11,7 @@ from tql.language.binder.joins import bind_from
 from tql.language.binder.select import bind_select
 from tql.language.binder.set_operations import bind_set_operation
 from tql.language.binder.sources import bind_missing_table, rows_of_query
+from tql.language.binder.unnesting import ungrouped
 from tql.language.binder.values import bind_values
 
 
@@ -19,14 +20,16 @@ def bind_query(query: syntax.Query, context: Context) -> Bound:
     match body:
         case syntax.Select():
             rows = bind_from(body.source, context) if body.source else bind_missing_table(body, query, context)
-            return bind_select(body, query, rows, context)
+            if body.ungrouping is None:
+                return bind_select(body, query, rows, context)
+            bound = ungrouped(bind_select(body, syntax.Query(query.span, body), rows, context), body.ungrouping, context)
         case syntax.Values():
             bound = bind_values(body, context)
         case syntax.SetOperation():
             bound = bind_set_operation(body, context)
         case _:
             bound = bind_query(body, context)
-    if not (query.order_by or query.limit or query.offset):
+    if not query.has_ending:
         return bound
     order_by = tuple(replace(key, expr=_as_selected(key.expr, body)) for key in query.order_by)
     everything = syntax.Select(query.span, (syntax.Star(query.span),))

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 from tql.engine.functions.keys import equality_key
 from tql.engine.functions.logic import condition
+from tql.engine.functions.randomness import as_weight
 from tql.engine.plan import nodes
+from tql.engine.plan.clauses import Arrange
 from tql.engine.plan.explain import describe
-from tql.engine.plan.expressions import ColumnRef, Expr, Windowed, rewrite, walk
+from tql.engine.plan.expressions import Accumulate, ColumnRef, Expr, Windowed, rewrite, walk
 from tql.language import syntax
 from tql.language.binder.context import Bound, Context, Named
 from tql.language.binder.expressions import ExpressionBinder
@@ -19,6 +21,9 @@ from tql.language.binder.limits import limited
 from tql.language.binder.ordering import SortExpr, bind_order_by, output_or_expression, sorted_plan
 from tql.language.binder.sources import Rows, with_positions
 from tql.language.binder.subquery_joins import SubqueryJoins
+from tql.language.binder.clauses import expanded, sampled
+from tql.language.binder.unnesting import planned_unnests
+from tql.language.parsing.unsupported import refusal
 from tql.storage.errors import BindError, Error
 
 
@@ -30,19 +35,22 @@ class _Results:
     order: list[SortExpr]
     distinct_on: list[Expr]
     qualify: Expr | None
+    arrangement: list[Expr]
+    weight: Expr | None
 
     def change(self, change: Callable[[Expr], Expr]) -> None:
         self.outputs = [(name, change(expr)) for name, expr in self.outputs]
         self.order = [key._replace(expr=change(key.expr)) for key in self.order]
         self.distinct_on, self.qualify = list(map(change, self.distinct_on)), self.qualify and change(self.qualify)
+        self.arrangement, self.weight = list(map(change, self.arrangement)), self.weight and change(self.weight)
 
     def exprs(self) -> list[Expr]:
-        rest = [*self.distinct_on, self.qualify] if self.qualify else self.distinct_on
+        rest = [*self.distinct_on, *self.arrangement, *filter(None, [self.qualify, self.weight])]
         return [*(expr for _, expr in self.outputs), *(key.expr for key in self.order), *rest]
 
 
 def bind_select(select: syntax.Select, query: syntax.Query, rows: Rows, context: Context) -> Bound:
-    """`query` has the ORDER BY and the LIMIT, and `rows` are those of FROM."""
+    """`query` has the clauses from ORDER BY on, and `rows` are those of FROM."""
     rows = with_separate_columns(rows, select, context)
     items = [item for item in select.items if isinstance(item, syntax.SelectItem)]
     aliases = {item.alias.path: item.expr for item in reversed(items) if item.alias}
@@ -52,30 +60,48 @@ def bind_select(select: syntax.Select, query: syntax.Query, rows: Rows, context:
     keys, sets = bind_group_by(select.group_by, outputs, binder)
     with binder.grouped_by(keys if select.group_by or select.having or binder.saw_aggregate else None):
         having = condition(binder.bind(select.having)) if select.having else None
-        qualify = condition(binder.bind(select.qualify)) if select.qualify else None
-        order = bind_order_by(query.order_by, outputs, binder)
-        distinct_on = [output_or_expression(key, outputs, binder) for key in select.distinct_on]
-    results = _Results(outputs, order, distinct_on, qualify)
+        results = _results(select, query, outputs, binder)
     if having and having.has_window:
         raise BindError("HAVING cannot contain a window function", having.span, "Use QUALIFY.")
-    if qualify and not binder.saw_window:
-        raise BindError("QUALIFY needs a window function", qualify.span, "Use WHERE or HAVING.")
 
-    joins = SubqueryJoins(with_positions(rows, binder.used_position) if binder.used_position else rows.plan, context)
-    joins.filtered([where] if where else [])
+    plan = with_positions(rows, binder.used_position) if binder.used_position else rows.plan
+    joins = SubqueryJoins(expanded(plan, where, select.expansion, context) if select.expansion else plan, context)
+    joins.filtered([where] if where and not select.expansion else [])
     is_grouped = bool(keys or sets or having or binder.saw_aggregate)
     if is_grouped:
+        if binder.saw_unnest:  # what is grouped or aggregated is split first
+            states = [e for e in walk([*results.exprs(), *filter(None, [having])]) if isinstance(e, Accumulate)]
+            results.change(split := planned_unnests(joins, [*keys, *states], context))
+            keys, sets, having = [*map(split, keys)], [(*map(split, each),) for each in sets], having and split(having)
         grouping = Grouping(context, joins.plan, keys, sets, binder.tensor_reductions)
+        stars = {item.span for item in select.items if isinstance(item, syntax.Star)}
+        results.outputs = [(n, grouping.collected(e) if e.rank or e.span in stars else e) for n, e in results.outputs]
         results.change(grouping.lift)
         having = having and grouping.lift(having)
         joins = SubqueryJoins(grouping.node(joins), context)
         joins.filtered([having] if having else [])
     _plan_windows(joins, results, context)
     joins.filtered([results.qualify] if results.qualify else [])
+    if binder.saw_unnest:
+        results.change(planned_unnests(joins, results.exprs(), context))
     results.change(joins.lift)
-    plan = _distinct_and_sorted(joins.plan, select.is_distinct, results, context)
+    plan = _chosen_and_ordered(joins.plan, select.is_distinct, query, results, context)
     is_star = [item.span.text for item in select.items] == ["*"] and not is_grouped
     return Bound(limited(plan, query, context), results.outputs, rows.whole_rows_of if is_star else None)
+
+
+def _results(select: syntax.Select, query: syntax.Query, outputs: Named, binder: ExpressionBinder) -> _Results:
+    qualify = condition(binder.bind(select.qualify)) if select.qualify else None
+    order = bind_order_by(query.order_by, outputs, binder)
+    distinct_on, arrangement = (
+        [output_or_expression(key, outputs, binder) for key in keys] for keys in (select.distinct_on, query.arrange_by)
+    )
+    weight = as_weight(binder.bind(query.sample.weight)).at(query.sample.weight.span) if query.sample else None
+    if qualify and not binder.saw_window:
+        raise BindError("QUALIFY needs a window function", qualify.span, "Use WHERE or HAVING.")
+    if query.sample and distinct_on:
+        raise refusal("SAMPLE BY after DISTINCT ON", query.sample.span, "Put the SELECT in a subquery.")
+    return _Results(outputs, order, distinct_on, qualify, arrangement, weight)
 
 
 def _named_windows(select: syntax.Select) -> dict[str, syntax.Window]:
@@ -126,24 +152,33 @@ def _plan_windows(joins: SubqueryJoins, results: _Results, context: Context) -> 
     )
 
 
-def _distinct_and_sorted(plan: nodes.Plan, is_distinct: bool, results: _Results, context: Context) -> nodes.Plan:
+def _chosen_and_ordered(
+    plan: nodes.Plan, is_distinct: bool, query: syntax.Query, results: _Results, context: Context
+) -> nodes.Plan:
     if is_distinct and not results.distinct_on:
         plan = _distinct(plan, results, context)
+    if query.sample and results.weight:
+        plan = sampled(plan, query.sample, results.weight, context)
     if results.order:
         plan, refs = sorted_plan(plan, results.order, context)
         # A selected key shows the very value that it was sorted by, and is not computed twice.
         results.outputs = [(name, e if isinstance(e, ColumnRef) else refs.get(e, e)) for name, e in results.outputs]
-    return nodes.Distinct(plan, tuple(map(equality_key, results.distinct_on))) if results.distinct_on else plan
+    if results.distinct_on:
+        plan = nodes.Distinct(plan, tuple(map(equality_key, results.distinct_on)))
+    return Arrange(plan, tuple(map(equality_key, results.arrangement))) if results.arrangement else plan
 
 
 def _distinct(plan: nodes.Plan, results: _Results, context: Context) -> nodes.Plan:
     selected = [expr for _, expr in results.outputs]
-    grouping = Grouping(context, plan, selected, (), {}, allows_tensors=True)
-    for key in results.order:
-        try:
-            grouping.lift(key.expr)
-        except Error:
-            raise BindError("after SELECT DISTINCT, ORDER BY can use only the selected values", key.expr.span) from None
+    grouping = Grouping(context, plan, selected, (), {})
+    uses = {"ORDER BY": [key.expr for key in results.order], "ARRANGE BY": results.arrangement}
+    for clause, exprs in (uses | {"SAMPLE BY": [results.weight] if results.weight else []}).items():
+        for expr in exprs:
+            try:
+                grouping.lift(expr)
+            except Error:
+                message = f"after SELECT DISTINCT, {clause} can use only the selected values"
+                raise BindError(message, expr.span) from None
     if any(expr.rank for expr in selected):
         return nodes.Distinct(plan, tuple(map(equality_key, selected)))
     results.qualify = None

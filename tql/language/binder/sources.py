@@ -17,7 +17,8 @@ from tql.language import syntax
 from tql.language.binder.context import Bound, Context, StoredQuery
 from tql.language.binder.expressions import ExpressionBinder
 from tql.language.binder.scope import Entry, Scope, with_unique_names
-from tql.language.parsing.unsupported import refusal
+from tql.language.binder.subquery_joins import SubqueryJoins
+from tql.language.binder.unnesting import is_unnest, unnest_table
 from tql.storage.columns.types import INT64, ColumnType
 from tql.storage.errors import BindError, Error
 
@@ -42,6 +43,10 @@ def bind_table(node: syntax.Node, context: Context) -> Rows:
             return _aliased(
                 rows_of_query(context.bind_query(node.query, replace(context, is_inner=True)), _UNNAMED), node
             )
+        case syntax.TableFunction() if is_unnest(node):
+            joins = SubqueryJoins(nodes.Scan("", Batch(1)), context)
+            scope = unnest_table(node, joins, Scope([]), context)
+            return Rows(joins.plan, scope, joins.plan)
         case syntax.TableFunction():
             return _aliased(_table_function(node, context), node)
         case syntax.Source(table=syntax.Name() as name, version=None) if name.path.casefold() in context.common_tables:
@@ -105,7 +110,8 @@ def _from_catalog(source: syntax.Source | None, context: Context) -> Rows:
     assert isinstance(query, syntax.Query)
     if name in context.open_views:
         raise BindError(f'the view "{name}" is defined by itself', source.span)
-    own = Context(context.catalog, {}, context.options, table.statement.mentions, context.bind_query, context.ids)
+    shared = context.bind_query, context.ids, context.chance
+    own = Context(context.catalog, {}, context.options, table.statement.mentions, *shared)
     try:
         bound = context.bind_query(query, replace(own, open_views=(*context.open_views, name)))
         bound = renamed(bound, [syntax.Name(source.span, (each,)) for each in table.column_names])
@@ -135,8 +141,6 @@ def _scan(name: str, relation: Relation, context: Context) -> Rows:
 
 def _table_function(node: syntax.TableFunction, context: Context) -> Rows:
     name, binder = node.function.path.lower(), ExpressionBinder(Scope([]), context)
-    if name == "unnest":
-        raise refusal("UNNEST", node.function.span)
     if name in _SERIES:
         return _series(
             node, [integer_constant(binder.bind(each), f"an argument of {name}") for each in node.arguments], context

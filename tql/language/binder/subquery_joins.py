@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from tql.engine.optimizer.split_conditions import conjuncts
 from tql.engine.plan import nodes
-from tql.engine.plan.expressions import Expr, Map, Subquery, rewrite, substituted, walk
+from tql.engine.plan.expressions import Expr, Map, Planned, Subquery, rewrite, substituted, walk
 from tql.engine.plan.nodes import Join, JoinKind, Plan
 from tql.language.binder.context import Context
 from tql.language.binder.decorrelation import dependent_join, reads_any
 from tql.language.binder.padding import null_padded
+from tql.engine.functions.randomness import RowCounter
+from tql.language.binder.planned import with_step_for
 from tql.language.binder.subqueries import SubqueryCall
 from tql.storage.columns.types import BOOL, ColumnType
 
@@ -51,6 +53,8 @@ class SubqueryJoins:
 
     def _replaced(self, expr: Expr) -> Expr:
         if not isinstance(expr, Subquery):
+            if isinstance(expr, Planned):
+                self.plan, expr = with_step_for(expr, self.plan, self._context)
             return expr
         call = _call_of(expr)
         if call.kind != "value":
@@ -89,8 +93,10 @@ def _call_of(subquery: Subquery) -> SubqueryCall:
 
 
 def _has_only_constant_subqueries(condition: Expr) -> bool:
-    subqueries = (node for node in walk([condition]) if isinstance(node, Subquery))
-    return not condition.has_subquery or all(_call_of(each).kind == "value" and not each.args for each in subqueries)
+    """A draw goes last too: conditions cannot be moved below it."""
+    parts = list(walk([condition])) if condition.has_subquery else []
+    subqueries, draws = [n for n in parts if isinstance(n, Subquery)], any(isinstance(n, RowCounter) for n in parts)
+    return not draws and all(_call_of(each).kind == "value" and not each.args for each in subqueries)
 
 
 def _without_last_filters(plan: Plan) -> tuple[Plan, list[Expr]]:

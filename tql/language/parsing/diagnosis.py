@@ -20,7 +20,10 @@ _INSTEAD = {
     "`": 'Quote a name with ", as in "my name".',
     "$": "A parameter is ? or $name.",
 }
-_CLAUSES = "SELECT, FROM, WHERE, GROUP BY, HAVING, WINDOW, QUALIFY, ORDER BY, LIMIT, OFFSET"
+_CLAUSES = (
+    "SELECT, FROM, WHERE, EXPAND BY, GROUP BY, HAVING, WINDOW, QUALIFY, UNGROUP BY, ORDER BY, ARRANGE BY, SAMPLE BY,"
+    " LIMIT, OFFSET"
+)
 
 
 def diagnose(query: str, tokens: Sequence[Token], at: int, expected: Set[str]) -> Error:

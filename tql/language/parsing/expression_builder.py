@@ -26,7 +26,7 @@ class ExpressionBuilder:
     def _sequence(self, _span: Span, *items: Any) -> tuple[Any, ...]:
         return items
 
-    order_by = arguments = when = name_list = _sequence
+    order_by = arguments = when = weight = name_list = _sequence
 
     def order_key(self, span: Span, expr: Node | Token, direction: Token | None, nulls: Token | None) -> Node:
         key = syntax.AllColumns(expr.span(self._query)) if isinstance(expr, Token) else expr
@@ -159,6 +159,12 @@ class ExpressionBuilder:
     def call_on_query(self, span: Span, name: Token, query: Node) -> Node:
         function = self.name(name.span(self._query), name)
         return syntax.Call(span, function, (query,), may_be_quantifier=self._may_be_quantifier(name))
+
+    def call_with_weights(self, span: Span, name: Token, *pairs: tuple[Node, Node]) -> Node:
+        if name.text.upper() not in ("MAX_WEIGHT", "SUM_WEIGHT"):
+            hint = "Only MAX_WEIGHT and SUM_WEIGHT take condition: weight."
+            raise ParseError(f"syntax error: {name.text} takes no pairs", span, hint)
+        return _call(span, name.text, *(part for pair in pairs for part in pair))
 
     def _may_be_quantifier(self, name: Token) -> bool:
         before = self._query[max(0, name.start - 200) : name.start].rstrip() if name.text.upper() == "ALL" else ""

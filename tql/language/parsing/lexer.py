@@ -34,6 +34,7 @@ _UNIT_WORDS = frozenset(f"{_UNITS} {_UNITS.replace(' ', 'S ')}S CENTURY CENTURIE
 _PATTERNS = {
     "TYPE_PHRASE": r"(?i:DOUBLE\s+PRECISION|CHAR(?:ACTER)?\s+VARYING|TIME(?:STAMP)?\s+WITH(?:OUT)?\s+TIME\s+ZONE)\b",
     "_ON_CONFLICT": r"(?i:ON\s+CONFLICT(?=\s*\(|\s+DO\b))",
+    **{f"_{word}_BY": rf"(?i:{word}\s+BY)\b" for word in ("ARRANGE", "SAMPLE", "EXPAND", "UNGROUP")},
     "NAME": r"[^\W\d]\w*",
     "NUMBER": r"(?:[0-9]++(?:_[0-9]+)*+(?:\.(?!\.)[0-9]*+)?+|\.[0-9]++)(?:[eE][+-]?[0-9]+)?(?!\w)",
     "PUNCTUATION": r"[(),;\[\]]|\.\.\.|\.|::?",
@@ -54,7 +55,7 @@ _PATTERNS = {
 _TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()))
 _ENDS_A_VALUE = frozenset({"QUOTED_NAME", ")", "]", "PARAMETER", "STRING", "NUMBER", "END", "NULL"})
 _STARTS_A_QUERY = frozenset({"SELECT", "WITH", "VALUES"})
-_FOLLOWS_A_QUERY = frozenset({"UNION", "EXCEPT", "INTERSECT", "ORDER", "LIMIT", "OFFSET", ")"})
+_FOLLOWS_A_QUERY = frozenset({"UNION", "EXCEPT", "INTERSECT", "ORDER", "_ARRANGE_BY", "_SAMPLE_BY", "LIMIT", "OFFSET", ")"})
 
 
 def tokenize(query: str, keywords: Container[str]) -> list[Token]:

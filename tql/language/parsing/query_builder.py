@@ -8,15 +8,17 @@ from typing import Any
 from tql.language import syntax
 from tql.language.parsing.expression_builder import ExpressionBuilder, is_word, unquoted
 from tql.language.parsing.lexer import Token
+from tql.language.parsing.sampling_builder import SamplingBuilder
 from tql.language.parsing.unsupported import refusal
 from tql.language.syntax import Node
 from tql.storage.errors import ParseError, Span
 
 Alias = tuple[syntax.Name | None, tuple[syntax.Name, ...]]
 _NO_ALIAS: Alias = None, ()
+_USUAL_RECALL = "0.95"
 
 
-class QueryBuilder(ExpressionBuilder):
+class QueryBuilder(SamplingBuilder):
     def __init__(self, query: str) -> None:
         super().__init__(query)
         self._mentions: Counter[str] = Counter()
@@ -31,9 +33,13 @@ class QueryBuilder(ExpressionBuilder):
         mentions, self._mentions = self._mentions, Counter()
         return syntax.Statement(span, body, explain is not None, analyze is not None, parameters, mentions)
 
-    def query(self, span: Span, common: Any, body: Any, order_by: Any, limits: Any) -> Node:
-        (tables, is_recursive), (limit, offset) = common or ((), False), limits or (None, None)
-        return syntax.Query(span, body, tables, is_recursive, order_by or (), limit, offset)
+    def query(self, span: Span, common: Any, body: Any, order_by: Any, arrange_by: Any, limits: Any) -> Node:
+        (tables, is_recursive), (limit, offset, recall) = common or ((), False), limits or (None, None, None)
+        ending = order_by or (), limit, offset, arrange_by or ()
+        return syntax.Query(span, body, tables, is_recursive, *ending, recall=recall)
+
+    def approximate(self, span: Span, recall: Node | None) -> Node:
+        return recall or syntax.Literal(span, float(_USUAL_RECALL), _USUAL_RECALL)
 
     def with_clause(self, _span: Span, recursive: Token | None, *tables: Node) -> tuple[tuple[Node, ...], bool]:
         return tables, recursive is not None
@@ -60,11 +66,16 @@ class QueryBuilder(ExpressionBuilder):
         return syntax.Row(span, items)
 
     def select(self, span: Span, quantifier: Any, items: Any, source: Any, where: Any, *clauses: Any) -> Node:
-        group_by, having, windows, qualify = clauses
+        expansion, group_by, having, windows, qualify, ungrouping = clauses
         is_distinct, keys = quantifier or (False, ())
-        return syntax.Select(
-            span, items, source, where, group_by or (), having, windows or (), qualify, is_distinct, keys
-        )
+        rest = group_by or (), having, windows or (), qualify, is_distinct, keys, expansion, ungrouping
+        return syntax.Select(span, items, source, where, *rest)
+
+    def expand_by(self, span: Span, before: Node, after: Node, overlap: Token | None) -> Node:
+        return syntax.Expansion(span, before, after, is_word(overlap, "TRUE"))
+
+    def ungroup_by(self, span: Span) -> Span:
+        return span
 
     def quantifier(self, _span: Span, word: Token, keys: Any = None) -> tuple[bool, tuple[Node, ...]]:
         return word.kind == "DISTINCT", keys or ()
@@ -90,8 +101,8 @@ class QueryBuilder(ExpressionBuilder):
     def grouping_sets(self, span: Span, *sets: Node) -> Node:
         return syntax.GroupingSets(span, sets)
 
-    def offset_first(self, _span: Span, offset: Node, limit: Node | None) -> tuple[Node | None, Node]:
-        return limit, offset
+    def offset_first(self, _span: Span, offset: Node, limit: Node | None, recall: Node | None) -> tuple[Any, ...]:
+        return limit, offset, recall
 
     def fetch_first(self, span: Span, count: Node | None) -> Node:
         return count or syntax.Literal(span, 1)

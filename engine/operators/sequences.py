@@ -1,0 +1,124 @@
+"""The sequences into which GROUP BY collects a column. They hold row positions, and are read only on demand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tql.engine.execution.columns import read_column
+from tql.engine.optimizer.use_hidden_shapes import shapes_of
+from tql.engine.plan import clauses
+from tql.engine.plan.expressions import ColumnRef, Expr, Subscript
+from tql.engine.tables.batch import Batch
+from tql.engine.tables.fields import Field, Subscriptable, Unindexed, unpadded
+from tql.engine.vectorized.subscripts import shape_matrix, subscript
+from tql.storage.columns.column import (
+    Column,
+    DenseColumn,
+    RaggedColumn,
+    Rows,
+    offsets_of,
+    row_array,
+    sizes_of,
+    with_null_rows,
+)
+from tql.storage.columns.types import Array
+from tql.storage.errors import ExecutionError
+
+_HINT = "Read it as it is, which gives lists; take an item, as in s[0]; or split it with UNNEST."
+
+
+def collect(groups: Batch, items: Batch, node: clauses.Collect) -> Batch:
+    members = groups.read(node.members.id).astype(np.dtype(np.int64)).as_ragged()
+    fields: dict[int, Field] = {}
+    for ref, expr in node.columns:
+        assert ref.shapes is not None
+        fields |= {ref.id: _SequenceField(items, expr, members), ref.shapes.id: _ShapesField(items, expr, members)}
+    return groups.with_source(fields)
+
+
+class Collected(NamedTuple):
+    """Some rows of a collected column."""
+
+    rows: Batch
+    expr: Expr
+    members: RaggedColumn
+    """Which of `rows` each sequence has."""
+
+    @property
+    def items(self) -> Batch:
+        return self.rows.take(self.members.values)
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether the items of a sequence may not make one array."""
+        return self.expr.nullable or self.expr.type.fixed_shape is None
+
+
+def collected(rows: Batch, expr: Expr) -> Collected | None:
+    """If the expression is a collected column and nothing more."""
+    if not (isinstance(expr, ColumnRef) and expr.rank and (source := rows.source_of(expr.id))):
+        return None
+    if not isinstance(field := unpadded(source.fields[expr.id]), _SequenceField):
+        return None
+    if field is source.fields[expr.id]:
+        return Collected(field.rows, field.expr, field.members.take(source.rows))
+    groups = row_array(source.rows)
+    return Collected(field.rows, field.expr, field.members.take(groups[groups >= 0]).spread(groups >= 0))
+
+
+@dataclass(eq=False)
+class _Grouped(Unindexed):
+    rows: Batch
+    expr: Expr
+    members: RaggedColumn
+
+    def _shapes(self, members: RaggedColumn, item_shapes: Array) -> Array:
+        """Where items differ, this bounds their shapes, as it does for a stored sequence."""
+        lengths = np.diff(members.offsets)
+        shapes = np.zeros((len(members), 1 + self.expr.rank), np.int64)
+        shapes[:, 0] = lengths
+        if len(item_shapes):
+            shapes[lengths > 0, 1:] = np.maximum.reduceat(item_shapes, members.offsets[:-1][lengths > 0])
+        return shapes
+
+
+class _ShapesField(_Grouped):
+    def read(self, rows: Rows) -> Column:
+        members = self.members.take(rows)
+        item_shapes = np.zeros((len(members.values), self.expr.rank), np.int64)
+        if item_shapes.size:
+            column = read_column(self.rows.take(members.values), shapes_of(self.expr))
+            if len(present := np.flatnonzero(column.validity())):
+                item_shapes[present] = shape_matrix(column.take(present))
+        return DenseColumn(self._shapes(members, item_shapes), members.valid)
+
+
+class _SequenceField(_Grouped, Subscriptable):
+    def read(self, rows: Rows) -> Column:
+        return self._stacked(self.members.take(rows))
+
+    def read_subscript(self, rows: Rows, expr: Subscript, bounds: Sequence[Column]) -> Column | None:
+        first, *others = expr.steps
+        if first == "new" or any(step != "all" for step in others) or self.members.valid is not None:
+            return None
+        chosen = subscript(self.members.take(rows), bounds, [first])
+        if chosen.rank:
+            return self._stacked(chosen.as_ragged())
+        items = read_column(self.rows.take(chosen.values[chosen.validity()]), self.expr)
+        return items if chosen.valid is None else with_null_rows(items, chosen.valid)
+
+    def _stacked(self, members: RaggedColumn) -> Column:
+        items = read_column(self.rows.take(members.values), self.expr)
+        if not items.validity().all():
+            raise ExecutionError("a sequence that has a NULL among its items is no tensor", hint=_HINT)
+        shapes = self._shapes(members, item_shapes := items.row_shapes())
+        bounds = np.repeat(shapes[:, 1:], shapes[:, 0], axis=0)
+        if (differs := (bounds != item_shapes).any(axis=1)).any():
+            own, bound = (tuple(each[np.argmax(differs)].tolist()) for each in (item_shapes, bounds))
+            raise ExecutionError(f"a sequence with items of the shapes {own} and up to {bound} is no tensor", hint=_HINT)
+        offsets = offsets_of(sizes_of(shapes))
+        return RaggedColumn(items.values.reshape(-1), offsets, shapes, members.valid, items.dictionary)
