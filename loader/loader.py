@@ -52,7 +52,8 @@ class Loader:
 
     def _pass(self, epoch: int) -> Iterator[Any]:
         steps, workers = order.steps(len(self._relation), self._options, epoch), self._options.num_workers
-        batch = partial(self._batch, replace(self._relation, rows=drawn_anew(self._relation.rows, self._options.seed, epoch)))
+        rows = drawn_anew(self._relation.rows, self._options.seed, epoch)
+        batch = partial(self._batch, replace(self._relation, rows=rows))
         if workers:
             with temporary_pool(workers, "tql-loader") as pool:
                 yield from ordered_map(pool, batch, steps, ahead=2 * workers)

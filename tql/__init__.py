@@ -25,6 +25,7 @@ from tql.connection.dbapi import (
     paramstyle,
     threadsafety,
 )
+from tql.engine.functions.user_functions import function
 from tql.handles.dataset import Dataset
 from tql.handles.opening import create, open, query
 from tql.handles.tensor import Tensor
@@ -99,6 +100,7 @@ __all__ = [
     "apilevel",
     "connect",
     "create",
+    "function",
     "ingest",
     "link",
     "open",

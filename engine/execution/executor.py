@@ -21,15 +21,19 @@ from tql.engine.operators.grouping_sets import aggregate_for_each, aggregate_set
 from tql.engine.operators.join import JoinOperator, full_join, one_row
 from tql.engine.operators.limit import limit
 from tql.engine.operators.project import ProjectOperator
+from tql.engine.operators.rearranging import arrange, expand, sample
 from tql.engine.operators.recursion import recursion
+from tql.engine.operators.sequences import collect
 from tql.engine.operators.sort import sort
 from tql.engine.operators.union import union
-from tql.engine.operators.window import window
-from tql.engine.operators.rearranging import arrange, expand, sample
-from tql.engine.operators.sequences import collect
 from tql.engine.operators.unnest import unnest
-from tql.engine.plan import clauses, nodes
+from tql.engine.operators.window import window
+from tql.engine.plan import clauses, nodes, searches
 from tql.engine.plan.expressions import Expr, columns_of
+from tql.engine.search.bm25 import with_relevance
+from tql.engine.search.keys import KeyIndex
+from tql.engine.search.kinds import opened_index
+from tql.engine.search.nearest import nearest
 from tql.engine.tables.batch import Batch, Source, concat_batches
 from tql.engine.tables.draws import DrawField
 from tql.engine.tables.fields import PositionField
@@ -118,6 +122,14 @@ class _Execution:
                 return rows
             case clauses.Collect():
                 return collect(rows, self._slots[node.slot], node)
+            case searches.KeyLookup():
+                index, source = opened_index(rows, node.column, KeyIndex), rows.source_of(node.column.id)
+                assert index and source and isinstance(source.rows, range)
+                return index.look_up(rows, source.rows, node.column, node.conditions)
+            case searches.Nearest():
+                return nearest(rows, node)
+            case searches.Relevance():
+                return with_relevance(rows, node)
             case clauses.Drawn():
                 return rows.with_source({node.draw.id: DrawField()})
             case clauses.Counted():

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from tql.engine.plan.expressions import Expr
-from tql.storage.errors import BindError
+from tql.storage.errors import ArgumentError, BindError
 
 Builder = TypeVar("Builder", bound=Callable[..., Expr])
 
@@ -57,6 +57,7 @@ _FAMILIES = (
     "labels",
 )
 _functions: dict[str, Function] = {}
+_user_functions: dict[str, Function] = {}
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,19 @@ def function(*names: str, example: str) -> Callable[[Builder], Builder]:
 
 @functools.cache
 def all_functions() -> Mapping[str, Function]:
-    """Every function by each of its names, in upper case."""
+    """Every built-in function by each of its names, in upper case."""
     for family in _FAMILIES:
         importlib.import_module(f"{__package__}.{family}")
     return _functions
+
+
+def register_user_function(record: Function) -> None:
+    """It replaces an earlier one of its name, as when a notebook's cell is run again."""
+    if (name := record.names[0]) in all_functions() or name in ("GROUPING", "GROUPING_ID", "ROLLUP", "CUBE"):
+        raise ArgumentError(f"{name} is built in", hint='Give yours another name, as with name="...".')
+    _user_functions[name] = record
+
+
+def callable_functions() -> Mapping[str, Function]:
+    """The built-in ones and the user's."""
+    return {**all_functions(), **_user_functions} if _user_functions else all_functions()

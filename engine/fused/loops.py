@@ -15,7 +15,7 @@ from tql.engine.fused.inputs import InputForm, has_scalar_type, is_generated, sp
 from tql.engine.fused.policy import is_worth_fusing
 from tql.engine.kernels.compiler import frozen, run_source
 from tql.engine.plan.accumulators import Fold
-from tql.engine.plan.expressions import Accumulate, Expr
+from tql.engine.plan.expressions import Accumulate, Expr, Logical, walk
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.storage.columns.column import DenseColumn
@@ -38,7 +38,7 @@ class _Loop(ABC):
         self._kernels: dict[tuple[InputForm, ...], tuple[str, Code]] = {}
 
     def _choose(self, rows: int, also_read: Sequence[Expr] = (), fewest_operations: int = 1) -> bool:
-        if is_worth_fusing(type(self).__name__, [*self._exprs, *also_read], rows):
+        if is_worth_fusing(type(self).__name__, [*self._exprs, *also_read], rows) and not _spares_work(self._exprs):
             found = split_inputs(self._exprs, _MOST_NODES)
             self._inputs = found[0] if found and found[1] >= fewest_operations else None
         return self._inputs is not None
@@ -67,6 +67,14 @@ class _Loop(ABC):
         arrays = [array for form, column in zip(forms, columns, strict=True) for array in form.arrays(column)]
         count: int = run_source(source, [len(evaluator.batch), *arrays, *own, *code.constants.values()], code.callees)
         return None if count < 0 else count
+
+
+def _spares_work(exprs: Sequence[Expr]) -> bool:
+    """Whether the first tier may skip a costly input for some rows. A loop gets its inputs for all."""
+    if any(expr.calls_user for expr in exprs):
+        return True
+    alternatives = (node for node in walk(exprs) if isinstance(node, Logical))
+    return any(c.is_decoded for node in alternatives for c in node.columns - node.args[0].columns)
 
 
 def _note_fault(code: Code, fault: Flag, counts: Flag) -> None:

@@ -119,6 +119,8 @@ class _SequenceField(_Grouped, Subscriptable):
         bounds = np.repeat(shapes[:, 1:], shapes[:, 0], axis=0)
         if (differs := (bounds != item_shapes).any(axis=1)).any():
             own, bound = (tuple(each[np.argmax(differs)].tolist()) for each in (item_shapes, bounds))
-            raise ExecutionError(f"a sequence with items of the shapes {own} and up to {bound} is no tensor", hint=_HINT)
+            raise ExecutionError(
+                f"a sequence with items of the shapes {own} and up to {bound} is no tensor", hint=_HINT
+            )
         offsets = offsets_of(sizes_of(shapes))
         return RaggedColumn(items.values.reshape(-1), offsets, shapes, members.valid, items.dictionary)

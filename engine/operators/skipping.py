@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -63,6 +64,9 @@ def _block_test(condition: Expr, negated: bool) -> BlockTest | None:
             return column, (lambda b: b.nulls != b.rows) if negated else (lambda b: b.nulls != 0)
         case ColumnRef():
             return condition, _comparison_test("=", not negated)
+        case Columnwise(name="in", args=(values,), parameters=(members,)) if not negated:
+            if isinstance(listed := without_lossless_casts(values), ColumnRef) and all(m == m for m in members):
+                return listed, _membership_test(sorted(members))
         case Map(args=(left, right)) | Columnwise(args=(left, right)) if condition.name in MIRRORED:
             comparison = _NEGATED[condition.name] if negated else condition.name
             if isinstance(left, Constant):
@@ -88,6 +92,16 @@ def _comparison_test(comparison: str, value: Any) -> Callable[[Block], bool]:
             return not block.low == block.high == value
         low_fits = low_test is None or block.low is None or low_test(block.low, value)
         return bool(low_fits and (high_test is None or block.high is None or high_test(block.high, value)))
+
+    return may_hold
+
+
+def _membership_test(members: Sequence[Any]) -> Callable[[Block], bool]:
+    def may_hold(block: Block) -> bool:
+        first = 0 if block.low is None else bisect_left(members, block.low)
+        return (
+            block.nulls != block.rows and first < len(members) and (block.high is None or members[first] <= block.high)
+        )
 
     return may_hold
 

@@ -13,6 +13,7 @@ from tql.engine.optimizer.skip_blocks import skip_blocks
 from tql.engine.optimizer.split_conditions import split_conditions
 from tql.engine.optimizer.top_k import top_k
 from tql.engine.optimizer.use_hidden_shapes import use_hidden_shapes
+from tql.engine.optimizer.use_indexes import use_indexes
 from tql.engine.plan.nodes import Output, Plan
 
 RULES = (
@@ -24,6 +25,7 @@ RULES = (
     order_joins,
     fetch_late,
     skip_blocks,
+    use_indexes,
     top_k,
     drop_unnested_rows,
 )

@@ -7,25 +7,42 @@ from dataclasses import replace
 from tql.engine.optimizer.estimates import Estimator
 from tql.engine.optimizer.push_filters import needs_guard
 from tql.engine.plan.equalities import equated
-from tql.engine.plan.expressions import Expr, columns_of, reads_wide
+from tql.engine.plan.expressions import Expr, Logical, columns_of, reads_wide
 from tql.engine.plan.nodes import Aggregate, Fetch, Filter, Join, Numbered, Plan, Project, rewrite_plan
+
+_Cost = tuple[bool, bool, int]
+_FREE = (False, False, 0)
 
 
 def fetch_late(plan: Plan) -> Plan:
-    plan = rewrite_plan(plan, _narrow_conditions_first)
+    plan = rewrite_plan(plan, _cheap_conditions_first)
     return rewrite_plan(rewrite_plan(plan, _narrowing_join_first), _fetch_after_filter)
 
 
-def _narrow_conditions_first(node: Plan) -> Plan:
-    if isinstance(node, Filter):
-        early: list[Expr] = []
-        late: list[Expr] = []
-        for condition in node.conditions:
-            is_late = reads_wide([condition]) or (late and condition.rejects_values)
-            (late if is_late else early).append(condition)
-        if early and late:
-            return Filter(Filter(node.child, tuple(early)), tuple(late))
-    return node
+def _cheap_conditions_first(node: Plan) -> Plan:
+    """A filter for each cost. A condition that may fail stays behind those before it, which may guard it."""
+    if not isinstance(node, Filter) or _cost(*node.conditions) == _FREE:
+        return node
+    by_cost: dict[_Cost, list[Expr]] = {}
+    for condition in node.conditions:
+        cost = max([_cost(condition), *(by_cost if needs_guard(condition) else ())])
+        by_cost.setdefault(cost, []).append(_cheap_alternatives_first(condition))
+    plan = node.child
+    for cost in sorted(by_cost):
+        plan = Filter(plan, tuple(by_cost[cost]))
+    return plan
+
+
+def _cheap_alternatives_first(condition: Expr) -> Expr:
+    if not isinstance(condition, Logical) or needs_guard(condition) or _cost(condition) == _FREE:
+        return condition
+    return replace(condition, args=tuple(sorted(map(_cheap_alternatives_first, condition.args), key=_cost)))
+
+
+def _cost(*exprs: Expr) -> _Cost:
+    wide = [column for column in columns_of(exprs) if column.is_wide]
+    decodes, size = any(column.is_decoded for column in wide), sum(column.row_bytes for column in wide)
+    return any(expr.calls_user for expr in exprs), decodes, size
 
 
 def _narrowing_join_first(node: Plan) -> Plan:

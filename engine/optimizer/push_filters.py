@@ -11,6 +11,7 @@ from tql.engine.plan import nodes
 from tql.engine.plan.clauses import Unnest
 from tql.engine.plan.expressions import ColumnRef, Columnwise, Constant, Expr, Logical, Map, ids_of, substituted, walk
 from tql.engine.plan.nodes import Plan, filtered
+from tql.engine.plan.searches import Relevance
 
 
 def push_filters(plan: Plan, conditions: Sequence[Expr] = ()) -> Plan:
@@ -20,7 +21,8 @@ def push_filters(plan: Plan, conditions: Sequence[Expr] = ()) -> Plan:
             return push_filters(plan.child, [*plan.conditions, *conditions])
         case nodes.Join():
             return _into_join(plan, conditions)
-        case nodes.Project() | nodes.Sort() | nodes.Arguments() | nodes.Lookup() | Unnest() if conditions:
+        case _ if conditions and _lets_conditions_pass(plan):
+            assert isinstance(plan, nodes.Unary)
             hidden = plan.source.column_ids if isinstance(plan, nodes.Lookup) else frozenset()
             below, above = _parted(conditions, plan.child.column_ids - hidden)
             return filtered(plan.with_children([push_filters(plan.child, below)]), above)
@@ -38,6 +40,11 @@ def push_filters(plan: Plan, conditions: Sequence[Expr] = ()) -> Plan:
     return filtered(nodes.with_changed_children(plan, push_filters), conditions)
 
 
+def _lets_conditions_pass(plan: Plan) -> bool:
+    is_by_row = isinstance(plan, nodes.Project | nodes.Sort | nodes.Arguments | nodes.Lookup | Unnest)
+    return is_by_row or (isinstance(plan, Relevance) and plan.is_of_dataset)
+
+
 def _parted(conditions: Sequence[Expr], ids: Set[int]) -> tuple[list[Expr], list[Expr]]:
     """Those that can be tested early, on these columns alone, and the rest."""
     early: list[Expr] = []
@@ -49,6 +56,8 @@ def _parted(conditions: Sequence[Expr], ids: Set[int]) -> tuple[list[Expr], list
 
 def needs_guard(condition: Expr) -> bool:
     """Whether it may fail on everyday values, in rows that a join or another condition would have left out."""
+    if condition.calls_user:
+        return True
     return condition.rejects_values and any(
         (isinstance(node, Columnwise) and (node.name == "cast" or node.may_fail) and node.args[0].dtype.is_coded)
         or (isinstance(node, Map) and node.name in ("//", "%", "div") and not isinstance(node.args[1], Constant))

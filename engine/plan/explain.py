@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from tql.engine.plan import clauses, nodes
+from tql.engine.plan import clauses, nodes, searches
 from tql.engine.plan.expressions import (
     Accumulate,
     ColumnRef,
@@ -98,6 +98,13 @@ def _describe_clause(node: nodes.Plan) -> str:
             return f"Expand by {node.before} {node.after}" + ", with overlap" * node.overlaps
         case clauses.Counted():
             return "Count the rows for a draw"
+        case searches.KeyLookup():
+            return f"Look up {_conjunction(node.conditions)} in the key index of {node.column.name}"
+        case searches.Nearest():
+            aim = f"the nearest {node.count}, at a recall of {node.recall:g}"
+            return f"Search the vector index of {node.vectors.name} for {aim}"
+        case searches.Relevance():
+            return f"Score {node.score.name}" + f" from the text index of {describe(node.text)}" * node.uses_index
         case clauses.Drawn():
             return "Draw for each row, anew in each epoch"
         case clauses.Kept():

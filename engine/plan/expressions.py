@@ -102,6 +102,10 @@ class Expr:
         """Or any other `Planned` value."""
         return isinstance(self, Planned) or any(arg.has_subquery for arg in self.args)
 
+    @cached_property
+    def calls_user(self) -> bool:
+        return isinstance(self, UserCall) or any(arg.calls_user for arg in self.args)
+
     @property
     def is_constant(self) -> bool:
         return not (self.columns or self.has_aggregate or self.has_window or self.has_subquery)
@@ -151,6 +155,8 @@ class ColumnRef(Expr):
     """The hidden column that holds this one's shapes."""
     has_parts: bool = False
     """Some samples may be tiled or be videos, of which a subscript need not read all."""
+    is_decoded: bool = False
+    """Its samples are files."""
 
     def _identity(self) -> tuple[Any, ...]:
         return (self.id,)
@@ -196,6 +202,10 @@ class Columnwise(Expr):
     may_fail: bool = False
     shape_rule: Callable[..., Any] | None = None
     """Called as `function` is, but on the first argument's shapes. It gives the result's, so that need not be made."""
+
+
+class UserCall(Columnwise):
+    """Taken to cost more than anything else, and called only for the rows that need it."""
 
 
 @dataclass(frozen=True, eq=False)

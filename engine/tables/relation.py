@@ -60,7 +60,8 @@ def relation_of_snapshot(snapshot: Snapshot) -> Relation:
         row_bytes = math.ceil(max(1, reader.elements_per_row) * reader.type.dtype.numpy.itemsize)
         is_wide = reader.spec.encoded or row_bytes > WIDE_ROW_BYTES
         has_nulls, has_parts = bool(reader.summary.nulls), _has_array_parts(reader)
-        return ColumnRef(reader.type, len(fields) - 1, name, has_nulls, row_bytes, is_wide, shapes, has_parts)
+        costs = row_bytes, is_wide, shapes, has_parts, reader.spec.encoded
+        return ColumnRef(reader.type, len(fields) - 1, name, has_nulls, *costs)
 
     columns: dict[str, Expr] = {}
     hidden: dict[str, Expr] = {}

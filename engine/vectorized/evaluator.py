@@ -30,6 +30,14 @@ from tql.storage.columns.types import Array
 from tql.storage.errors import ExecutionError
 
 
+class RowFault(Exception):
+    """Raised by a `Columnwise` function for one of the rows that it was given. The evaluator knows which that is."""
+
+    def __init__(self, message: str, row: int, detail: str = "", hint: str | None = None) -> None:
+        super().__init__(message)
+        self.row, self.detail, self.hint = row, detail, hint
+
+
 class Evaluator:
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
@@ -62,7 +70,7 @@ class Evaluator:
                 with np.errstate(all="ignore"):
                     column = self._compute(expr)
             except ExecutionError as error:
-                raise error.at(expr.span) from None
+                raise error.at(expr.span) from error.__cause__
         self.known[expr] = column
         return column
 
@@ -86,7 +94,10 @@ class Evaluator:
             case ex.Map():
                 return _on_valid_rows(expr, args, lambda *columns: apply_map(expr, columns))
             case ex.Columnwise():
-                return _on_valid_rows(expr, args, lambda *columns: expr.function(*columns, *expr.parameters))
+                try:
+                    return _on_valid_rows(expr, args, lambda *columns: expr.function(*columns, *expr.parameters))
+                except RowFault as fault:
+                    raise self._placed(fault, expr, args) from fault.__cause__
             case ex.Subscript():
                 return _on_valid_rows(expr, args, lambda base, *bounds: subscript(base, bounds, expr.steps))
             case ex.Reduce():
@@ -98,6 +109,14 @@ class Evaluator:
             case ex.ShapeOf():
                 return DenseColumn(args[0].row_shapes(), args[0].valid)
         raise AssertionError(f"{type(expr).__name__} cannot be evaluated")
+
+    def _placed(self, fault: RowFault, expr: ex.Expr, args: Sequence[Column]) -> ExecutionError:
+        valid = both_valid([arg.valid for arg in args])
+        at = fault.row if valid is None else np.flatnonzero(valid)[fault.row]
+        sources = [self.batch.source_of(column.id) for column in sorted(expr.columns, key=lambda column: column.id)]
+        tables = [each for each in sources if each and each.is_table] or self.batch.tables() or self.batch.sources
+        place = f" at row {tables[0].rows[at]}" if tables else ""
+        return ExecutionError(f"{fault}{place}" + f": {fault.detail}" * bool(fault.detail), hint=fault.hint)
 
     def _stored_parts(self, expr: ex.Subscript, base: ex.ColumnRef) -> Column:
         """Large samples are read in part, one by one. The others are read whole, together."""

@@ -16,11 +16,29 @@ from tql.storage.schema import DELETED, DELETED_SPEC, ROW_ID, ROW_ID_SPEC, Tenso
 
 
 @dataclass(frozen=True, eq=False)
+class SearchIndex:
+    id: str
+    tensor: str
+    """The id of the tensor whose chunks it describes."""
+    parts: Mapping[str, TensorVersion]
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"parts": {name: part.to_json() for name, part in self.parts.items()}}
+
+    @staticmethod
+    def from_json(record: dict[str, Any]) -> SearchIndex:
+        parts = {name: TensorVersion.from_json(part) for name, part in dict(record["parts"]).items()}
+        return SearchIndex(str(record["id"]), str(record["tensor"]), parts)
+
+
+@dataclass(frozen=True, eq=False)
 class TensorVersion:
     spec: TensorSpec
     index: Node
     summary: Summary
     info: Mapping[str, Any] = field(default_factory=dict)
+    searches: Mapping[str, SearchIndex] = field(default_factory=dict)
+    """By kind."""
 
     @staticmethod
     def of_nulls(spec: TensorSpec, rows: int) -> TensorVersion:
@@ -33,7 +51,9 @@ class TensorVersion:
 
     def to_json(self) -> dict[str, Any]:
         index = entries_to_json(self.index.entries)
-        return {"spec": self.spec.to_json(), "summary": self.summary.to_json(), "index": index, "info": self.info}
+        record = {"spec": self.spec.to_json(), "summary": self.summary.to_json(), "index": index, "info": self.info}
+        searches = {kind: each.to_json() for kind, each in self.searches.items()}
+        return record | {"searches": searches} if searches else record
 
     @staticmethod
     def from_json(record: dict[str, Any]) -> TensorVersion:
@@ -44,7 +64,8 @@ class TensorVersion:
             message = f'the tensor "{spec.name}" has the unknown htype "{spec.htype}"'
             raise UnsupportedError(message, hint="Upgrade TQL.") from None
         index = Node(entries_from_json(record["index"]))
-        return TensorVersion(spec, index, Summary.from_json(record["summary"]), dict(record["info"]))
+        searches = {kind: SearchIndex.from_json(each) for kind, each in dict(record.get("searches", {})).items()}
+        return TensorVersion(spec, index, Summary.from_json(record["summary"]), dict(record["info"]), searches)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +90,11 @@ class Version:
     def specs(self) -> dict[str, TensorSpec]:
         """Of the tensors that users created."""
         return {name: tensor.spec for name, tensor in self.tensors.items() if not tensor.spec.is_internal}
+
+    @property
+    def index_parts(self) -> list[TensorVersion]:
+        indexes = (index for tensor in self.tensors.values() for index in tensor.searches.values())
+        return [part for index in indexes for part in index.parts.values()]
 
     def with_tensors(self, *tensors: TensorVersion) -> Version:
         return replace(self, tensors={**self.tensors, **{tensor.spec.name: tensor for tensor in tensors}})

@@ -19,7 +19,7 @@ class PaddedReader(TensorReader):
         tensor = reader.tensor
         index, summary = Node((*tensor.index.entries, NullEntry(1))), tensor.summary
         padded = replace(tensor, index=index, summary=replace(summary, nulls=summary.nulls + 1))
-        super().__init__(reader._store, padded, reader._deletions)
+        super().__init__(reader.store, padded, reader.deletions)
         self._reader = reader
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -33,4 +33,4 @@ class PaddedReader(TensorReader):
 
     def _positions_of(self, rows: Rows) -> Array:
         rows = row_array(rows)
-        return np.where(rows < 0, self.tensor.index.rows - 1, self._deletions.positions_of(np.maximum(rows, 0)))
+        return np.where(rows < 0, self.tensor.index.rows - 1, self.deletions.positions_of(np.maximum(rows, 0)))

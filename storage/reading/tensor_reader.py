@@ -47,15 +47,17 @@ _NARROW_ROW = 256
 
 class TensorReader:
     def __init__(self, store: Store, tensor: TensorVersion, deletions: Deletions = NO_DELETIONS) -> None:
-        self._store, self.tensor, self._deletions = store, tensor, deletions
+        self.store, self.tensor, self.deletions = store, tensor, deletions
         self.spec, self.summary, self.links = tensor.spec, tensor.summary, store.links
         self.type = _column_type(tensor)
         self._width = _integer_width(tensor)
         self._locator = Locator(store, self.spec.id, tensor.index)
         self._boundaries: list[int] | None = None
+        self.opened_indexes: dict[str, object] = {}
+        """For the engine to keep, by kind, what it has read of this version's search indexes."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TensorReader, (self._store, self.tensor, self._deletions)
+        return TensorReader, (self.store, self.tensor, self.deletions)
 
     @property
     def codec(self) -> Codec:
@@ -76,16 +78,16 @@ class TensorReader:
     def boundaries(self) -> list[int]:
         """The rows at which a chunk starts or ends. A range between two of them is read without a copy."""
         if self._boundaries is None:
-            starts = self._deletions.rows_at(np.array(self._locator.all_leaves().starts))
-            self._boundaries = np.union1d(starts, self._deletions.gaps()).tolist()
+            starts = self.deletions.rows_at(np.array(self._locator.all_leaves().starts))
+            self._boundaries = np.union1d(starts, self.deletions.gaps()).tolist()
         return self._boundaries
 
     def blocks(self) -> list[Block]:
         """Statistics that cover every row, in order."""
         blocks = list(self._stored_blocks())
-        if not self._deletions.count:
+        if not self.deletions.count:
             return blocks
-        live = np.diff(self._deletions.rows_at(np.cumsum([0, *(block.rows for block in blocks)]))).tolist()
+        live = np.diff(self.deletions.rows_at(np.cumsum([0, *(block.rows for block in blocks)]))).tolist()
         return [block.part(rows) for block, rows in zip(blocks, live, strict=True) if rows]
 
     def _stored_blocks(self) -> Iterator[Block]:
@@ -118,11 +120,11 @@ class TensorReader:
     def read_stored(self, rows: Rows) -> Stored:
         """One or more rows, with any files left as they are."""
         is_narrow = not self.spec.encoded and self.tensor.row_size <= _NARROW_ROW
-        if is_narrow and isinstance(rows, range) and (among := self._deletions.among(rows)):
+        if is_narrow and isinstance(rows, range) and (among := self.deletions.among(rows)):
             # Reading past deleted rows is faster than finding each live one, but their damage must not matter.
             with suppress(CorruptionError):
                 return self._read_positions(among[0]).take(among[1])
-        return self._read_positions(self._deletions.positions_of(rows))
+        return self._read_positions(self.deletions.positions_of(rows))
 
     def _read_positions(self, positions: Rows) -> Stored:
         pieces, order = self._locator.pieces(positions)
@@ -182,26 +184,26 @@ class TensorReader:
         return self._for_each(partial(self._read_part, key), self.pieces(range(row, row + 1))[0])[0]
 
     def pieces(self, rows: Rows) -> tuple[list[Piece], Array | None]:
-        return self._locator.pieces(self._deletions.positions_of(rows))
+        return self._locator.pieces(self.deletions.positions_of(rows))
 
     def tiled(self, entry: TiledEntry) -> TiledSample:
         if not are_within_bounds(self.tensor, np.array([entry.shape])):
             raise CorruptionError("a tiled sample's shape is outside its tensor's bounds")
         codec = self.codec if self.spec.encoded else None
-        return TiledSample(self._store, self.spec, entry, codec, partial(check_elements, self.tensor))
+        return TiledSample(self.store, self.spec, entry, codec, partial(check_elements, self.tensor))
 
     def _for_each(self, work: Callable[[Piece], T], pieces: Sequence[Piece]) -> list[T]:
         def placed(piece: Piece) -> T:
             try:
                 return work(piece)
             except CorruptionError as error:
-                rows = self._deletions.rows_between(piece.first, piece.first + piece.leaf.rows)
+                rows = self.deletions.rows_between(piece.first, piece.first + piece.leaf.rows)
                 raise error.within(place_of(self.spec.name, rows)) from error.__cause__
 
-        return self._store.for_each(placed, pieces)
+        return self.store.for_each(placed, pieces)
 
     def _open(self, entry: ChunkEntry) -> Chunk:
-        return self._store.open_chunk(self.spec.id, entry.chunk, entry.chunk_rows, partial(check_chunk, self.tensor))
+        return self.store.open_chunk(self.spec.id, entry.chunk, entry.chunk_rows, partial(check_chunk, self.tensor))
 
     def _read_piece(self, piece: Piece) -> Stored:
         column: Stored

@@ -16,7 +16,7 @@ from tql.storage import ids
 from tql.storage.commits.commit import commit_key, read_commit
 from tql.storage.commits.history import ancestry
 from tql.storage.commits.refs import Refs, amend, catch_up, despite_cleanup
-from tql.storage.commits.version import TensorVersion
+from tql.storage.commits.version import TensorVersion, Version
 from tql.storage.errors import CorruptionError
 from tql.storage.providers.provider import UNFINISHED
 from tql.storage.store import Store
@@ -83,7 +83,7 @@ def _needed_keys(store: Store, refs: Refs, young_commits: Iterable[str]) -> set[
 
     try:
         for commit in ancestry(store, refs, refs.roots):
-            mark(commit_key(commit.id), commit.version.tensors.values())
+            mark(commit_key(commit.id), _tensors_of(commit.version))
         for view in refs.views.values():
             mark(view_key(view.record), [read_view(store, view.record).numbers])
     except CorruptionError as error:
@@ -94,9 +94,13 @@ def _needed_keys(store: Store, refs: Refs, young_commits: Iterable[str]) -> set[
     for key in young_commits:
         if key not in reach.keys:
             with suppress(CorruptionError):
-                mark(key, read_commit(store, key.removeprefix("commits/")).version.tensors.values())
+                mark(key, _tensors_of(read_commit(store, key.removeprefix("commits/")).version))
     return reach.keys
 
 
 def _give_up(use: Use, error: CorruptionError) -> None:
     raise error
+
+
+def _tensors_of(version: Version) -> list[TensorVersion]:
+    return [*version.tensors.values(), *version.index_parts]

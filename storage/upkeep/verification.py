@@ -62,6 +62,7 @@ class _Check:
         commits = 0
         for commits, commit in enumerate(self._readable_commits(refs), 1):  # noqa: B007
             self._check_tensors(f"commit {commit.id}", commit.version, commit.version.tensors.values())
+            self._check_tensors(f"an index of commit {commit.id}", None, commit.version.index_parts)
         for name, view in refs.views.items():
             with self._noting():
                 self._check_tensors(f'the saved view "{name}"', None, [read_view(self.store, view.record).numbers])

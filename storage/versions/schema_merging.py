@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from tql.storage.columns.types import Array
-from tql.storage.commits.version import TensorVersion
+from tql.storage.commits.version import SearchIndex, TensorVersion
 from tql.storage.schema import clashing_name
 from tql.storage.versions.conflicts import Conflicts
 from tql.storage.versions.definitions import DivergenceError, combined_spec, counterparts, successors, user_tensors
@@ -65,7 +65,7 @@ class _SchemaMerge:
                 yield Line(tensor, before, tensor, None)
         for tensor in user_tensors(theirs):
             before, blank = from_theirs.get(tensor), TensorVersion.of_nulls(tensor.spec, ours.positions)
-            result = replace(blank, info=tensor.info)
+            result = replace(blank, info=tensor.info, searches=tensor.searches)
             if before is None and tensor not in twins.values():
                 yield Line(result, TensorVersion.of_nulls(tensor.spec, base.positions), blank, tensor)
             elif before is not None and before not in from_ours.values():
@@ -87,7 +87,18 @@ class _SchemaMerge:
         )
         info = self._conflicts.info(f"{label}'s info", base.info if base else {}, ours.info, theirs.info)
         base = base or TensorVersion.of_nulls(theirs.spec, self._our_rows.a.version.positions)
-        return Line(replace(ours, spec=replace(spec, name=name), info=info), base, ours, theirs)
+        result = replace(ours, spec=replace(spec, name=name), info=info, searches=_merged_searches(base, ours, theirs))
+        return Line(result, base, ours, theirs)
+
+
+def _merged_searches(base: TensorVersion, ours: TensorVersion, theirs: TensorVersion) -> dict[str, SearchIndex]:
+    """Any index gives right answers, so they never conflict. One that either side has deleted goes."""
+    merged = {}
+    for kind in {**ours.searches, **theirs.searches}:
+        old, mine, other = (side.searches.get(kind) for side in (base, ours, theirs))
+        if not (old and None in (mine, other)):
+            merged[kind] = mine if mine and not (old and old.id == mine.id) else other
+    return {kind: index for kind, index in merged.items() if index}
 
 
 def _is_touched(rows: Matching, before: TensorVersion, after: TensorVersion) -> bool:

@@ -25,7 +25,6 @@ from tql.storage.versions.merging import merged
 from tql.storage.versions.names import add_name, move_branch
 from tql.storage.writing.draft import Draft, RowIds
 from tql.storage.writing.editing import finished, with_all_flushed
-from tql.storage.writing.rechunking import rechunked
 from tql.storage.writing.writer import Writer
 
 _LONGEST_PAUSE = 2.0
@@ -49,6 +48,8 @@ class Transaction:
         self._attempt: Head | None = None
         """A commit whose publication was started, and may or may not have succeeded."""
         self.check: Check | None = None
+        self.upkeep: Callable[[Writer, Version, Version], Version] | None = None
+        """Gets a finished version and its parent, and may rebuild the indexes of the first."""
         self.move_to(head)
 
     @property
@@ -142,11 +143,11 @@ class Transaction:
 
         return self._publish(build)
 
-    def rechunk(self) -> None:
-        """Commits by itself, unless there are other changes: then it is one of them."""
+    def reorganize(self, change: Callable[[Writer, Version], Version], message: str) -> None:
+        """For a change that alters no row. It commits by itself, unless there are others: then it is one of them."""
         draft = self.draft
         if draft.has_changes:
-            return draft.edit(lambda version: rechunked(draft.writer, version), moves_rows=True)
+            return draft.edit(lambda version: change(draft.writer, version), moves_rows=True)
         done: dict[Writer, tuple[Commit, Version]] = {}
 
         def build(head: Head, writer: Writer) -> Commit:
@@ -156,15 +157,15 @@ class Transaction:
                 except ConflictError:  # the chunks that it kept may be gone
                     del done[writer]
             if writer not in done:
-                done[writer] = head.commit, rechunked(writer, head.commit.version)
+                done[writer] = head.commit, change(writer, head.commit.version)
             start, version = done[writer]
             if version is start.version:
                 return head.commit
             if start.id != head.commit.id:
                 # What others did meanwhile goes on top of the new layout, which changed no row and so cannot clash.
-                conflicts = Conflicts("theirs", "the re-chunking", "another writer's commit", _AGAIN, is_rebase=True)
+                conflicts = Conflicts("theirs", "the new layout", "another writer's commit", _AGAIN, is_rebase=True)
                 version = merged(writer, start.version, version, head.commit.version, conflicts)
-            return self._write(head, writer, "Re-chunk", version)
+            return self._write(head, writer, message, version)
 
         self._publish(build)
 
@@ -172,7 +173,10 @@ class Transaction:
         if self.check is not None:
             self.check(self.store, head.commit.version, version)
         parents = tuple(commit.id for commit in (head.commit, *merged_in))
-        return write_commit(self.store, head.refs, parents, message, finished(writer, version, head.commit.version))
+        version = finished(writer, version, head.commit.version)
+        if self.upkeep is not None:
+            version = self.upkeep(writer, version, head.commit.version)
+        return write_commit(self.store, head.refs, parents, message, version)
 
     def _publish(self, build: Build) -> str:
         head, writer, losses = self.head, None, 0

@@ -11,6 +11,7 @@ from tql.storage.columns.column import DenseColumn, Rows
 from tql.storage.columns.rows import in_steps
 from tql.storage.commits.version import TensorVersion, Version
 from tql.storage.htypes import htype_named
+from tql.storage.ids import new_id
 from tql.storage.index.entries import RunEntry
 from tql.storage.index.statistics import shape_bounds
 from tql.storage.reading.tensor_reader import Stored
@@ -129,8 +130,12 @@ def without_rows(writer: Writer, version: Version, positions: Rows) -> Version:
 
 def emptied(version: Version) -> Version:
     """With no rows, and no trace of any."""
-    tensors = (replace(TensorVersion.of_nulls(each.spec, 0), info=each.info) for each in version.tensors.values())
-    return replace(version, positions=0, deleted=0).with_tensors(*tensors)
+
+    def empty(tensor: TensorVersion) -> TensorVersion:
+        searches = {kind: replace(index, id=new_id(), parts={}) for kind, index in tensor.searches.items()}
+        return replace(TensorVersion.of_nulls(tensor.spec, 0), info=tensor.info, searches=searches)
+
+    return replace(version, positions=0, deleted=0).with_tensors(*map(empty, version.tensors.values()))
 
 
 def with_all_flushed(writer: Writer, version: Version) -> Version:

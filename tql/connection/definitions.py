@@ -14,7 +14,7 @@ from tql.language import commands, syntax
 from tql.language.running import StoredQuery
 from tql.statements.altering import alter
 from tql.statements.context import Context
-from tql.statements.defining import add_index, column_names, define_table, fill_table, remove_constraints
+from tql.statements.defining import add_index, column_names, define_table, fill_table, remove_index
 from tql.storage.constraints import Constraint
 from tql.storage.errors import BindError
 
@@ -85,7 +85,7 @@ class Definitions:
                 found[0].remove(found[1])
         elif (table := self._owner_of_index(command.name)) is not None:
             self.touch(table)
-            remove_constraints(table, [_index_key(command.name)])
+            remove_index(table, _index_key(command.name))
         elif not command.if_exists:
             raise BindError(f'no index named "{command.name.path}"', command.name.span)
 

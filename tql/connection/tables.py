@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tql.engine.search.kinds import refreshed
 from tql.handles.origins import Origin, OutsideOrigin, VersionOrigin
 from tql.statements.context import Target
 from tql.statements.enforcing import enforce_on_commit
@@ -92,7 +93,7 @@ class StoredTable(Table):
 
     def __init__(self, place: str, store: Store, head: Head) -> None:
         self.transaction, self.place = Transaction(store, head), place
-        self.transaction.check = self._check
+        self.transaction.check, self.transaction.upkeep = self._check, refreshed
         self._is_new = not head.commit.version.specs
         super().__init__(place, self.transaction.draft)
 

@@ -6,13 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from tql.engine.execution.columns import read_column
-from tql.engine.execution.reading import stored_readers
+from tql.engine.execution.reading import in_lists, read_bytes, read_samples, stored_readers
 from tql.engine.functions.box_formats import FORMATS, PLAIN, box_format_of
 from tql.engine.functions.building import is_null_constant
+from tql.engine.operators.sequences import Collected, collected
 from tql.engine.operators.union import Branch, branches_of, original_order
 from tql.engine.plan.expressions import Expr, columns_of
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import stored_tensor
+from tql.storage.codecs.files import FileSample
+from tql.storage.codecs.links import LinkedFiles
 from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.columns.types import INT128, NULL, decimal_type
 from tql.storage.errors import SampleError
@@ -20,7 +23,7 @@ from tql.storage.htypes import define_tensor, htype_named
 from tql.storage.ids import new_id
 from tql.storage.reading.tensor_reader import Stored
 from tql.storage.schema import DEFAULT_CHUNK_SIZE, TensorSpec
-from tql.storage.writing.conforming import conform_computed
+from tql.storage.writing.conforming import conform_column, conform_computed
 
 _KEPT_HTYPES = {
     "image": ("channels",),
@@ -33,9 +36,29 @@ _KEPT_HTYPES = {
 
 
 def spec_of_copy(name: str, rows: Batch, expr: Expr, hidden: bool) -> TensorSpec:
+    if sequences := collected(rows, expr):
+        return _sequence_spec(spec_of_copy(name, sequences.rows, sequences.expr, hidden))
     if (source := _shared_spec(rows, expr)) is None:
         return replace(_computed_spec(name, rows, expr), hidden=hidden)
     return replace(htype_named(source.htype).self_contained(source), id=new_id(), name=name, aliases=(), hidden=hidden)
+
+
+def _sequence_spec(item: TensorSpec) -> TensorSpec:
+    htype = htype_named(f"sequence[{item.htype}]")
+    options = {**htype.options, **item.options} | ({"downsample": None} if "downsample" in item.options else {})
+    rank = None if item.rank is None else item.rank + 1
+    spec = htype.configure(replace(item, htype=htype.name, options=options, first_shape=None))
+    return replace(spec, rank=rank, encoded=htype.encodes_arrays(replace(spec, rank=rank)))
+
+
+def _sequences_of(sequences: Collected) -> list[Any]:
+    """As lists to append. An item that is a file stays one."""
+    items, expr = sequences.items, sequences.expr
+    spec = stored[0].spec if (stored := stored_tensor(items, expr)) else None
+    if spec is None or not (spec.encoded and htype_named(spec.htype).takes_files):
+        return in_lists(read_samples(items, expr), sequences.members)
+    files = (read_bytes(items.take(range(at, at + 1)), expr) for at in range(len(items)))
+    return in_lists([None if data is None else FileSample(spec.name, data) for data in files], sequences.members)
 
 
 def _shared_spec(rows: Batch, expr: Expr) -> TensorSpec | None:
@@ -85,6 +108,8 @@ def _meaning_of(rows: Batch, expr: Expr) -> tuple[str, dict[str, Any]]:
 
 def rows_of_copy(spec: TensorSpec, rows: Batch, expr: Expr) -> tuple[TensorSpec, Stored | None]:
     """Files stay as they are. The spec is as these rows leave it."""
+    if sequences := collected(rows, expr):
+        return conform_column(spec, _sequences_of(sequences), 0, LinkedFiles(None))
     if (stored := stored_tensor(rows, expr)) is None:
         if _shared_spec(rows, expr):
             return spec, _files_of(spec, branches_of(rows, expr)) if spec.encoded else read_column(rows, expr)

@@ -6,9 +6,12 @@ import os
 import warnings
 import weakref
 from collections.abc import Collection, Iterable, Mapping, MutableMapping
+from functools import partial
 from typing import Any, Self
 
+from tql.engine.search.kinds import refreshed
 from tql.engine.tables.relation import relation_of_snapshot
+from tql.handles import layout
 from tql.handles.assigning import assign
 from tql.handles.catalog import OWN_NAME, Table, TableCatalog
 from tql.handles.display import count_of, format_schema
@@ -32,6 +35,7 @@ from tql.storage.schema import DEFAULT_CHUNK_SIZE
 from tql.storage.store import IoStats, Store
 from tql.storage.versions.transaction import Transaction
 from tql.storage.writing import schema_edits
+from tql.storage.writing.rechunking import rechunked
 
 
 class Dataset(Queryable, Versioned):
@@ -41,7 +45,7 @@ class Dataset(Queryable, Versioned):
 
     def __init__(self, transaction: Transaction, read_only: bool = False, strict: bool = True) -> None:
         Versioned.__init__(self, transaction, read_only)
-        transaction.check = enforce_on_commit
+        transaction.check, transaction.upkeep = enforce_on_commit, refreshed
         self.strict = strict
         """With False, assigning past the end adds rows, which are NULL in everything else."""
         self._current: tuple[Snapshot, Traced] | None = None
@@ -198,7 +202,30 @@ class Dataset(Queryable, Versioned):
         It commits by itself, unless there are uncommitted changes: then it is committed with them.
         """
         with self._lock:
-            self._on_branch().rechunk()
+            self._on_branch().reorganize(rechunked, "Re-chunk")
+
+    def cluster_by(self, expression: str) -> None:
+        """Rewrite the rows in an order, given as for ORDER BY. It commits as `rechunk` does."""
+        with self._lock:
+            self._on_branch().reorganize(partial(layout.clustered, keys=expression), f"Cluster by {expression}")
+
+    def create_index(self, tensor: str, kind: str) -> None:
+        """Build, or build again, a "key", "vector" or "text" index of a tensor. It commits as `rechunk` does."""
+        with self._lock:
+            change = partial(layout.with_index, name=tensor, kind=kind)
+            self._on_branch().reorganize(change, f"Create a {kind} index of {tensor}")
+
+    def delete_index(self, tensor: str, kind: str) -> None:
+        with self._lock:
+            message = f"Delete the {kind} index of {tensor}"
+            self._on_branch().reorganize(lambda _, version: layout.without_index(version, tensor, kind), message)
+
+    @property
+    def indexes(self) -> list[tuple[str, str]]:
+        """The tensor and the kind of each."""
+        with self._lock:
+            tensors = self._transaction.draft.version().tensors
+            return [(name, kind) for name, tensor in tensors.items() for kind in tensor.searches]
 
     def __enter__(self) -> Self:
         return self

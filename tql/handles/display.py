@@ -9,6 +9,7 @@ import numpy as np
 
 from tql.engine.execution.columns import read_column
 from tql.engine.execution.reading import read_shapes, read_values
+from tql.engine.operators.sequences import collected
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation
@@ -73,7 +74,8 @@ def _cells(rows: Batch, expr: Expr) -> list[str]:
         if shape[0] < 0:
             cells.append("NULL")
         elif expr.rank == 1 and shape[0] <= _MOST_ELEMENTS_SHOWN:
-            (sample,) = _samples(rows.take(range(row, row + 1)), expr)
+            sequence = collected(one := rows.take(range(row, row + 1)), expr)
+            sample = _samples(sequence.items, sequence.expr) if sequence else _samples(one, expr)[0]
             cells.append(f"[{', '.join(_format_value(value, expr) for value in sample)}]")
         else:
             cells.append(f"{expr.dtype} {format_shape(tuple(shape.tolist()))}")

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tql.engine.functions.building import is_untyped_null
 from tql.engine.functions.casts import cast
+from tql.engine.search.kinds import with_index_due, without_index
 from tql.engine.tables.relation import Relation, stored_tensor
 from tql.handles.materializing import copy_into
 from tql.language import commands, syntax
@@ -107,6 +108,16 @@ def add_index(target: Target, command: commands.CreateIndex) -> None:
     _require_scalars(specs, command)
     ids = tuple(spec.id for spec in specs)
     _add(target, Constraint("unique index" if command.is_unique else "index", ids, command.name.path), command)
+    target.draft.edit(lambda version: version.with_tensors(with_index_due(version.tensors[specs[0].name], "key")))
+
+
+def remove_index(target: Target, key: str) -> None:
+    """The key index of its first column goes too, unless another index starts with that column."""
+    (first,) = [each.tensors[0] for each in target.draft.constraints if each.key == key]
+    remove_constraints(target, [key])
+    if not any(each.is_index and each.tensors[0] == first for each in target.draft.constraints):
+        (name,) = [spec.name for spec in target.draft.specs.values() if spec.id == first]
+        target.draft.edit(lambda version: version.with_tensors(without_index(version.tensors[name], "key")))
 
 
 def remove_constraints(target: Target, keys: Sequence[str]) -> None:

@@ -11,9 +11,9 @@ from tql.engine.functions.aggregate_calls import Ordering, aggregate_call, is_ag
 from tql.engine.functions.building import constant
 from tql.engine.functions.items import Unnested
 from tql.engine.functions.randomness import Fixed
-from tql.engine.functions.registry import all_functions
-from tql.engine.tables.draws import DRAW
+from tql.engine.functions.registry import callable_functions
 from tql.engine.plan.expressions import Expr, columns_of
+from tql.engine.tables.draws import DRAW
 from tql.language import syntax
 from tql.language.binder.grouping import GroupingBits
 from tql.language.binder.scope import match_name
@@ -28,13 +28,13 @@ _GROUPING = ("GROUPING", "GROUPING_ID")
 
 
 def bind_call(node: syntax.Call, binder: ExpressionBinder) -> Expr:
-    name = node.function.path.upper()
+    name, functions = node.function.path.upper(), callable_functions()
     if node.has_star and name != "COUNT":
         raise BindError(f"{name} cannot take *")
-    if name in UNSUPPORTED_FUNCTIONS and name not in all_functions():
+    if name in UNSUPPORTED_FUNCTIONS and name not in functions:
         raise refusal(name, node.function.span)
-    if name not in all_functions() and name not in _GROUPING:
-        hint = suggest(name, all_functions(), "functions")
+    if name not in functions and name not in _GROUPING:
+        hint = suggest(name, functions, "functions")
         raise BindError(f'no function named "{node.function.path}"', node.function.span, hint)
     if node.window is not None:
         binder.saw_window = True
@@ -60,7 +60,7 @@ def bind_call(node: syntax.Call, binder: ExpressionBinder) -> Expr:
         return args[0]
     if name == "RANDOM" and not args:
         args = [constant(binder.context.chance.seed_at(node.span))]
-    result = binder.at_any_rank(lambda given: all_functions()[name].call(name, given), args)
+    result = binder.at_any_rank(lambda given: functions[name].call(name, given), args)
     binder.saw_unnest |= isinstance(result, Unnested)
     if isinstance(result, Fixed):
         binder.context.chance.is_repeatable = False

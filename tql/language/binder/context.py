@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from tql.engine.functions.box_formats import format_of_alternatives
 from tql.engine.plan.expressions import ColumnRef, Constant, Expr, reads_wide
 from tql.engine.plan.nodes import Plan
 from tql.engine.tables.relation import Relation, computed_column
@@ -85,7 +86,8 @@ class Context:
         if not expr.rank:
             return column
         row_bytes = max(column.row_bytes, sum(each.row_bytes for each in expr.columns))
-        return replace(column, row_bytes=row_bytes, is_wide=reads_wide([expr]))
+        column_type = replace(expr.type, box_format=format_of_alternatives([expr]))
+        return replace(column, type=column_type, row_bytes=row_bytes, is_wide=reads_wide([expr]))
 
     def with_shapes(self, column: ColumnRef) -> ColumnRef:
         """With a hidden column for its shapes."""

@@ -12,7 +12,7 @@ from dataclasses import replace
 from tql.engine.functions.comparison import compare
 from tql.engine.functions.conditionals import coalesce
 from tql.engine.functions.windows import partitioned_by
-from tql.engine.plan import clauses, nodes
+from tql.engine.plan import clauses, nodes, searches
 from tql.engine.plan.expressions import ColumnRef, Expr, columns_of
 from tql.engine.plan.nodes import Plan
 from tql.language.binder.context import Context, Correlation
@@ -23,6 +23,8 @@ from tql.storage.errors import Span
 _ACROSS_CALLS: dict[type[Plan], str] = {
     nodes.Numbered: "ROW_NUMBER() without OVER",
     clauses.Sample: "SAMPLE BY",
+    searches.Nearest: "APPROXIMATE",
+    searches.Relevance: "BM25_SIMILARITY",
     clauses.Expand: "EXPAND BY",
     clauses.Collect: "a GROUP BY into sequences",
 }

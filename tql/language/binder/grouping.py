@@ -72,7 +72,7 @@ class Grouping:
         if not self._keys or expr.has_aggregate or expr.has_window or not self._varies(expr):
             return expr
         if expr not in self._sequences:
-            column = self._context.new_column(describe(expr), sequence_type(expr.type), bool(self._sets))
+            column = self._context.new_column(describe(expr), sequence_type(expr), bool(self._sets))
             row_bytes = _USUAL_ITEMS * max(1, sum(each.row_bytes for each in expr.columns))
             column = replace(column, row_bytes=row_bytes, is_wide=True, has_parts=True)
             self._sequences[expr] = self._context.with_shapes(column)

@@ -31,6 +31,12 @@ def limited(plan: nodes.Plan, query: syntax.Query, context: Context) -> nodes.Pl
     return nodes.Limit(plan, count, offset or 0) if count is not None or offset else plan
 
 
+def rows_needed(query: syntax.Query, context: Context) -> int | None:
+    """LIMIT plus OFFSET, if they are constants."""
+    plan = limited(nodes.Plan(), query, context)
+    return plan.count + plan.offset if isinstance(plan, nodes.Limit) and plan.count is not None else None
+
+
 def _row_count(node: syntax.Node | None, binder: ExpressionBinder, clause: str) -> Expr | int | None:
     if isinstance(node, syntax.Name) and not binder.context.find_outside(node):
         raise BindError(f"{clause} must be an integer that is the same for every row", node.span)

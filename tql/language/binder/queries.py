@@ -22,7 +22,9 @@ def bind_query(query: syntax.Query, context: Context) -> Bound:
             rows = bind_from(body.source, context) if body.source else bind_missing_table(body, query, context)
             if body.ungrouping is None:
                 return bind_select(body, query, rows, context)
-            bound = ungrouped(bind_select(body, syntax.Query(query.span, body), rows, context), body.ungrouping, context)
+            bound = ungrouped(
+                bind_select(body, syntax.Query(query.span, body), rows, context), body.ungrouping, context
+            )
         case syntax.Values():
             bound = bind_values(body, context)
         case syntax.SetOperation():

@@ -13,6 +13,8 @@ from tql.engine.plan.clauses import Arrange
 from tql.engine.plan.explain import describe
 from tql.engine.plan.expressions import Accumulate, ColumnRef, Expr, Windowed, rewrite, walk
 from tql.language import syntax
+from tql.language.binder.approximation import approximated
+from tql.language.binder.clauses import expanded, sampled
 from tql.language.binder.context import Bound, Context, Named
 from tql.language.binder.expressions import ExpressionBinder
 from tql.language.binder.grouping import Grouping
@@ -21,7 +23,6 @@ from tql.language.binder.limits import limited
 from tql.language.binder.ordering import SortExpr, bind_order_by, output_or_expression, sorted_plan
 from tql.language.binder.sources import Rows, with_positions
 from tql.language.binder.subquery_joins import SubqueryJoins
-from tql.language.binder.clauses import expanded, sampled
 from tql.language.binder.unnesting import planned_unnests
 from tql.language.parsing.unsupported import refusal
 from tql.storage.errors import BindError, Error
@@ -159,6 +160,8 @@ def _chosen_and_ordered(
         plan = _distinct(plan, results, context)
     if query.sample and results.weight:
         plan = sampled(plan, query.sample, results.weight, context)
+    if query.recall:
+        plan = approximated(plan, results.order, query, context)
     if results.order:
         plan, refs = sorted_plan(plan, results.order, context)
         # A selected key shows the very value that it was sorted by, and is not computed twice.

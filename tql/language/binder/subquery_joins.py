@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tql.engine.functions.randomness import RowCounter
 from tql.engine.optimizer.split_conditions import conjuncts
 from tql.engine.plan import nodes
 from tql.engine.plan.expressions import Expr, Map, Planned, Subquery, rewrite, substituted, walk
@@ -12,7 +13,6 @@ from tql.engine.plan.nodes import Join, JoinKind, Plan
 from tql.language.binder.context import Context
 from tql.language.binder.decorrelation import dependent_join, reads_any
 from tql.language.binder.padding import null_padded
-from tql.engine.functions.randomness import RowCounter
 from tql.language.binder.planned import with_step_for
 from tql.language.binder.subqueries import SubqueryCall
 from tql.storage.columns.types import BOOL, ColumnType

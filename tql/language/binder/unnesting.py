@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from tql.engine.functions.items import Unnested, is_sequence, unnest
@@ -29,7 +29,10 @@ def planned_unnests(joins: SubqueryJoins, exprs: Iterable[Expr], context: Contex
     while pending:
         innermost = [call for call in pending if set(_calls_in(call.args)) <= items.keys()]
         tensors = [joins.lift(with_items(call.args[0])) for call in innermost]
-        refs = [_item_column(call, tensor, len(tensors) > 1, context) for call, tensor in zip(innermost, tensors, strict=True)]
+        refs = [
+            _item_column(call, tensor, len(tensors) > 1, context)
+            for call, tensor in zip(innermost, tensors, strict=True)
+        ]
         joins.plan = clauses.Unnest(joins.plan, tuple(zip(refs, tensors, strict=True)), tuple(map(length, tensors)))
         items |= dict(zip(innermost, refs, strict=True))
         pending = [call for call in pending if call not in items]

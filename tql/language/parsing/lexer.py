@@ -55,7 +55,9 @@ _PATTERNS = {
 _TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()))
 _ENDS_A_VALUE = frozenset({"QUOTED_NAME", ")", "]", "PARAMETER", "STRING", "NUMBER", "END", "NULL"})
 _STARTS_A_QUERY = frozenset({"SELECT", "WITH", "VALUES"})
-_FOLLOWS_A_QUERY = frozenset({"UNION", "EXCEPT", "INTERSECT", "ORDER", "_ARRANGE_BY", "_SAMPLE_BY", "LIMIT", "OFFSET", ")"})
+_FOLLOWS_A_QUERY = frozenset(
+    {"UNION", "EXCEPT", "INTERSECT", "ORDER", "_ARRANGE_BY", "_SAMPLE_BY", "LIMIT", "OFFSET", ")"}
+)
 
 
 def tokenize(query: str, keywords: Container[str]) -> list[Token]:

@@ -1,0 +1,83 @@
+"""The vector index: an inverted file of compact codes. It names candidates, which the query then ranks exactly."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tql.engine.search.vector_building import TRIED_COUNTS, build_vector_index, is_regular, list_order
+from tql.engine.search.vector_codes import METRICS, estimated, record_bytes
+from tql.storage.columns.column import Rows
+from tql.storage.columns.types import FLOAT32, UINT8, Array, ColumnType
+from tql.storage.search.coverage import Coverage
+
+_ALL = np.zeros(0, bool)
+_SHARE_OF_MISSES = 0.6  # the rest is left for the codes' errors, and for queries that differ from the trial's
+_CODES_FOR_A_VECTOR = 4  # ranking a vector exactly costs about as much as estimating this many
+
+
+class VectorIndex:
+    takes = "one vector of numbers for each row, all of one length"
+    build = staticmethod(build_vector_index)
+
+    def __init__(self, coverage: Coverage) -> None:
+        self.coverage = coverage
+        self._starts, self._recalls = coverage.read("starts").astype(np.int64), coverage.read("recalls")
+        self._sizes, self._irregular = np.diff(self._starts), coverage.read("irregular").astype(np.int64)
+        self._centroids = coverage.read("centroids").astype(np.float64)
+        # The kernel checks no bounds.
+        records, lists = coverage.part("records").type, len(self._sizes)
+        coverage.require(self._centroids.ndim == 2 and len(self._centroids) == lists and (self._sizes >= 0).all())
+        coverage.require((records.dtype, records.shape) == (UINT8, (record_bytes(self._centroids.shape[1]),)))
+        coverage.require(self._recalls.shape == (len(METRICS) * len(TRIED_COUNTS), lists))
+        coverage.require(coverage.part("centroids").type.dtype == FLOAT32)
+        self._squares = np.einsum("ij,ij->i", self._centroids, self._centroids)
+
+    @staticmethod
+    def fits(values: ColumnType) -> bool:
+        return values.dtype.is_number and values.rank == 1 and bool(values.shape[0])
+
+    def candidates(self, query: Array, metric: str, count: int, recall: float, among: Rows | None) -> Array | None:
+        """Covered rows that likely include the nearest `count`, of all rows or of some. None if it saves no work."""
+        coverage, query = self.coverage, query.astype(np.float64)
+        if query.shape != self._centroids.shape[1:] or not is_regular(query) or not count:
+            return None
+        order = list_order(self._centroids, self._squares, query, metric)
+        passed = self._sizes[order].cumsum()
+        needed = max(int(passed[self._lists_for(metric, count, recall) - 1]), 2 * count)
+        eligible = coverage.entries if among is None else len(among)
+        if eligible <= _CODES_FOR_A_VECTOR * needed and (among is not None or eligible <= needed):
+            return None
+        allowed = coverage.live
+        if among is not None:
+            allowed = np.zeros(coverage.entries + 1, bool)
+            allowed[coverage.entries_of(among)] = True
+        # Under a filter the nearest rows lie further away, so the search goes on until it has seen as many.
+        share = 1.0 if allowed is None else max(1, int(np.count_nonzero(allowed))) / coverage.entries
+        found, seen, done = [], 0, 0
+        while seen < 0.8 * needed and done < len(order):
+            stop = max(int(np.searchsorted(passed, needed / share)) + 1, 2 * done)
+            found.append(self._estimated(order[done:stop], query, metric, _ALL if allowed is None else allowed))
+            seen, done = seen + len(found[-1][0]), stop
+        if seen <= count:
+            return None
+        entries, least, greatest = found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))
+        entries = entries[~(least > np.partition(greatest, count - 1)[count - 1])]
+        rows = coverage.rows_of(np.concatenate([entries, self._irregular]))
+        return rows[rows >= 0]
+
+    def _lists_for(self, metric: str, count: int, recall: float) -> int:
+        """As many as the trial needed, and by a power law between and beyond the counts that it tried."""
+        first, aim = METRICS.index(metric) * len(TRIED_COUNTS), 1 - _SHARE_OF_MISSES * (1 - recall)
+        few, many = (int(self._recalls[first + at].searchsorted(aim)) + 1 for at in range(len(TRIED_COUNTS)))
+        decades = math.log10(max(1.0, count / TRIED_COUNTS[0]))
+        lists = few * max(1.0, many / few) ** min(decades, 1.0) * 3 ** max(0.0, decades - 1)
+        return min(math.ceil(lists), len(self._sizes))
+
+    def _estimated(self, lists: Array, query: Array, metric: str, allowed: Array) -> tuple[Array, Array, Array]:
+        spans = list(map(range, self._starts[lists].tolist(), self._starts[lists + 1].tolist()))
+        parts = self.coverage.store.for_each(lambda span: self.coverage.read("records", span), spans)
+        records, ends = np.concatenate(parts), self._sizes[lists].cumsum()
+        self.coverage.require(records.shape == (ends[-1], record_bytes(len(query))))
+        return estimated(records, ends, self._centroids[lists], query, metric, allowed)
