@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tql.engine.functions import reductions
+from tql.engine.functions import reductions, wide_integers
 from tql.engine.functions.aggregate_states import (
     ROW_COUNT,
     Ordering,
@@ -20,16 +20,18 @@ from tql.engine.functions.aggregate_states import (
     with_distinct,
 )
 from tql.engine.functions.arithmetic import arithmetic
-from tql.engine.functions.building import mismatch, require_comparable, require_numbers
+from tql.engine.functions.building import elementwise, mismatch, require_comparable, require_numbers
 from tql.engine.functions.casts import cast
 from tql.engine.functions.exact_sums import exact_mean, exact_sum, mean_interval, mean_time
+from tql.engine.functions.json_access import require_typed
 from tql.engine.functions.logic import condition
 from tql.engine.functions.promotion import common_type
 from tql.engine.functions.registry import function
+from tql.engine.functions.reshaping import rearranged_type
 from tql.engine.plan import accumulators as folds
 from tql.engine.plan.accumulators import Fold
 from tql.engine.plan.expressions import Expr
-from tql.storage.columns.types import BOOL, DATE, DEFAULT_TIMESTAMP, FLOAT64, INT64, INT128, INTERVAL, NULL
+from tql.storage.columns.types import BOOL, DATE, DEFAULT_TIMESTAMP, FLOAT64, INT64, INT128, INTERVAL, JSON, NULL
 
 REDUCES_TENSORS = frozenset({"SUM", "AVG", "MEAN", "MIN", "MAX", "PROD", "PRODUCT", "STDDEV", "STDDEV_SAMP"})
 """The names that mean an aggregate for a scalar and a reduction for a tensor."""
@@ -63,10 +65,10 @@ def _exact_number(x: Expr) -> Expr:
 @function("SUM", example="SUM(score)")
 def total(x: Expr, axis: Expr | None = None) -> Expr:
     """Of a scalar, the sum over the group: exact for integers and decimals, and the number of trues for booleans.
-    Of a tensor, ARRAY_SUM."""
+    JSON numbers are summed as float64. Of a tensor, ARRAY_SUM."""
     if x.rank or axis:
         return reductions.row_sum(x, axis)
-    if x.dtype.kind == "float":
+    if x.dtype.kind in ("float", "json"):
         return unless_fewer(1, x, merged(folds.SUM, cast(x, FLOAT64), FLOAT64))
     return exact_sum(_exact_number(x))
 
@@ -81,12 +83,15 @@ def mean(x: Expr, axis: Expr | None = None) -> Expr:
         return mean_interval(x)
     if x.dtype.is_time:
         return mean_time(cast(x, DEFAULT_TIMESTAMP) if x.dtype == DATE else x)
+    if x.dtype == JSON:
+        x = cast(x, FLOAT64)  # its nulls do not count
     if x.dtype.kind == "float":
         return arithmetic("/", total(x), count(x))
     return exact_mean(_exact_number(x))
 
 
 def _extreme(fold: Fold, x: Expr) -> Expr:
+    require_typed(x, f"{fold.name.upper()} of")
     require_comparable(x, f"{fold.name.upper()} of")
     if x.dtype.is_coded or x.dtype.is_wide:  # no ufunc compares these
         return gathered(fold.name, "first", x, x.type, not_null=[x], order=[Ordering(x, fold is folds.MAX)])
@@ -157,11 +162,47 @@ def odd_bits(x: Expr) -> Expr:
     return _bitwise(folds.BIT_XOR, x)
 
 
-@function("ELEMENTWISE_AVG", example="ELEMENTWISE_AVG(embedding)")
-def elementwise_mean(tensor: Expr) -> Expr:
-    """The mean of each element over the group, as float64. The tensor must have a fixed shape."""
+def _require_fixed_shape(tensor: Expr) -> None:
     require_numbers(tensor)
     if not tensor.rank or tensor.type.fixed_shape is None:
         raise mismatch("a tensor that has the same shape in every row of its dataset", tensor)
+
+
+@function("ELEMENTWISE_AVG", example="ELEMENTWISE_AVG(embedding)")
+def elementwise_mean(tensor: Expr) -> Expr:
+    """The mean of each element over the group, as float64. The tensor must have a fixed shape."""
+    _require_fixed_shape(tensor)
     totals = merged(folds.SUM, cast(tensor, FLOAT64), FLOAT64)
     return unless_fewer(1, tensor, arithmetic("/", totals, count(tensor)))
+
+
+@function("ELEMENTWISE_SUM", example="ELEMENTWISE_SUM(t)")
+def elementwise_total(tensor: Expr) -> Expr:
+    """The sum of each element over the group, as int64 or float64. The tensor must have a fixed shape."""
+    _require_fixed_shape(tensor)
+    if tensor.dtype.kind == "float" or tensor.dtype.numpy.itemsize < 8:
+        dtype = FLOAT64 if tensor.dtype.kind == "float" else INT64
+        return unless_fewer(1, tensor, merged(folds.SUM, cast(tensor, dtype), dtype))
+    halves = (elementwise("half", half, INT64, tensor) for half in (wide_integers.low_half, wide_integers.high_half))
+    sums = (merged(folds.SUM, half, INT64) for half in halves)
+    fault = "integer overflow in ELEMENTWISE_SUM"
+    return unless_fewer(1, tensor, elementwise("sum", wide_integers.join_to_int64, INT64, *sums, fault=fault))
+
+
+def _elementwise_extreme(fold: Fold, tensor: Expr) -> Expr:
+    _require_fixed_shape(tensor)
+    dtype = INT64 if tensor.dtype == NULL else common_type([tensor])
+    result = replace(rearranged_type(tensor.type, tensor.type.shape), dtype=dtype)
+    return unless_fewer(1, tensor, replace(merged(fold, cast(tensor, dtype), dtype), type=result))
+
+
+@function("ELEMENTWISE_MIN", example="ELEMENTWISE_MIN(embedding)")
+def elementwise_least(tensor: Expr) -> Expr:
+    """The least value of each element over the group. The tensor must have a fixed shape."""
+    return _elementwise_extreme(folds.MIN, tensor)
+
+
+@function("ELEMENTWISE_MAX", example="ELEMENTWISE_MAX(embedding)")
+def elementwise_greatest(tensor: Expr) -> Expr:
+    """The greatest value of each element over the group. The tensor must have a fixed shape."""
+    return _elementwise_extreme(folds.MAX, tensor)

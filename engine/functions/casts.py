@@ -10,6 +10,7 @@ import numpy as np
 from tql.engine.functions import limbs, rescaling
 from tql.engine.functions.building import constant, elementwise, mismatch, null_of
 from tql.engine.functions.conversions import Converted, by_column, by_element
+from tql.engine.functions.from_json import from_json
 from tql.engine.functions.from_text import from_text
 from tql.engine.functions.primitives import select
 from tql.engine.functions.rescaling import same
@@ -25,6 +26,7 @@ from tql.storage.columns.types import (
     FLOAT64,
     INT8,
     INT64,
+    JSON,
     NULL,
     TEXT,
     ColumnType,
@@ -35,7 +37,7 @@ from tql.storage.errors import UnsupportedError
 
 def cast(expr: Expr, target: DataType, is_try: bool = False) -> Expr:
     """With `is_try`, a value that cannot be converted gives NULL."""
-    source, result = expr.dtype, ColumnType(target, expr.type.shape)
+    source, result = expr.dtype, ColumnType(target, expr.type.shape, box_format=expr.type.box_format)
     if source == target:
         return expr
     if isinstance(expr, Constant) and (known := _cast_constant(expr, target)) is not None:
@@ -46,6 +48,8 @@ def cast(expr: Expr, target: DataType, is_try: bool = False) -> Expr:
         return by_column(expr, target, _widened, is_try=False)
     if TEXT in (source, target) and "complex" not in (source.kind, target.kind):
         return by_column(expr, target, to_text if target == TEXT else from_text, is_try=is_try and source == TEXT)
+    if source == JSON and target.kind not in ("bytes", "complex"):
+        return cast(from_json(expr, FLOAT64 if target.kind == "float" else target, is_try), target, is_try)
     if source.is_time and target.is_time:
         return rescaling.rescale(expr, target, "down" if target == DATE else "nearest", is_try)
     if not all(dtype.is_exact or dtype.kind in ("float", "bool") for dtype in (source, target)):
@@ -126,7 +130,7 @@ def holds(dtype: DataType, value: Any) -> bool:
 
 def _cast_constant(expr: Constant, target: DataType) -> Constant | None:
     """The cases that need no evaluation, which keeps binding cheap."""
-    source, result = expr.dtype, ColumnType(target, expr.type.shape)
+    source, result = expr.dtype, ColumnType(target, expr.type.shape, box_format=expr.type.box_format)
     if expr.value is None:
         return replace(expr, type=result, adapts="never")
     if source.is_exact and target.is_exact and not expr.rank and source.scale <= target.scale:

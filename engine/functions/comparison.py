@@ -10,14 +10,17 @@ import numpy as np
 from tql.engine.functions.building import columnwise, constant, elementwise, require_comparable
 from tql.engine.functions.casts import cast, holds
 from tql.engine.functions.intervals import span_of
+from tql.engine.functions.json_access import require_typed, string_of
 from tql.engine.functions.labels import comparable
+from tql.engine.functions.logic import connect, negation
 from tql.engine.functions.primitives import select
 from tql.engine.functions.promotion import as_decimal_type, common_type, unified, with_literals_read, with_scale
 from tql.engine.functions.text import compare_bytes, compare_text
 from tql.engine.functions.wide_integers import wide_order
 from tql.engine.plan.equalities import MIRRORED
 from tql.engine.plan.expressions import Constant, Expr
-from tql.storage.columns.types import BOOL, INT64, INT128, INTERVAL, NULL, TEXT, UINT8, UINT64, DataType
+from tql.storage.columns.types import BOOL, FLOAT64, INT64, INT128, INTERVAL, JSON, NULL, TEXT, UINT8, UINT64, DataType
+from tql.storage.errors import BindError
 
 
 def _equal(a: Any, b: Any) -> Any:
@@ -75,6 +78,8 @@ COMPARISONS = frozenset(_BODIES)
 def compare(operator: str, left: Expr, right: Expr) -> Expr:
     if isinstance(left, Constant) and not isinstance(right, Constant):
         operator, left, right = MIRRORED[operator], right, left
+    if JSON in (left.dtype, right.dtype):
+        return _compare_json(*((operator, left, right) if left.dtype == JSON else (MIRRORED[operator], right, left)))
     for side in (left, right):
         require_comparable(side, "comparing")
     left, right = with_literals_read(comparable(left, right))
@@ -102,6 +107,39 @@ def compare(operator: str, left: Expr, right: Expr) -> Expr:
     if with_nans is None:
         operator, left, right = MIRRORED[operator], right, left
     return elementwise(operator, _BODIES[operator][1] or plain, BOOL, left, right)
+
+
+def json_beside(json: Expr, other: Expr) -> Expr:
+    """A JSON value in the type in which it meets another value. Any number is a float64, so 2.5 is not rounded."""
+    require_typed(other, "comparing json with")
+    require_comparable(other, "comparing")
+    if other.dtype in (TEXT, NULL):
+        text = other.value if isinstance(other, Constant) else None
+        if isinstance(text, str) and len(text) > 1 and text[0] == text[-1] == '"':
+            hint = "Leave the double quotes out. If they are part of the string, take it with ->>."
+            raise BindError("a JSON string is compared by what is inside its quotes", other.span, hint)
+        return string_of(json)
+    return cast(json, FLOAT64 if other.dtype.is_number or other.dtype.is_exact else other.dtype).at(json.span)
+
+
+def may_round_as_float(x: Expr) -> bool:
+    """Whether an integer may be too large for a float64 to tell it from its neighbours."""
+    if isinstance(x, Constant) and x.dtype.is_integer and not x.rank:
+        return x.value is not None and abs(x.value) >= 2**53
+    return x.dtype.is_integer and x.dtype.numpy.itemsize >= 8
+
+
+def _compare_json(operator: str, json: Expr, other: Expr) -> Expr:
+    typed = json_beside(json, other)
+    result = compare(operator, typed, other)
+    if not may_round_as_float(other):
+        return result
+    # Ids and hashes that are equal as floats are compared again, as integers.
+    is_tie, exact = compare("=", typed, other), compare(operator, cast(json, INT128, is_try=not result.rank), other)
+    decided = connect("and", [is_tie, exact])
+    if operator == "=":  # in this form it is still a key for a join
+        return decided
+    return connect("or", [connect("and", [negation(is_tie), result]), decided])
 
 
 def _compare_special(operator: str, left: Expr, right: Expr) -> Expr:

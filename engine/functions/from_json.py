@@ -42,7 +42,8 @@ def _converted(column: Column, target: DataType, is_try: bool) -> Column:
 def _readable(entry: str, target: DataType) -> str:
     """The text from which the target type is read. For null, an array or an object, none can be."""
     if entry.startswith('"'):
-        return str(json.loads(entry)).encode(errors="replace").decode() if "\\" in entry else entry[1:-1]
+        text = str(json.loads(entry)).encode(errors="replace").decode() if "\\" in entry else entry[1:-1]
+        return "" if target.is_integer and "." in text else text
     if not (target.is_exact or target.kind in ("float", "bool")):
         return ""
     if entry in _DIGITS_OF_TRUTHS or not entry[-1:].isdigit():
@@ -50,4 +51,4 @@ def _readable(entry: str, target: DataType) -> str:
     if target == BOOL:
         return "1" if float(entry) else "0"
     is_rounded = target.is_integer and not entry.lstrip("-").isdigit()
-    return f"{float(entry):.0f}" if is_rounded else entry  # a float's tie goes to the even integer, unlike a text's
+    return f"{float(entry):.0f}" if is_rounded else entry  # a tie goes to the even integer, as for any float

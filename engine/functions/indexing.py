@@ -17,9 +17,10 @@ from tql.engine.functions.building import (
     with_shape,
 )
 from tql.engine.functions.casts import cast
+from tql.engine.functions.json_access import json_subscript
 from tql.engine.plan.expressions import Columnwise, Constant, Expr, Subscript
 from tql.engine.vectorized.gathering import gather_elements
-from tql.storage.columns.types import BOOL, INT64, NULL, ColumnType
+from tql.storage.columns.types import BOOL, INT64, JSON, NULL, ColumnType
 from tql.storage.errors import BindError
 
 _FAR = 2**62  # stands for a bound that was left out: beyond any axis, and safe to add a length to
@@ -39,6 +40,11 @@ Item = Expr | Slice | EllipsisType | None
 def subscript(base: Expr, items: Sequence[Item]) -> Expr:
     if is_untyped_null(base):
         return base
+    if base.dtype == JSON and not base.rank:
+        steps = [item for item in items if isinstance(item, Expr)]
+        if len(steps) < len(items):
+            raise BindError("JSON is indexed by keys and positions, and cannot be sliced")
+        return json_subscript(base, steps)
     if not base.rank:
         raise BindError(f"only a tensor can be indexed, but this is one {base.type} value for each row", base.span)
     indexes = [position for position, item in enumerate(items) if isinstance(item, Expr)]

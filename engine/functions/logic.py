@@ -9,8 +9,9 @@ import numpy as np
 
 from tql.engine.functions.building import elementwise, mismatch
 from tql.engine.functions.casts import cast
+from tql.engine.functions.registry import function
 from tql.engine.plan.expressions import Expr, IsNull, Logical
-from tql.storage.columns.types import BOOL, TEXT, ColumnType
+from tql.storage.columns.types import BOOL, JSON, TEXT, ColumnType
 from tql.storage.errors import BindError
 
 
@@ -27,8 +28,8 @@ def _opposite(x: Any) -> Any:
 
 
 def truth(x: Expr) -> Expr:
-    """A number is true unless it is zero."""
-    if x.dtype == TEXT or not (x.dtype.is_basic or x.dtype.is_exact):
+    """A number is true unless it is zero. JSON is what its value is."""
+    if x.dtype == TEXT or not (x.dtype.is_basic or x.dtype.is_exact or x.dtype == JSON):
         raise mismatch("a condition", x, "Compare it with something, as in name = 'dog'.")
     return x if x.dtype == BOOL else cast(x, BOOL).at(x.span)
 
@@ -67,3 +68,21 @@ def is_truth(x: Expr, value: bool) -> Expr:
 
 def is_null(x: Expr) -> Expr:
     return IsNull(ColumnType(BOOL), args=(x,))
+
+
+@function("LOGICAL_AND", example="LOGICAL_AND(t > 1, t < 4)")
+def logical_and(a: Expr, b: Expr) -> Expr:
+    """`a AND b`, which on masks is elementwise."""
+    return connect("and", [a, b])
+
+
+@function("LOGICAL_OR", example="LOGICAL_OR(t < 2, t > 3)")
+def logical_or(a: Expr, b: Expr) -> Expr:
+    """`a OR b`, which on masks is elementwise."""
+    return connect("or", [a, b])
+
+
+@function("LOGICAL_NOT", example="LOGICAL_NOT(t > 1)")
+def logical_not(x: Expr) -> Expr:
+    """`NOT x`, which on a mask is elementwise."""
+    return negation(x)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tql.engine.functions.building import is_untyped_null, mismatch, null_of, require_comparable
 from tql.engine.functions.casts import cast
-from tql.engine.functions.comparison import compare
+from tql.engine.functions.comparison import compare, json_beside, may_round_as_float
 from tql.engine.functions.labels import comparable
 from tql.engine.functions.logic import connect
 from tql.engine.functions.promotion import common_type, with_literals_read
@@ -22,7 +22,7 @@ from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.storage.columns.column import Column
 from tql.storage.columns.scaled import as_integers, as_wide, stored_array
-from tql.storage.columns.types import BOOL, BYTES, INT8, INTERVAL, NULL, TEXT, WIDE_INTEGER, ColumnType, DataType
+from tql.storage.columns.types import BOOL, BYTES, INT8, INTERVAL, JSON, NULL, TEXT, WIDE_INTEGER, ColumnType, DataType
 
 # Up to here, a list becomes comparisons, which fuse and skip blocks.
 _LONGEST_CHAIN = 16
@@ -57,15 +57,17 @@ def contains_any(container: Expr, values: Expr) -> Expr:
 
 def is_in(x: Expr, candidates: Sequence[Expr]) -> Expr:
     """`x IN (...)`, element by element. A constant tensor among the candidates stands for all its elements."""
+    if tensor := next((each for each in candidates if each.rank and not _is_listed(each)), None):
+        raise mismatch("a scalar", tensor, "To test membership in a tensor, use CONTAINS(tensor, value).")
+    if any(arg.dtype == JSON for arg in (x, *candidates)):
+        return _is_in_with_json(x, candidates)
     for arg in (x, *candidates):
         require_comparable(arg, "comparing")
     constants: list[Constant] = []
     others: list[Expr] = []
     for candidate in candidates:
-        if isinstance(candidate, Constant) and candidate.value is not None:
+        if _is_listed(candidate):
             constants += _elements_of(comparable(x, candidate)[1])
-        elif candidate.rank:
-            raise mismatch("a scalar", candidate, "To test membership in a tensor, use CONTAINS(tensor, value).")
         else:
             others.append(candidate)
     if 0 < len(constants) <= _LONGEST_CHAIN or (others and not constants) or (constants and x.dtype == INTERVAL):
@@ -77,6 +79,21 @@ def is_in(x: Expr, candidates: Sequence[Expr]) -> Expr:
         by_type.setdefault((read.dtype, read.adapts), []).append(read)
     lookups = [_among(x, alike) for alike in by_type.values()] or [_looked_up(x, ())]
     return connect("or", [*lookups, *(compare("=", x, candidate) for candidate in others)])
+
+
+def _is_listed(candidate: Expr) -> bool:
+    return isinstance(candidate, Constant) and candidate.value is not None
+
+
+def _is_in_with_json(x: Expr, candidates: Sequence[Expr]) -> Expr:
+    members: list[Expr] = []
+    for candidate in candidates:
+        members += _elements_of(candidate) if candidate.rank else [candidate]
+    if x.dtype == JSON and not any(map(may_round_as_float, members)):
+        forms = {json_beside(x, member) for member in members} or {cast(x, TEXT)}
+        if len(forms) == 1:
+            return is_in(forms.pop(), members)
+    return connect("or", [compare("=", x, member) for member in members]) if members else _looked_up(x, ())
 
 
 def _elements_of(candidate: Expr) -> list[Constant]:

@@ -9,8 +9,8 @@ run again by the first tier, which finds the row and words the message.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +18,7 @@ import numpy as np
 from tql.engine.functions.primitives import select
 from tql.engine.functions.slices import index_position, slice_window
 from tql.engine.fused.code import Code, Flag, converted, element
-from tql.engine.fused.inputs import InputForm
+from tql.engine.fused.inputs import InputForm, has_failing_elements, operands_of
 from tql.engine.kernels.compiler import frozen
 from tql.engine.plan import expressions as ex
 from tql.storage.columns.types import FLOAT16
@@ -68,7 +68,7 @@ class Generator:
         return self.code.all_of(value.scalar, value.valid) or ""
 
     def _generate(self, expr: ex.Expr) -> Value:
-        code, args = self.code, [self.value(arg) for arg in expr.args]
+        code, args = self.code, [self.value(arg) for arg in operands_of(expr)]
         match expr:
             case ex.Constant():
                 return self._constant(expr)
@@ -76,6 +76,8 @@ class Generator:
                 return self._map(expr, args)
             case ex.Logical():
                 return self._logical(expr, args)
+            case ex.Case() if expr.rank:
+                return self._guarded(expr.args[0], *args)
             case ex.Case():
                 return self._case(expr, args)
             case ex.Subscript():
@@ -86,7 +88,8 @@ class Generator:
                 return Value.of_scalar(code.let(f"not {args[0].valid or True}"), None, args[0].fault)
             case ex.Size():
                 size = code.let(f"np.int64({' * '.join(args[0].lengths[axis] for axis in expr.axes)})")
-                return Value.of_scalar(size, args[0].valid, args[0].fault)
+                fault = self._any_fault(args[0]) if has_failing_elements(expr.args[0]) else args[0].fault
+                return Value.of_scalar(size, args[0].valid, fault)
         raise AssertionError(f"{type(expr).__name__} cannot be generated")
 
     def _input(self, expr: ex.Expr) -> Value:
@@ -126,7 +129,8 @@ class Generator:
         lengths, fits = self._broadcast(args, expr.rank)
 
         def compute(index: Sequence[str]) -> tuple[str, Flag]:
-            operands = [arg.element(_broadcast_index(index, lengths, arg.lengths)) for arg in args]
+            found = {arg: arg.element(_broadcast_index(index, lengths, arg.lengths)) for arg in dict.fromkeys(args)}
+            operands = [found[arg] for arg in args]
             result, failed = code.call(expr.body, *(name for name, _ in operands)), None
             if expr.fault is not None:
                 result, failed = code.let_pair(result)
@@ -174,6 +178,12 @@ class Generator:
             )
         return result
 
+    def _guarded(self, condition: ex.Expr, test: Value, tensor: Value) -> Value:
+        """A tensor that is NULL unless the condition holds."""
+        code, holds = self.code, self.is_true(condition)
+        fault = code.any_of(test.fault, code.only_if(tensor.fault, holds))
+        return Value(tensor.lengths, tensor.element, code.all_of(holds, tensor.valid), fault)
+
     def _subscript(self, expr: ex.Subscript, base: Value, bounds: list[Value]) -> Value:
         code, numbers, old_lengths = self.code, (bound.scalar for bound in bounds), iter(base.lengths)
         checks = [value.valid for value in (base, *bounds)]
@@ -209,16 +219,38 @@ class Generator:
 
     def _reduce(self, expr: ex.Reduce, tensor: Value) -> Value:
         code, dtype = self.code, expr.dtype.numpy
-        state, fault = code.let(code.constant(expr.fold.identity(dtype))), code.let(tensor.fault or "False")
-        index = [code.name("index") for _ in tensor.lengths]
-        with code.block(tensor.valid and f"if {tensor.valid}"), ExitStack() as loops:
-            for position, length in zip(index, tensor.lengths, strict=True):
-                loops.enter_context(code.block(f"for {position} in range({length})"))
-            value, failed = tensor.element(index)
-            code.line(f"{state} = np.{expr.fold.ufunc.__name__}({state}, {converted(value, dtype)})")
-            if failed:
-                code.line(f"{fault} |= {failed}")
-        return Value.of_scalar(state, tensor.valid, fault if failed or tensor.fault else None)
+        kept = [axis for axis in range(len(tensor.lengths)) if expr.keep_axes or axis not in expr.axes]
+
+        def fold(index: Sequence[str], valid: Flag = None) -> tuple[str, Flag]:
+            state, fault = code.let(code.constant(expr.fold.identity(dtype))), code.let("False")
+            with self._loops(tensor, expr.axes, valid) as counters:
+                positions = dict(zip(kept, index, strict=True)) | counters
+                value, failed = tensor.element([positions[axis] for axis in sorted(positions)])
+                code.line(f"{state} = np.{expr.fold.ufunc.__name__}({state}, {converted(value, dtype)})")
+                if failed:
+                    code.line(f"{fault} |= {failed}")
+            return state, failed and fault
+
+        if expr.rank:  # each element is folded where it is needed
+            lengths = tuple("1" if axis in expr.axes else tensor.lengths[axis] for axis in kept)
+            return Value(lengths, fold, tensor.valid, tensor.fault)
+        result, failed = fold((), tensor.valid)
+        return Value.of_scalar(result, tensor.valid, code.any_of(tensor.fault, failed))
+
+    def _any_fault(self, tensor: Value) -> Flag:
+        """Computes every element, only to find an error that the first tier would raise."""
+        fault = self.code.let(tensor.fault or "False")
+        with self._loops(tensor, range(len(tensor.lengths)), tensor.valid) as counters:
+            self.code.line(f"{fault} |= {tensor.element(list(counters.values()))[1] or False}")
+        return fault
+
+    @contextmanager
+    def _loops(self, tensor: Value, axes: Sequence[int], valid: Flag) -> Iterator[dict[int, str]]:
+        counters = {axis: self.code.name("index") for axis in axes}
+        with self.code.block(valid and f"if {valid}"), ExitStack() as loops:
+            for axis, counter in counters.items():
+                loops.enter_context(self.code.block(f"for {counter} in range({tensor.lengths[axis]})"))
+            yield counters
 
 
 def _broadcast_index(index: Sequence[str], lengths: Sequence[str], own_lengths: Sequence[str]) -> list[str]:

@@ -137,8 +137,11 @@ class TermMaker:
         if not depth:
             return column(self.pick(*(name for name in TENSORS if name != "mask")))
         base = self.tensor(depth - 1)
-        term = self.pick(self.sliced, self.sliced, self.gathered, self.combined, self.reduced, self.chosen)(base)
+        term = self.pick(*self.steps())(base)
         return term if term.rank and not term.text.startswith("AVG") else base
+
+    def steps(self):
+        return [self.sliced, self.sliced, self.gathered, self.combined, self.reduced, self.chosen]
 
     def scalar(self):
         return self.pick(column("k"), column("n"), *[literal(self.rng.randint(-4, 4))] * 3)

@@ -1,12 +1,17 @@
 """Random indexing, broadcasting and reductions give what NumPy gives for each row."""
 
 import uuid
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tql
+from tests.conftest import MODES
+from tests.engine.tensor_function_queries import FunctionMaker
 from tests.engine.tensor_queries import TENSORS, TermMaker, random_rows, value_of
+from tests.random_queries.modes import _run_uncompiled
+from tql.engine.execution.settings import configured
 
 
 def stored(rows):
@@ -43,7 +48,7 @@ def compare_values(data, term):
         view = view.query(f"SELECT {term.text} AS x")
     except tql.BindError as error:
         # Shapes that are known ahead are refused even where every row would have been NULL.
-        assert "broadcast" in error.message or "differ in length" in error.message, error
+        assert "shape" in error.message or "length" in error.message, error
         hides_nulls = any(word in term.text for word in ("COALESCE", "CASE", "IS NULL"))
         assert hides_nulls or all(value is None for value in expected.values()), error
         return False
@@ -98,3 +103,24 @@ def test_filters(data, mode):
 
 def test_shapes_that_do_not_fit_are_errors(data, mode):
     assert sum(compare_misfits(data, TermMaker(seed).number()) for seed in seeds_for(mode, 180)) > 0
+
+
+@pytest.fixture(params=["default", "unoptimized", "tiny_morsels", "fused"])
+def uncompiled_mode(request):
+    """Fused loops run as plain Python, so that many can be tried."""
+    with configured(**MODES[request.param]), mock.patch("tql.engine.fused.loops.run_source", _run_uncompiled):
+        yield request.param
+
+
+def test_tensor_functions(data, uncompiled_mode):
+    seeds = range(200 if uncompiled_mode == "default" else 40)
+    assert sum(compare_values(data, FunctionMaker(seed).anything()) for seed in seeds) > 0.7 * len(seeds)
+
+
+def test_numbers_from_reductions_along_axes(data, uncompiled_mode):
+    seeds = range(120 if uncompiled_mode == "fused" else 15)
+    assert sum(compare_values(data, FunctionMaker(seed).number()) for seed in seeds) > 0.7 * len(seeds)
+
+
+def test_shapes_that_functions_cannot_take_are_errors(data):
+    assert sum(compare_misfits(data, FunctionMaker(seed).anything()) for seed in range(100)) > 0
