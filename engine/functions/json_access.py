@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tql.engine.functions.building import mismatch
 from tql.engine.functions.casts import cast
-from tql.engine.functions.entries import check_constants, numpy_of, with_settings
+from tql.engine.functions.entries import as_text, check_constants, numpy_of, with_settings
 from tql.engine.functions.json_paths import MISSING, part_of, path_steps, spelled
 from tql.engine.functions.registry import function
 from tql.engine.plan.expressions import Columnwise, Expr
@@ -37,7 +37,7 @@ def extract_string(json: Expr, path: Expr) -> Expr:
 @function("JSON_KEYS", "KEYS", example="""JSON_KEYS('{"a": 1, "b": 2}')""")
 def keys(json: Expr, path: Expr | None = None) -> Expr:
     """The keys of a JSON object, or of the one at a path, in their order. Any other value has none."""
-    return _reading("json_keys", _as_keys, TEXT, json, [] if path is None else [path], is_path=True)
+    return _reading("json_keys", _as_keys, TEXT, json, [] if path is None else [as_text(path)], is_path=True)
 
 
 def json_subscript(json: Expr, steps: Sequence[Expr]) -> Expr:

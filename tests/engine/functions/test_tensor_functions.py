@@ -32,6 +32,7 @@ def table(**columns):
     for name in columns:
         ds.create_tensor(name)
     ds.extend(columns)
+    ds.commit()
     return ds
 
 
