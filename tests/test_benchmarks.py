@@ -33,3 +33,19 @@ def test_the_small_queries_agree_with_their_peer_and_compile_nothing():
     command = [sys.executable, "-m", "benchmarks.small_queries", "--runs", "1"]
     output = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
     assert "answers equal; Numba was not loaded" in output
+
+
+def test_the_tensor_queries_agree_with_every_spelling_that_is_timed(tmp_path):
+    options = ["--scale", "0.001", "--runs", "1", "--peers", "duckdb", "polars", "--folder", str(tmp_path)]
+    command = [sys.executable, "-m", "benchmarks.tensor_queries", *options]
+    done = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True)
+    assert "answers equal" in done.stdout and "fails" not in done.stderr
+    assert "| Cosine top 10 | 10 |" in done.stdout and done.stdout.count("on 15 queries") == 2
+
+
+def test_the_search_benchmark_finds_what_it_looks_for():
+    options = ["--scale", "0.001", "--runs", "1", "--only", "clustered", "keys", "bm25", "--peers"]
+    command = [sys.executable, "-m", "benchmarks.search", *options]
+    output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert "| TQL | untuned | APPROXIMATE 0.95 |" in output and "| TQL | 1.000 |" in output
+    assert output.count("answers equal") == 3
