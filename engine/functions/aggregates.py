@@ -36,6 +36,8 @@ from tql.storage.columns.types import BOOL, DATE, DEFAULT_TIMESTAMP, FLOAT64, IN
 REDUCES_TENSORS = frozenset({"SUM", "AVG", "MEAN", "MIN", "MAX", "PROD", "PRODUCT", "STDDEV", "STDDEV_SAMP"})
 """The names that mean an aggregate for a scalar and a reduction for a tensor."""
 
+_TENSOR_SUM = replace(folds.SUM, name="tensor sum")  # a window takes the states of an integer SUM to be scalars
+
 
 @function("COUNT", example="COUNT(*)")
 def count(x: Expr | None = None) -> Expr:
@@ -182,9 +184,9 @@ def elementwise_total(tensor: Expr) -> Expr:
     _require_fixed_shape(tensor)
     if tensor.dtype.kind == "float" or tensor.dtype.numpy.itemsize < 8:
         dtype = FLOAT64 if tensor.dtype.kind == "float" else INT64
-        return unless_fewer(1, tensor, merged(folds.SUM, cast(tensor, dtype), dtype))
+        return unless_fewer(1, tensor, merged(_TENSOR_SUM, cast(tensor, dtype), dtype))
     halves = (elementwise("half", half, INT64, tensor) for half in (wide_integers.low_half, wide_integers.high_half))
-    sums = (merged(folds.SUM, half, INT64) for half in halves)
+    sums = (merged(_TENSOR_SUM, half, INT64) for half in halves)
     fault = "integer overflow in ELEMENTWISE_SUM"
     return unless_fewer(1, tensor, elementwise("sum", wide_integers.join_to_int64, INT64, *sums, fault=fault))
 

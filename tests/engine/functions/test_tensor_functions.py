@@ -115,6 +115,8 @@ def test_elementwise_aggregates(photos):
     assert values(photos, "SELECT ELEMENTWISE_MAX(embedding) FILTER (WHERE id < 3)") == [[1, 0, 0]]
     assert values(photos, "SELECT ELEMENTWISE_MIN(t) GROUP BY id = 2 ORDER BY id = 2") == [[1, 2, 3, 4], None]
     assert values(photos, "SELECT ELEMENTWISE_SUM(t) WHERE id > 9") == [None]
+    running = values(photos, "SELECT ELEMENTWISE_SUM(t[:2]) OVER (ORDER BY id)")
+    assert running == [[1, 2], [6, 8], [6, 8], [15, 18]]
     ds = table(x=[[2**62, 1], [2**62, 2], [-(2**62), 3]], y=[[NAN, 1.0], [2.0, 0.5], [3.0, 2.0]])
     assert values(ds, "SELECT ELEMENTWISE_SUM(x)") == [[2**62, 6]]
     np.testing.assert_equal(values(ds, "SELECT [ELEMENTWISE_MIN(y), ELEMENTWISE_MAX(y)]"), [[[2, 0.5], [NAN, 2]]])
