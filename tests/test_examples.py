@@ -1,10 +1,13 @@
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from tests.boxes import mean_best_overlap
 from tests.conftest import ROOT
 
 FASHION_MNIST = [sys.executable, ROOT / "examples/fashion_mnist.py"]
@@ -22,3 +25,57 @@ def test_fashion_mnist_passes_85_percent(tmp_path):
 def test_fashion_mnist_says_where_its_data_comes_from(tmp_path):
     done = subprocess.run([*FASHION_MNIST, tmp_path], capture_output=True, text=True)
     assert done.returncode == 1 and "dataset-fashion-mnist" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.fixture
+def run(monkeypatch):
+    """Runs an example, and gives its variables."""
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    return lambda name: runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+@pytest.fixture(scope="module")
+def scenes():
+    return runpy.run_path(str(ROOT / "examples/street_scenes.py"))["make_rows"]()
+
+
+def unit_embeddings(scenes):
+    vectors = np.array([row["embedding"] for row in scenes], float)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def test_class_histogram(run, scenes):
+    view = run("class_histogram")["view"]
+    labels, boxes = (np.concatenate([row[name] for row in scenes]) for name in ("labels", "boxes"))
+    assert view["class"].numpy(aslist=True) == ["car", "person", "bicycle", "dog"]
+    assert view["boxes"].numpy().tolist() == np.bincount(labels).tolist()
+    assert np.allclose(view["mean_area"].numpy(), np.bincount(labels, boxes[:, 2] * boxes[:, 3]) / np.bincount(labels))
+
+
+def test_worst_predictions(run, scenes):
+    scores = [mean_best_overlap(row["boxes"], row["model/boxes"]) for row in scenes]
+    view = run("worst_predictions")["view"]
+    assert view["id"].numpy().tolist() == np.argsort(scores, kind="stable")[:10].tolist()
+
+
+def test_balanced_sample(run):
+    first, again = (run("balanced_sample")["view"] for _ in range(2))
+    assert np.array_equal(first.source_rows, again.source_rows)
+    assert np.abs(np.bincount(first["label"].numpy()) - 250).max() < 45
+
+
+def test_near_duplicates(run, scenes):
+    vectors, view = unit_embeddings(scenes), run("near_duplicates")["view"]
+    expected = np.argwhere(np.triu(vectors @ vectors.T > 0.98, 1)).tolist()
+    assert [[row["first"], row["second"]] for row in view] == expected and len(expected) >= 5
+
+
+def test_changed_labels(run, scenes):
+    expected = [row["id"] for row in scenes[:12] if 2 in row["labels"] or row["id"] == 7]
+    assert run("changed_labels")["view"]["id"].numpy().tolist() == expected and len(expected) > 1
+
+
+def test_hybrid_search(run, scenes):
+    found = [scenes[number] for number in run("hybrid_search")["view"]["id"].numpy()]
+    assert len(found) == 5 and all(1 in row["labels"] and "dog" in row["caption"] for row in found)
+    assert found[0]["caption"] == "a dog at night"

@@ -17,6 +17,8 @@ from tql.storage.columns.spelling import text_of
 from tql.storage.columns.types import BOOL, INT64, NULL, ColumnType, DataType, Shape, format_shape
 from tql.storage.errors import BindError, ExecutionError, UnsupportedError
 
+JSON_HINT = "Say what it holds: meta['n']::DOUBLE for numbers, or meta->>'name' for text."
+
 
 def constant(value: Any, dtype: DataType = INT64) -> Constant:
     return Constant(ColumnType(dtype), value)
@@ -127,6 +129,7 @@ def with_shape(column_type: ColumnType, shape: Shape) -> ColumnType:
 
 
 def mismatch(expected: str, arg: Expr, hint: str | None = None) -> BindError:
+    hint = JSON_HINT if arg.dtype.kind == "json" and not arg.rank else hint
     return BindError(f"expected {expected}, but this is {arg.type}", arg.span, hint)
 
 
@@ -153,7 +156,7 @@ def text_constant(arg: Expr, role: str) -> str:
 def require_comparable(arg: Expr, action: str) -> None:
     """Complex numbers have no order, and equal JSON values may differ in their text."""
     if arg.dtype.kind in ("complex", "json"):
-        hint = "CAST(... AS TEXT) gives its text." if arg.dtype.kind == "json" else None
+        hint = JSON_HINT if arg.dtype.kind == "json" else None
         raise UnsupportedError(f"{action} {arg.dtype} is not supported", arg.span, hint)
 
 

@@ -27,6 +27,7 @@ from tql.engine.functions.promotion import unified
 from tql.engine.functions.registry import function
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
 from tql.engine.vectorized.strided import transposed
+from tql.engine.vectorized.subscripts import shape_matrix
 from tql.storage.columns.column import Column, DenseColumn, RaggedColumn, concat, from_flat, offsets_of, sizes_of
 from tql.storage.columns.types import NULL, TEXT, Array, ColumnType, Shape, format_shape
 from tql.storage.errors import BindError, ExecutionError
@@ -111,7 +112,11 @@ def flatten(tensor: Expr) -> Expr:
         return tensor
     shape = tensor.type.fixed_shape
     result = rearranged_type(tensor.type, (None if shape is None else math.prod(shape),))
-    return Columnwise(result, "flatten", _flattened, args=(tensor,))
+    return Columnwise(result, "flatten", _flattened, shape_rule=_flattened_shapes, args=(tensor,))
+
+
+def _flattened_shapes(shapes: Column) -> Column:
+    return DenseColumn(sizes_of(shape_matrix(shapes))[:, None])
 
 
 def _flattened(column: Column) -> Column:
@@ -136,7 +141,11 @@ def permuted(tensor: Expr, order: Sequence[int]) -> Expr:
     result = rearranged_type(tensor.type, tuple(tensor.type.shape[axis] for axis in order))
     if isinstance(tensor, Constant) and tensor.value is not None:  # so that it is not copied for each row
         return Constant(result, tensor.value.transpose(order).copy(), tensor.adapts, span=tensor.span)
-    return Columnwise(result, "transpose", _permuted, (tuple(order),), args=(tensor,))
+    return Columnwise(result, "transpose", _permuted, (tuple(order),), shape_rule=_permuted_shapes, args=(tensor,))
+
+
+def _permuted_shapes(shapes: Column, order: tuple[int, ...]) -> Column:
+    return DenseColumn(shape_matrix(shapes)[:, order])
 
 
 def _permuted(column: Column, order: tuple[int, ...]) -> Column:

@@ -60,11 +60,10 @@ def _or_empty(text: Expr) -> Expr:
 def _scalar_pieces(args: tuple[Expr, ...]) -> list[Expr]:
     for arg in args:
         if arg.rank:
-            raise mismatch("a scalar", arg, "Joining tensors is not supported. || joins their strings one by one.")
+            raise mismatch("a scalar", arg, "CONCAT joins tensors, and || joins their strings one by one.")
     return [cast(arg, TEXT) for arg in args if not (is_null_constant(arg) or is_untyped_null(arg))]
 
 
-@function("CONCAT", example="CONCAT(caption, ' #', id)")
 def concat(first: Expr, *others: Expr) -> Expr:
     """The values joined as text. Unlike `||`, it skips NULLs."""
     return join_pieces("concat", TEXT, constant("", TEXT), *map(_or_empty, _scalar_pieces((first, *others))))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tql.engine.optimizer.estimates import Estimator
@@ -20,23 +22,21 @@ def fetch_late(plan: Plan) -> Plan:
 
 
 def _cheap_conditions_first(node: Plan) -> Plan:
-    """A filter for each cost. A condition that may fail stays behind those before it, which may guard it."""
+    """A filter for each cost."""
     if not isinstance(node, Filter) or _cost(*node.conditions) == _FREE:
         return node
-    by_cost: dict[_Cost, list[Expr]] = {}
-    for condition in node.conditions:
-        cost = max([_cost(condition), *(by_cost if needs_guard(condition) else ())])
-        by_cost.setdefault(cost, []).append(_cheap_alternatives_first(condition))
-    plan = node.child
-    for cost in sorted(by_cost):
-        plan = Filter(plan, tuple(by_cost[cost]))
-    return plan
+    return functools.reduce(Filter, _by_cost(node.conditions), node.child)
 
 
-def _cheap_alternatives_first(condition: Expr) -> Expr:
-    if not isinstance(condition, Logical) or needs_guard(condition) or _cost(condition) == _FREE:
-        return condition
-    return replace(condition, args=tuple(sorted(map(_cheap_alternatives_first, condition.args), key=_cost)))
+def _by_cost(conditions: Sequence[Expr]) -> list[tuple[Expr, ...]]:
+    """The cheapest first. One that may fail stays behind those before it, which may guard it."""
+    groups: dict[_Cost, list[Expr]] = {}
+    for condition in conditions:
+        cost = max([_cost(condition), *(groups if needs_guard(condition) else ())])
+        if isinstance(condition, Logical) and cost != _FREE:
+            condition = replace(condition, args=sum(_by_cost(condition.args), ()))
+        groups.setdefault(cost, []).append(condition)
+    return [tuple(groups[cost]) for cost in sorted(groups)]
 
 
 def _cost(*exprs: Expr) -> _Cost:

@@ -31,6 +31,7 @@ from tql.storage.columns.types import Array, ColumnType, narrowest_integer
 from tql.storage.commits.version import TensorVersion
 from tql.storage.errors import CorruptionError, SampleError
 from tql.storage.htypes import htype_named
+from tql.storage.htypes.sequence import RAGGED
 from tql.storage.index.entries import ChunkEntry, HeldEntry, NullEntry, RunEntry, TiledEntry
 from tql.storage.index.statistics import Block
 from tql.storage.reading.chunk_checks import are_within_bounds, check_chunk, check_elements
@@ -276,6 +277,10 @@ def _column_type(tensor: TensorVersion) -> ColumnType:
         # No sample yet: the htype's first shape stands in, so that queries can be checked.
         allowed = [s for s in htype_named(spec.htype).shapes if spec.rank in (None, len(s))]
         shape = allowed[0] if allowed else (None,) * (spec.rank or 0)
+    elif spec.options.get(RAGGED) and spec.htype.startswith("sequence["):
+        # A row's recorded shape only bounds those of its items, so only the htype can fix their lengths.
+        allowed = [s for s in htype_named(spec.htype).shapes if len(s) == len(shape)]
+        shape = (shape[0], *(allowed[0] if len(allowed) == 1 else (None,) * len(shape))[1:])
     return ColumnType(spec.dtype, shape, spec.htype, spec.class_names, spec.options.get("box_format"))
 
 

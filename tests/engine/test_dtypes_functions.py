@@ -25,6 +25,7 @@ VALUES = {  # the lesser and the greater
 REFUSED = "refused, with its place"
 # They take more types than DuckDB's, or their results are spelled differently as text.
 NOT_AS_IN_DUCKDB = "HASH|TYPEOF|ARRAY_AGG|CLIP|ALL|COUNT_IF|BOOL_AND|BOOL_OR|STRLEN|BIN|LGAMMA|ATANH|TO_[A-Z]+(S|IA)"
+NOT_AS_IN_DUCKDB += "|UNNEST|(MAX|SUM)_WEIGHT"
 
 
 @pytest.fixture(scope="module", params=VALUES)
@@ -64,6 +65,11 @@ def meanings(dtype, low, high):
     known |= {"LEN(t)": 2, "CONTAINS(t, i)": False, "APPROX_COUNT_DISTINCT(t)": 1}
     for name, value in (("MIN", low), ("MAX", high)):
         known |= {f"{prefix}{name}(t)": value for prefix in ("", "ARRAY_")}
+    known |= {"ARGMAX(t)": 0, "ARGMIN(t)": 1, "ARGSORT(t)": [1, 0], "NONZERO(t)": [0, 1]}
+    known |= {"SORT(t)": [low, high], "UNIQUE(t)": [low, high], "FLATTEN(t)": [high, low], "TRANSPOSE(t)": [high, low]}
+    known |= {"CONCAT(t, t)": [high, low] * 2, "STACK(t)": [[high, low]], "STACK(t, t)": [[high, low]] * 2}
+    if dtype == "json":  # an object is no truth value, which fails only where the operands before it do not decide
+        known |= {"JSON_KEYS(x)": ["b"], "i AND x": False, "LOGICAL_AND(i, x)": False, "x OR 1": "fails"}
     return known
 
 
@@ -92,6 +98,8 @@ def forms():
 def test_every_function_is_right_or_refuses(case):
     view, dtype, low, high = case
     known, wrong, oracle = meanings(dtype, low, high), {}, duckdb.connect().execute("SET TimeZone = 'UTC'")
+    for macro in ("logical_and(a, b) AS a AND b", "logical_or(a, b) AS a OR b", "logical_not(a) AS NOT a"):
+        oracle.execute(f"CREATE MACRO {macro}")
     if dtype != "complex64":
         oracle.from_arrow(view.query("SELECT x, i").to_arrow()).create("t")
     for form in forms():
@@ -112,9 +120,10 @@ def test_every_function_is_right_or_refuses(case):
 
 def test_what_needs_an_integer_or_an_order_refuses(case):
     view, dtype, _, _ = case
-    forms = ["[1, 2][@]", "[1, 2][:@]", "1 LIMIT @"] + ["1 WHERE @", "[@, 1]"] * (not dtype.startswith("decimal"))
+    forms = ["[1, 2][@]", "[1, 2][:@]", "1 LIMIT @"] + ["[@, 1]"] * (not dtype.startswith("decimal"))
+    forms += ["1 WHERE @"] * (not dtype.startswith(("decimal", "json")))
     if dtype in ("json", "complex64"):
-        forms += ["@ = @", "@ IN ('a')", "1 ORDER BY @", "1 GROUP BY @", "DISTINCT @"]
+        forms += ["@ = @", "1 ORDER BY @", "1 GROUP BY @", "DISTINCT @"] + ["@ IN ('a')"] * (dtype != "json")
     queries = [f"SELECT {form.replace('@', name)}" for form in forms for name in "xt"]
     assert [query for query in queries if outcome(view, query) is not REFUSED] == []
 

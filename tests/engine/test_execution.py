@@ -169,8 +169,8 @@ def output_of(process):
 
 
 def test_processes_share_a_cold_kernel_cache_and_survive_its_damage(stored, tmp_path):
-    racers = [start_python(stored[0], tmp_path, "print(count())") for _ in range(4)]
-    assert [output_of(each) for each in racers] == [[str(ROWS)]] * 4
+    racers = [start_python(stored[0], tmp_path, "print(count())") for _ in range(16)]
+    assert [output_of(each) for each in racers] == [[str(ROWS)]] * 16
 
     compiled = list(tmp_path.rglob("*.nbc"))
     times = [each.stat().st_mtime_ns for each in compiled]

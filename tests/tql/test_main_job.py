@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 import tql
+from tests.boxes import mean_best_overlap
 
 QUERY = """
     SELECT images[100:164, -64:] AS crop, labels
@@ -66,3 +67,34 @@ def test_batches_hold_the_pixels_that_pillow_decodes(coco):
         with Image.open(rows[number]["path"]) as image:
             assert np.array_equal(crop.numpy(), np.asarray(image.convert("RGB"))[100:164, -64:])
         assert [names[each] for each in ids] == rows[number]["labels"]
+
+
+def test_the_worst_predictions_cropped_and_grouped_by_label(coco, tmp_path, mode):
+    path, rows = coco
+    rng, ds = np.random.default_rng(0), tql.open(shutil.copytree(path, tmp_path / "copy"))
+    truths = [np.array(row["boxes"], np.float32).reshape(-1, 4) for row in rows]
+    guesses = [
+        (b + rng.normal(0, rng.uniform(0, 0.5), b.shape) * b[:, [2, 3, 2, 3]]).clip(1).astype("f4") for b in truths
+    ]
+    ds.create_tensor("model/boxes", htype="bbox")
+    ds["model/boxes"][:] = guesses
+    ds.commit()
+    view = ds.query("""
+        SELECT images[64:320, 64:320] AS crop, NORMALIZE(boxes, [64, 64, 256, 256]) AS targets
+        FROM dataset
+        WHERE IOU(boxes, "model/boxes") < 0.5
+        ORDER BY IOU(boxes, "model/boxes")
+        ARRANGE BY labels[0]
+    """)
+
+    scores = list(map(mean_best_overlap, truths, guesses))
+    worst = sorted((number for number in range(len(rows)) if scores[number] < 0.5), key=scores.__getitem__)
+    labels = [rows[number]["labels"][0] for number in worst]
+    expected = sorted(worst, key=lambda number: labels.index(rows[number]["labels"][0]))
+    assert view.source_rows.tolist() == expected != worst and 10 < len(expected) < 40
+    batches = list(view.pytorch(batch_size=4))
+    crops, targets = ([each for batch in batches for each in batch[name]] for name in ("crop", "targets"))
+    for number, crop, target in zip(expected, crops, targets, strict=True):
+        with Image.open(rows[number]["path"]) as image:
+            assert np.array_equal(crop.numpy(), np.asarray(image.convert("RGB"))[64:320, 64:320])
+        assert np.allclose(target.numpy(), (truths[number] - [64, 64, 0, 0]) / 256)

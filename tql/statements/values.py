@@ -74,6 +74,17 @@ class Cells:
 
     def _compute(self, cells: Sequence[tuple[int, int, syntax.Node]], parameters: Parameters) -> None:
         context = replace(self._context, parameters=parameters)
+        rows_by_node: dict[tuple[int, syntax.Node], list[int]] = {}
+        for number, row, node in cells:
+            rows_by_node.setdefault((number, node), []).append(row)
+        for (number, node), rows in rows_by_node.items():
+            if len(rows) > 1:  # a default, which may be drawn anew for each row
+                result = context.evaluate([node], len(rows))
+                (expr,) = result.columns.values()
+                samples = _samples_of(result.rows, expr, self._specs[number], node.span)
+                for row, sample in zip(rows, samples, strict=True):
+                    self._columns[number][row] = sample
+        cells = [cell for cell in cells if len(rows_by_node[cell[0], cell[2]]) == 1]
         for start in range(0, len(cells), _CELLS_AT_ONCE):
             some = cells[start : start + _CELLS_AT_ONCE]
             result = context.evaluate([node for _, _, node in some], 1)
@@ -111,13 +122,11 @@ def _needs_no_cast(value: Any, spec: TensorSpec) -> bool:
 
 
 def _sample_of(row: Batch, expr: Expr, spec: TensorSpec, span: Span) -> Any:
-    if expr.type.class_names and takes_class_names(spec):
-        expr = class_name(expr)
     return _samples_of(row, expr, spec, span)[0]
 
 
 def _samples_of(rows: Batch, expr: Expr, spec: TensorSpec, span: Span) -> list[Any]:
-    expr = assigned(expr, spec, span)
+    expr = assigned(class_name(expr) if expr.type.class_names and takes_class_names(spec) else expr, spec, span)
     if isinstance(expr, Constant) and (expr.value is None or (expr.dtype.is_basic and not expr.rank)):
         return [expr.value] * len(rows)
     try:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from tql.engine.functions.building import constant
+from tql.engine.functions.indexing import subscript
 from tql.engine.functions.items import Unnested, is_sequence, unnest
-from tql.engine.functions.shapes import length
+from tql.engine.optimizer.use_hidden_shapes import shapes_of
 from tql.engine.plan import clauses
 from tql.engine.plan.explain import describe
 from tql.engine.plan.expressions import ColumnRef, Expr, reads_wide, rewrite, walk
@@ -33,7 +35,8 @@ def planned_unnests(joins: SubqueryJoins, exprs: Iterable[Expr], context: Contex
             _item_column(call, tensor, len(tensors) > 1, context)
             for call, tensor in zip(innermost, tensors, strict=True)
         ]
-        joins.plan = clauses.Unnest(joins.plan, tuple(zip(refs, tensors, strict=True)), tuple(map(length, tensors)))
+        lengths = tuple(subscript(shapes_of(tensor), [constant(0)]) for tensor in tensors)
+        joins.plan = clauses.Unnest(joins.plan, tuple(zip(refs, tensors, strict=True)), lengths)
         items |= dict(zip(innermost, refs, strict=True))
         pending = [call for call in pending if call not in items]
     return with_items
