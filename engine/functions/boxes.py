@@ -179,7 +179,7 @@ def _nms(boxes: Column, scores: Column, threshold: Column, *rest: Any) -> Column
     return overlaps.unsuppressed(ragged, box_format, flat_scores, flat_labels, limits)
 
 
-@function("NMS", example="boxes[NMS(boxes, BOX_AREA(boxes), 0.5)]")
+@function("NMS", example="NMS(boxes, BOX_AREA(boxes), 0.5)")
 def nms(boxes: Expr, scores: Expr, threshold: Expr, labels: Expr | None = None) -> Expr:
     """Non-maximum suppression: the indexes of the boxes that are kept, by falling score, and in order among equals.
 
