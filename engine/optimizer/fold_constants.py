@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from operator import is_
 
 from tql.engine.functions.literals import stored_constant
-from tql.engine.plan.expressions import Constant, Expr, rewrite
+from tql.engine.plan.expressions import Constant, Expr
 from tql.engine.plan.nodes import Plan, rewrite_plan
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
@@ -13,7 +14,18 @@ from tql.storage.errors import ExecutionError
 
 
 def fold_constants(plan: Plan) -> Plan:
-    return rewrite_plan(plan, lambda node: node.with_expressions(lambda expr: rewrite(expr, folded)))
+    done: dict[Expr, Expr] = {}
+
+    def fold(expr: Expr) -> Expr:
+        """From the top, so that a constant with many parts is evaluated once."""
+        if expr.args and expr not in done:
+            result = folded(expr)
+            if result is expr and not all(map(is_, args := tuple(map(fold, expr.args)), expr.args)):
+                result = replace(expr, args=args)
+            done[expr] = result
+        return done[expr] if expr.args else expr
+
+    return rewrite_plan(plan, lambda node: node.with_expressions(lambda expr: fold(expr).at(expr.span)))
 
 
 def folded(expr: Expr) -> Expr:

@@ -35,9 +35,10 @@ def aligned(columns: Sequence[Column]) -> tuple[list[Array], Column]:
     if not rank:
         return [column.values for column in columns], DenseColumn(columns[0].values)
     if len(columns[0]) and all(isinstance(column, DenseColumn) for column in columns):
-        shape = (len(columns[0]), *broadcast_shapes([column.row_shapes()[:1] for column in columns])[0])
-        padded = [np.expand_dims(column.values, tuple(range(1, 1 + rank - column.rank))) for column in columns]
-        arrays = [np.broadcast_to(array, shape) for array in padded]
+        wholes = {column.values.shape for column in columns if column.rank}
+        if len(wholes) > 1:
+            wholes = {(len(columns[0]), *broadcast_shapes([column.row_shapes()[:1] for column in columns])[0])}
+        arrays = [_dense_as(column.values, *wholes) for column in columns]
         return arrays, DenseColumn(arrays[0])
     tensors = [column.as_ragged() for column in columns if column.rank]
     first = tensors[0]
@@ -48,6 +49,12 @@ def aligned(columns: Sequence[Column]) -> tuple[list[Array], Column]:
         offsets = offsets_of(sizes_of(shapes))
     arrays = [_stretched(column, shapes, offsets) for column in columns]
     return arrays, RaggedColumn(arrays[0], offsets, shapes)
+
+
+def _dense_as(values: Array, shape: tuple[int, ...]) -> Array:
+    if values.shape == shape:
+        return values
+    return np.broadcast_to(values[:, *[None] * (len(shape) - values.ndim)], shape)
 
 
 def _stretched(column: Column, shapes: Array, offsets: Array) -> Array:
@@ -76,4 +83,5 @@ def apply_map(expr: Map, columns: Sequence[Column], valid: Array | None = None) 
             raise ExecutionError(
                 expr.fault.format(*map(text_of, (a[at] for a in arrays), (a.dtype for a in expr.args)))
             )
-    return result.with_values(values.astype(expr.dtype.numpy, copy=False)).with_valid(valid)
+    result = result.with_values(values.astype(expr.dtype.numpy, copy=False))
+    return result if valid is None else result.with_valid(valid)

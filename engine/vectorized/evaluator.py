@@ -20,6 +20,7 @@ from tql.storage.columns.column import (
     both_valid,
     concat,
     null_column,
+    repeated,
     sizes_of,
     unpadded_null_column,
     with_null_rows,
@@ -172,7 +173,7 @@ def constant_column(constant: ex.Constant, rows: int) -> Column:
     if constant.value is None:
         return unpadded_null_column(constant.type, rows)
     one = column_of_array(stored_array(constant.value, constant.dtype)[None], constant.dtype)
-    return DenseColumn(np.broadcast_to(one.values[0, ...], (rows, *one.values.shape[1:])), None, one.dictionary)
+    return DenseColumn(repeated(one.values[0, ...], rows), None, one.dictionary)
 
 
 def _on_valid_rows(expr: ex.Expr, args: Sequence[Column], compute: Callable[..., Column]) -> Column:

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.lib.array_utils import byte_bounds
 
 from tql.storage.chunks.layout import array_at, header_of, unpack_header
 from tql.storage.chunks.payload import ChunkSource, Payload, offsets_from_ends
+from tql.storage.chunks.strings import TYPES, Strings
 from tql.storage.columns.column import Column, DenseColumn, RaggedColumn, Rows, offsets_of, pick, sizes_of
 from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.columns.types import Array
 
 _MALFORMED = (ValueError, KeyError, TypeError, IndexError, OverflowError, RecursionError, OSError)
-_DICTIONARY_TYPES = {"dictionary": pa.large_string(), "binary": pa.large_binary()}
 
 
 class Chunk:
@@ -41,6 +42,7 @@ class Chunk:
     def _parse(self, rows: int, description: dict[str, Any], arrays: dict[str, Array]) -> None:
         self._payload = Payload(self._source, len(self.header), arrays, description.get("compression"))
         self.valid = None
+        self._strings: Strings | None = None
         if "valid" in arrays:
             _require(arrays["valid"].shape == ((rows + 7) // 8,), "the NULL bitmap has the wrong length")
             self.valid = np.unpackbits(arrays["valid"], count=rows, bitorder="little").view(bool)
@@ -63,9 +65,9 @@ class Chunk:
 
     def _parse_buffers(self, rows: int, buffers: dict[str, Any]) -> None:
         data = self._payload.data
-        arrays = {name: array_at(data, at, dtype, [count]) for name, (at, dtype, count) in buffers.items()}
-        values = arrays["values"]
-        _require(buffers["values"][0] == 0, "the values do not come first")
+        start, dtype, count = buffers["values"]
+        values = array_at(data, start, dtype, [count])
+        _require(start == 0, "the values do not come first")
         self._column: Column
         if self.shape is not None:
             self._column = DenseColumn(values.reshape(rows, *self.shape), self.valid)
@@ -74,15 +76,8 @@ class Chunk:
             _require(self.shapes.astype(float).prod(axis=1).sum() == len(values), "shapes do not match the values")
             self._column = RaggedColumn(values, offsets_of(sizes_of(self.shapes)), self.shapes, self.valid)
         if self.encoding != "plain":
-            _require(self.encoding in _DICTIONARY_TYPES and values.dtype.kind in "iu", "the encoding is unknown")
-            self.load()
-            offsets, text = arrays["string_offsets"].astype(np.int64), arrays["string_bytes"]
-            self._count(len(data) - values.nbytes)
-            parts = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
-            dictionary = pa.Array.from_buffers(_DICTIONARY_TYPES[self.encoding], len(offsets) - 1, parts)
-            dictionary.validate(full=True)
-            _require(values.min(initial=0) >= 0 and values.max(initial=0) < len(dictionary), "a code has no string")
-            self._column = self._column.with_values(self._column.values, dictionary)
+            _require(self.encoding in TYPES and values.dtype.kind in "iu", "the encoding is unknown")
+            self._strings = Strings(self._payload, buffers, self.encoding, values)
         self.dtype = values.dtype if values.size else None
 
     @property
@@ -91,13 +86,20 @@ class Chunk:
         per_row = (self.valid is not None) + (0 if self.shape is not None else 8 * (self.shapes.shape[1] + 1))
         return per_row * len(self.shapes) + 9 * self._payload.blocks
 
-    def load(self) -> None:
-        """Fetch and check every block."""
-        self._payload.load_span(0, len(self._payload.data))
-
     def check_all(self) -> None:
-        self.load()
-        self._count(len(self._payload.data))
+        if self._strings is None:
+            self._payload.load_span(0, len(self._payload.data))
+            self._payload.count(len(self._payload.data))
+        else:
+            with self._reading_strings():
+                self._strings.whole()
+
+    @contextmanager
+    def _reading_strings(self) -> Iterator[None]:
+        try:
+            yield
+        except _MALFORMED as error:
+            raise self.damaged(f"its strings are malformed ({error})") from error
 
     def read(self, rows: Rows) -> Column | EncodedColumn:
         if not self._payload.is_loaded:
@@ -108,18 +110,22 @@ class Chunk:
         if self.encoding == "files":
             return self._read_files(rows)
         column = self._column.take(rows)
-        self._count(column.values.nbytes)
-        return column
+        self._payload.count(column.values.nbytes)
+        if self._strings is None:
+            return column
+        with self._reading_strings():
+            return self._strings.resolved(column)
 
     def read_part(self, row: int, key: tuple[Any, ...]) -> Column:
         """One row under a basic index, as a column. Only the blocks that the part spans are touched."""
-        whole = self._column.take(range(row, row + 1))
+        whole = self.read(range(row, row + 1)) if self._strings else self._column.take(range(row, row + 1))
+        assert isinstance(whole, Column)
         if not whole.validity()[0]:
             return whole
         part = whole.row(0)[None][:, *key]
-        if part.size:
+        if part.size and not self._strings:
             self._payload.load_span(*np.subtract(byte_bounds(part), byte_bounds(self._column.values)[0]))
-        self._count(part.nbytes)
+        self._payload.count(part.nbytes)
         return DenseColumn(part, None, whole.dictionary)
 
     def file(self, row: int) -> StoredFile:
@@ -127,13 +133,13 @@ class Chunk:
 
     def read_bytes(self, start: int, stop: int) -> memoryview:
         self._payload.load_span(start, stop)
-        self._count(stop - start)
+        self._payload.count(stop - start)
         return self._payload.data[start:stop]
 
     def _read_files(self, rows: Rows) -> EncodedColumn:
         spans = zip(pick(self._file_offsets, rows).tolist(), pick(self._file_offsets[1:], rows).tolist(), strict=True)
         files = [self._payload.data[start:stop] for start, stop in spans]
-        self._count(sum(map(len, files)))
+        self._payload.count(sum(map(len, files)))
         valid = None if self.valid is None else pick(self.valid, rows)
         return EncodedColumn(files, pick(self.shapes, rows), pick(self.hints, rows).astype(np.int64), valid)
 
@@ -143,10 +149,6 @@ class Chunk:
         column = self._column
         elements = column.offsets[rows] if isinstance(column, RaggedColumn) else rows * math.prod(self.shape or ())
         return elements * column.values.itemsize
-
-    def _count(self, size: int) -> None:
-        if self._payload.is_in_place:  # other bytes were counted as they were loaded
-            self._source.on_use(size)
 
 
 @dataclass(frozen=True)

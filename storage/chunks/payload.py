@@ -61,6 +61,11 @@ class Payload:
     def blocks(self) -> int:
         return len(self._checksums)
 
+    def count(self, size: int) -> None:
+        """Note that so many bytes were used."""
+        if self.is_in_place:  # other bytes were counted as they were loaded
+            self._source.on_use(size)
+
     def load_span(self, start: int, stop: int) -> None:
         if not self.is_loaded and start < stop:
             first = np.searchsorted(self._offsets, start, "right") - 1

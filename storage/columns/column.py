@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -56,12 +56,12 @@ class Column(ABC):
     def spread(self, present: Array) -> Self:
         """A longer column: these rows where `present` is true, and NULL elsewhere."""
 
+    @abstractmethod
     def with_values(self, values: Array, dictionary: pa.Array | None = None) -> Self:
         """The same rows and shapes with other elements."""
-        return replace(self, values=values, dictionary=dictionary)  # type: ignore[type-var]
 
-    def with_valid(self, valid: Array | None) -> Self:
-        return replace(self, valid=valid)  # type: ignore[type-var]
+    @abstractmethod
+    def with_valid(self, valid: Array | None) -> Self: ...
 
     def validity(self) -> Array:
         return np.ones(len(self), bool) if self.valid is None else self.valid
@@ -115,8 +115,14 @@ class DenseColumn(Column):
     def row(self, index: int) -> Array:
         return self.values[index, ...]
 
+    def with_values(self, values: Array, dictionary: pa.Array | None = None) -> DenseColumn:
+        return DenseColumn(values, self.valid, dictionary)
+
+    def with_valid(self, valid: Array | None) -> DenseColumn:
+        return DenseColumn(self.values, valid, self.dictionary)
+
     def row_shapes(self) -> Array:
-        return np.broadcast_to(np.array(self.values.shape[1:], np.int64), (len(self), self.rank))
+        return repeated(np.array(self.values.shape[1:], np.int64), len(self))
 
     def as_ragged(self) -> RaggedColumn:
         offsets = np.arange(len(self) + 1, dtype=np.int64) * math.prod(self.values.shape[1:])
@@ -164,6 +170,12 @@ class RaggedColumn(Column):
     def row(self, index: int) -> Array:
         return self.values[self.offsets[index] : self.offsets[index + 1]].reshape(self.shapes[index])
 
+    def with_values(self, values: Array, dictionary: pa.Array | None = None) -> RaggedColumn:
+        return RaggedColumn(values, self.offsets, self.shapes, self.valid, dictionary)
+
+    def with_valid(self, valid: Array | None) -> RaggedColumn:
+        return RaggedColumn(self.values, self.offsets, self.shapes, valid, self.dictionary)
+
     def row_shapes(self) -> Array:
         return self.shapes
 
@@ -175,6 +187,15 @@ class RaggedColumn(Column):
         shapes[present] = self.shapes
         offsets = offsets_of(sizes_of(shapes))
         return RaggedColumn(self.values, offsets, shapes, self._spread_validity(present), self.dictionary)
+
+
+def repeated(row: Array, count: int) -> Array:
+    """Along a new first axis, read-only and without a copy. `np.broadcast_to` takes several times as long."""
+    if not row.flags.c_contiguous or not row.size:
+        return np.broadcast_to(row, (count, *row.shape))
+    view: Array = np.ndarray((count, *row.shape), row.dtype, row, 0, (0, *row.strides))
+    view.flags.writeable = False
+    return view
 
 
 def pick(array: Array, rows: Rows) -> Array:

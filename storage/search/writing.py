@@ -22,7 +22,7 @@ from tql.storage.writing.writer import Writer
 
 Parts = Mapping[str, tuple[Column, DataType]]
 
-_TEXT_CHUNK_SIZE = 256 << 10  # a chunk of text is fetched whole
+_TEXT_CHUNK_SIZE = 256 << 10  # a run of text rows fetches its whole chunk
 _ROWS_AT_ONCE = 1 << 20
 
 

@@ -128,3 +128,16 @@ def test_costs_stay_flat_in_a_bucket(s3, relay):
     fresh = tql.open(s3.url, storage_options=relay.options)
     found, requests, _ = cost_of(lambda: plain(fresh["x"][:]), fresh, relay)
     assert (found, requests) == (list(range(216)), 1)
+
+
+@pytest.mark.parametrize("compression", [None, "zstd"])
+def test_a_few_texts_cost_a_small_part_of_their_chunk(s3, compression):
+    texts = [None if n % 9 == 0 else f"{n * 2654435761 % 2**32:x} é" * (n % 7) for n in range(150_000)]
+    with tql.create(s3.url, storage_options=s3.options) as ds:
+        ds.create_tensor("text", chunk_compression=compression)
+        ds.extend({"text": texts})
+    ds, rows = tql.open(s3.url, storage_options=s3.options), [90_001, 9, 7, 90_001]
+    assert ds["text"][rows] == [texts[row] for row in rows]
+    few = ds.io_stats().bytes_read
+    assert ds["text"].numpy(aslist=True) == texts
+    assert few < ds.io_stats().bytes_read / 4
