@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 
 
 class Stage(Protocol):
-    """What a pipeline must know about an operator or a sink to size its morsels."""
+    """What a pipeline must know about an operator or a sink to size its morsels. It may also have a `user_batch`."""
 
     @property
     def inputs(self) -> frozenset[ColumnRef]: ...
@@ -62,7 +62,8 @@ class Pipeline:
         inputs = frozenset().union(*(stage.inputs for stage in everything))
         fused = all(stage.is_fused for stage in everything)
         size = settings.fused_morsel_bytes if fused else settings.vectorized_morsel_bytes
-        morsels = morsels_of(self.table, inputs, self.skip_by, size)
+        batches = [batch for stage in everything if (batch := getattr(stage, "user_batch", None)) is not None]
+        morsels = morsels_of(self.table, inputs, self.skip_by, size, max(batches, default=None))
         with closing(reported(parallel_map(process, morsels), morsels)) as each_morsel:
             for results in each_morsel:
                 yield from results

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tql.engine.plan.expressions import Columnwise, Constant, Expr, ShapeOf
-from tql.storage.columns.types import BOOL, Shape
+from tql.storage.columns.types import BOOL, ColumnType, Shape
 
 FORMATS = ("xywh", "xyxy", "cxcywh")
 PLAIN = "xywh"
@@ -46,6 +47,11 @@ def format_of_alternatives(values: Sequence[Expr]) -> str | None:
     if found is None:
         return declared
     return None if found == PLAIN and declared is None else found
+
+
+def type_to_hold(value: Expr) -> ColumnType:
+    """For a column that gets this value, and no longer shows how it was made."""
+    return replace(value.type, box_format=format_of_alternatives([value])) if value.rank else value.type
 
 
 def _is_the_same_in_any_format(value: Expr) -> bool:

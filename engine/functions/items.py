@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tql.engine.functions.box_formats import format_of_alternatives
+from tql.engine.functions.box_formats import type_to_hold
 from tql.engine.functions.building import is_untyped_null, mismatch, null_of, with_shape
 from tql.engine.functions.registry import function
 from tql.engine.plan.expressions import Expr, Planned
@@ -21,8 +21,7 @@ def is_sequence(column_type: ColumnType) -> bool:
 
 
 def sequence_type(item: Expr) -> ColumnType:
-    shape, htype = (None, *item.type.shape), f"sequence[{item.type.htype}]"
-    return replace(item.type, shape=shape, htype=htype, box_format=format_of_alternatives([item]))
+    return replace(type_to_hold(item), shape=(None, *item.type.shape), htype=f"sequence[{item.type.htype}]")
 
 
 def item_type(tensor: ColumnType) -> ColumnType:
@@ -40,4 +39,4 @@ def unnest(tensor: Expr) -> Expr:
         tensor = null_of(ColumnType(NULL, (None,)))
     if not tensor.rank:
         raise mismatch("a tensor to split", tensor)
-    return Unnested(item_type(replace(tensor.type, box_format=format_of_alternatives([tensor]))), args=(tensor,))
+    return Unnested(item_type(type_to_hold(tensor)), args=(tensor,))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tql.engine.functions.box_formats import type_to_hold
 from tql.engine.functions.building import is_null_constant, is_untyped_null, mismatch, null_of, text_constant
 from tql.engine.functions.casts import as_integer
 from tql.engine.functions.registry import function
@@ -42,4 +43,4 @@ def value_of_row(column: Expr, row: Expr) -> Expr:
         raise mismatch("one row number", row)
     if column.has_aggregate or column.has_window or column.has_subquery or not column.columns:
         raise mismatch("a column of the source", column)
-    return OfRow(column.type, column, args=(as_integer(row),))
+    return OfRow(type_to_hold(column), column, args=(as_integer(row),))

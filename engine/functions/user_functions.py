@@ -11,6 +11,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from tql.engine.functions.building import constant
+from tql.engine.functions.casts import cast
 from tql.engine.functions.randomness import Fixed, row_counter
 from tql.engine.functions.registry import Function, register_user_function
 from tql.engine.plan.expressions import Expr, UserCall
@@ -26,7 +27,7 @@ from tql.storage.errors import ArgumentError, Error, SampleError
 Body = TypeVar("Body", bound=Callable[..., Any])
 
 _USUAL_BATCH = 1024
-_ANNOTATED = {name: name for name in ("bool", "int", "float", "str", "bytes")} | {"dict": "json"}
+_ANNOTATED = r"bool_?|str|bytes|int|u?int(8|16|32|64)|float(16|32|64)"
 _DECLARE = 'Declare what it returns, as in @tql.function(dtype="float32", shape=(None, 4)).'
 
 
@@ -73,10 +74,11 @@ def function(
         user = _UserFunction(own_name, body, result, _USUAL_BATCH if batch is True else batch)
 
         def build(*args: Expr) -> Expr:
+            args = tuple(map(_as_argument, args))
             # The last argument tells the number of rows, even if there is no other.
             rows = row_counter(0) if volatile else constant(0)
             parameters = (user, tuple(arg.type for arg in args))
-            call = UserCall(result, own_name, _called, parameters, makes_nulls=True, may_fail=True, args=(*args, rows))
+            call = UserCall(result, own_name, _called, parameters, True, True, batch=user.batch, args=(*args, rows))
             return Fixed(result, args=(call,)) if volatile else call
 
         build.__signature__ = signature  # type: ignore[attr-defined]
@@ -100,7 +102,9 @@ def _signature_of(body: Callable[..., Any]) -> inspect.Signature:
 def _annotated(signature: inspect.Signature) -> str:
     annotation = signature.return_annotation
     text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
-    return _ANNOTATED.get(text.removesuffix(" | None"), FLOAT64.name)
+    words = [word for word in re.findall(r"[\w.]+", text) if not re.fullmatch(r"None|.*Optional", word)]
+    name = words[0].rpartition(".")[2] if words else ""
+    return "json" if name == "dict" else name if re.fullmatch(_ANNOTATED, name) else FLOAT64.name
 
 
 def _called(*arguments: Any) -> Column:
@@ -127,8 +131,7 @@ class _UserFunction:
         results: list[Any] = []
         try:
             for arguments in zip(*map(samples_of, columns), strict=True) if columns else [()] * count:
-                result = self.body(*arguments)
-                results.append(result.copy() if isinstance(result, np.ndarray) else result)  # it may reuse a buffer
+                results.append(_own_copy(self.body(*arguments)))
         except Exception as error:
             raise self._raised(error, len(results)) from error
         return self._column_of(results)
@@ -176,6 +179,21 @@ class _UserFunction:
         if array.ndim != len(shape) or any(a not in (None, b) for a, b in zip(shape, array.shape, strict=True)):
             raise SampleError(f"its result has the shape {format_shape(array.shape)}")
         return fit(array, dtype, self.result.dtype)
+
+
+def _own_copy(result: Any) -> Any:
+    """The function may go on to reuse what it returned."""
+    if isinstance(result := without_torch(result), np.ndarray):
+        return result.copy()
+    if isinstance(result, list | tuple):
+        return list(map(_own_copy, result))
+    return {key: _own_copy(value) for key, value in result.items()} if isinstance(result, dict) else result
+
+
+def _as_argument(arg: Expr) -> Expr:
+    """A literal such as 0.5 is a decimal in SQL, and NumPy could not compute with that."""
+    is_incidental = arg.dtype.kind == "decimal" and all(column.dtype.kind != "decimal" for column in arg.columns)
+    return cast(arg, FLOAT64) if is_incidental else arg
 
 
 def _batched(column: Column, shape: tuple[int, ...] | None) -> Any:

@@ -10,7 +10,9 @@ from tql.engine.functions import window_functions
 from tql.engine.functions.aggregate_calls import aggregate_call, is_aggregate, reduces_within_row
 from tql.engine.functions.aggregate_states import Ordering, require_key, require_scalar
 from tql.engine.functions.arithmetic import arithmetic
+from tql.engine.functions.building import require_comparable
 from tql.engine.functions.casts import without_meaning
+from tql.engine.functions.keys import equality_key
 from tql.engine.functions.logic import is_null, negation
 from tql.engine.functions.promotion import unified
 from tql.engine.functions.registry import all_functions
@@ -56,12 +58,12 @@ def window_call(
     """An expression over `Windowed` nodes. Aggregates among the arguments stay there, for the binder to lift."""
     name = name.upper()
     rule, edges = (FrameRule(), []) if frame is None else _bound_frame(frame, order)
-    window = (*partition, *(key.expr for key in order), *edges)
+    for part in partition:
+        require_comparable(part, "partitioning by")
+    window = (*map(equality_key, partition), *(key.expr for key in order), *edges)
     for part in (*args, *window, *(key.expr for key in argument_order), *([where] if where else [])):
         if part.has_window:
             raise BindError("a window function cannot be inside another", part.span, "Compute it in a subquery.")
-    for part in partition:
-        require_key(part, "partitioning by")
     for key in order:
         require_key(key.expr, "ordering by")
 

@@ -14,7 +14,7 @@ from tql.engine.operators.filter import FilterOperator
 from tql.engine.operators.grouping import Groups, direct_groups, exact_groups, hashed_groups
 from tql.engine.plan import nodes
 from tql.engine.plan.accumulators import Gathered, Mergeable
-from tql.engine.plan.expressions import Accumulate, Expr, columns_of
+from tql.engine.plan.expressions import Accumulate, Expr, columns_of, user_batch
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.engine.vectorized.group_rows import needed_rows, outcome_of
@@ -72,7 +72,7 @@ def _merge(state: Accumulate, partials: Sequence[_Partial], groups: Groups) -> C
 class _MorselAggregator:
     def __init__(self, conditions: Sequence[Expr], keys: list[Expr], states: list[Accumulate], rows: int) -> None:
         self._keys, self._states = keys, states
-        self.inputs = columns_of([*conditions, *keys, *states])
+        self.inputs, self.user_batch = columns_of(exprs := [*conditions, *keys, *states]), user_batch(exprs)
         folds = [state for state in states if AggregateLoop.can_compute(state)]
         only_folds = len(folds) == len(states)
         self._loop = AggregateLoop((), folds, keys)

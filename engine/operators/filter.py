@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tql.engine.fused.loops import FilterLoop
-from tql.engine.plan.expressions import Expr, columns_of
+from tql.engine.plan.expressions import Expr, columns_of, user_batch
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.storage.columns.types import Array
@@ -17,7 +17,7 @@ class FilterOperator:
     def __init__(self, conditions: Sequence[Expr], expected_rows: int) -> None:
         self._conditions = conditions
         self._loop = FilterLoop(conditions)
-        self.inputs = columns_of(conditions)
+        self.inputs, self.user_batch = columns_of(conditions), user_batch(conditions)
         self.is_fused = self._loop.choose(expected_rows)
 
     def __call__(self, batch: Batch) -> Batch:

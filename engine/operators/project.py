@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tql.engine.fused.loops import ProjectLoop
-from tql.engine.plan.expressions import Expr, columns_of
+from tql.engine.plan.expressions import Expr, columns_of, user_batch
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.storage.columns.column import Column
@@ -15,7 +15,7 @@ class ProjectOperator:
     def __init__(self, columns: Mapping[int, Expr], expected_rows: int) -> None:
         self._columns = columns
         self._loop = ProjectLoop(list(columns.values()))
-        self.inputs = columns_of(columns.values())
+        self.inputs, self.user_batch = columns_of(columns.values()), user_batch(columns.values())
         self.is_fused = self._loop.choose(expected_rows)
 
     def __call__(self, batch: Batch) -> Batch:

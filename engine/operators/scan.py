@@ -12,15 +12,24 @@ from tql.engine.tables.batch import Batch
 
 # Pieces below this are copied together, which costs less than a morsel for each.
 _FEWEST_BYTES_FOR_A_CUT = 1 << 20
+_LARGEST_BATCH = 256 << 20
+_SINGLE_CALLS = 256
 
 
-def morsels_of(table: Batch, inputs: Collection[ColumnRef], skip_by: Sequence[Expr], size: int) -> list[range]:
-    if not inputs:
+def morsels_of(
+    table: Batch, inputs: Collection[ColumnRef], skip_by: Sequence[Expr], size: int, user_batch: int | None = None
+) -> list[range]:
+    """A user's function gets the batches that it wants, and otherwise few rows, so that a LIMIT can stop it early."""
+    if not inputs and user_batch is None:
         return [range(len(table))]
-    row_bytes = sum(column.row_bytes for column in inputs)
+    row_bytes = max(1, sum(column.row_bytes for column in inputs))
     most_rows = max(1, size // row_bytes)
+    if user_batch is not None:
+        most_rows = (
+            max(1, min(user_batch, _LARGEST_BATCH // row_bytes)) if user_batch else min(most_rows, _SINGLE_CALLS)
+        )
     fewest_rows = max(1, min(size // 2, _FEWEST_BYTES_FOR_A_CUT) // row_bytes)
-    boundaries = _chunk_boundaries(table, inputs) if len(table) > fewest_rows else []
+    boundaries = _chunk_boundaries(table, inputs) if len(table) > fewest_rows and not user_batch else []
     cuts = sorted({cut for piece in pairwise(boundaries) if piece[1] - piece[0] >= fewest_rows for cut in piece})
     morsels = []
     for first, stop in candidate_ranges(table, skip_by):

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tql.engine.execution.columns import read_column
-from tql.engine.optimizer.use_hidden_shapes import shapes_of
+from tql.engine.optimizer.use_hidden_shapes import is_slice_of_items, shapes_of
 from tql.engine.plan import clauses
-from tql.engine.plan.expressions import ColumnRef, Expr, Subscript
+from tql.engine.plan.expressions import ColumnRef, Constant, Expr, Subscript
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.fields import Field, Subscriptable, Unindexed, unpadded
+from tql.engine.vectorized.evaluator import Evaluator
 from tql.engine.vectorized.subscripts import shape_matrix, subscript
 from tql.storage.columns.column import (
     Column,
@@ -33,6 +34,7 @@ _HINT = "Read it as it is, which gives lists; take an item, as in s[0]; or split
 
 def collect(groups: Batch, items: Batch, node: clauses.Collect) -> Batch:
     members = groups.read(node.members.id).astype(np.dtype(np.int64)).as_ragged()
+    members = members.with_valid(None) if members.validity().all() else members
     fields: dict[int, Field] = {}
     for ref, expr in node.columns:
         assert ref.shapes is not None
@@ -59,7 +61,14 @@ class Collected(NamedTuple):
 
 
 def collected(rows: Batch, expr: Expr) -> Collected | None:
-    """If the expression is a collected column and nothing more."""
+    """If the expression is a collected column, or a constant slice of one's items."""
+    if is_slice_of_items(expr) and all(isinstance(bound, Constant) and not bound.nullable for bound in expr.args[1:]):
+        assert isinstance(expr, Subscript)
+        if (whole := collected(rows, expr.args[0])) is None or not len(rows):
+            return whole
+        bounds = [Evaluator(rows).evaluate(bound) for bound in expr.args[1:]]
+        members = subscript(whole.members, bounds, expr.steps[:1]).as_ragged()
+        return whole._replace(members=members.with_valid(whole.members.valid))
     if not (isinstance(expr, ColumnRef) and expr.rank and (source := rows.source_of(expr.id))):
         return None
     if not isinstance(field := unpadded(source.fields[expr.id]), _SequenceField):
@@ -103,12 +112,19 @@ class _SequenceField(_Grouped, Subscriptable):
 
     def read_subscript(self, rows: Rows, expr: Subscript, bounds: Sequence[Column]) -> Column | None:
         first, *others = expr.steps
-        if first == "new" or any(step != "all" for step in others) or self.members.valid is not None:
+        used = 2 if isinstance(first, int) else int(first == "index")
+        within, item = expr.args[1 + used :], self.expr
+        if first == "new" or self.members.valid is not None or not all(isinstance(each, Constant) for each in within):
             return None
-        chosen = subscript(self.members.take(rows), bounds, [first])
+        if any(step != "all" for step in others):  # so that it reaches the items' own tiles, and may even them out
+            shape = expr.type.shape[first != "index" :]
+            if "index" in others and first != "index":  # one item out of range makes the whole row NULL
+                return None
+            item = Subscript(replace(expr.type, shape=shape), tuple(others), args=(item, *within))
+        chosen = subscript(self.members.take(rows), bounds[:used], [first])
         if chosen.rank:
-            return self._stacked(chosen.as_ragged())
-        items = read_column(self.rows.take(chosen.values[chosen.validity()]), self.expr)
+            return replace(self, expr=item)._stacked(chosen.as_ragged())
+        items = read_column(self.rows.take(chosen.values[chosen.validity()]), item)
         return items if chosen.valid is None else with_null_rows(items, chosen.valid)
 
     def _stacked(self, members: RaggedColumn) -> Column:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tql.engine.execution.columns import read_column
 from tql.engine.plan import nodes
-from tql.engine.plan.expressions import ColumnRef, Expr
+from tql.engine.plan.expressions import ColumnRef, Constant, Expr, Subscript
 from tql.engine.tables.batch import Batch, Source, concat_rows
-from tql.engine.tables.fields import Field, MemoryField, Unindexed
+from tql.engine.tables.fields import Field, MemoryField, Subscriptable, Unindexed
 from tql.storage.columns.column import Column, Rows, concat, row_array
 from tql.storage.columns.types import Array
 
@@ -50,12 +50,19 @@ class Branch(NamedTuple):
     expr: Expr
 
 
-class Branching(ABC):
+class Branching(Subscriptable):
     """A field that shows other rows' values as they are."""
 
     @abstractmethod
     def split(self, rows: Array) -> list[Branch] | None:
         """None if it does not after all."""
+
+    def read_subscript(self, rows: Rows, expr: Subscript, bounds: Sequence[Column]) -> Column | None:
+        is_constant = all(isinstance(bound, Constant) for bound in expr.args[1:])
+        if not is_constant or not (branches := [each for each in self.split(row_array(rows)) or () if len(each.rows)]):
+            return None
+        parts = [read_column(each.rows, replace(expr, args=(each.expr, *expr.args[1:]))) for each in branches]
+        return concat(parts).take(original_order(branches))
 
 
 def branches_of(rows: Batch, expr: Expr) -> list[Branch]:

@@ -13,10 +13,11 @@ from tql.engine.execution.pipeline import Pipeline
 from tql.engine.execution.reading import has_ragged_items, read_items
 from tql.engine.functions.indexing import Slice, subscript
 from tql.engine.functions.shapes import shape_of
-from tql.engine.operators.sequences import collected
+from tql.engine.operators.sequences import Collected, collected
 from tql.engine.operators.union import Branch, Branching
 from tql.engine.optimizer.use_hidden_shapes import shapes_of
 from tql.engine.plan import clauses
+from tql.engine.plan.caching import cached_property
 from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.fields import Field
@@ -42,7 +43,8 @@ _START, _STOP = (computed_column(-(2**61) - at, "bound", ColumnType(INT64), Fals
 
 def unnest(rows: Batch, node: clauses.Unnest) -> Pipeline:
     lengths = [_numbers(read_column(rows, each)) for each in node.lengths]
-    offsets = offsets_of(longest := functools.reduce(np.maximum, lengths))
+    longest = functools.reduce(np.maximum, lengths)
+    offsets = offsets_of(longest := np.maximum(longest, 1) if node.keeps_empty else longest)
     fields: dict[int, Field] = {}
     for (ref, tensor), own in zip(node.columns, lengths, strict=True):
         shorter = None if own is longest or np.array_equal(own, longest) else own
@@ -101,6 +103,10 @@ class _Items:
     def blocks(self) -> None:
         return None
 
+    @cached_property
+    def _sequences(self) -> Collected | None:
+        return collected(self.rows, self.tensor)
+
     def _located(self, items: Rows) -> tuple[Array, Array]:
         """Each item's row, and its place there."""
         owners = _owners_of(self.offsets, items)
@@ -120,7 +126,7 @@ class _Items:
 
     def _original_rows(self, owners: Array, places: Array) -> tuple[Batch, Expr] | None:
         """The rows that GROUP BY collected, if the tensor is such a sequence."""
-        if (sequences := collected(self.rows, self.tensor)) is None:
+        if (sequences := self._sequences) is None:
             return None
         members = sequences.members
         return sequences.rows.take(members.values[members.offsets[owners] + places]), sequences.expr
@@ -170,7 +176,7 @@ class _ItemField(_Items, Branching):
     @property
     def _is_read_whole(self) -> bool:
         stored = stored_tensor(self.rows, self.tensor)
-        return not self._has_parts and not (stored and has_ragged_items(stored[0]))
+        return not (self._has_parts or self._sequences) and not (stored and has_ragged_items(stored[0]))
 
     def split(self, rows: Array) -> list[Branch] | None:
         original = self._original_rows(*self._located(rows)) if self.lengths is None else None

@@ -10,7 +10,7 @@ from tql.engine.optimizer.estimates import Estimator
 from tql.engine.optimizer.push_filters import needs_guard
 from tql.engine.plan.equalities import equated
 from tql.engine.plan.expressions import Expr, Logical, columns_of, reads_wide
-from tql.engine.plan.nodes import Aggregate, Fetch, Filter, Join, Numbered, Plan, Project, rewrite_plan
+from tql.engine.plan.nodes import Aggregate, Fetch, Filter, Join, Numbered, OneRow, Plan, Project, rewrite_plan
 
 _Cost = tuple[bool, bool, int]
 _FREE = (False, False, 0)
@@ -54,7 +54,10 @@ def _narrowing_join_first(node: Plan) -> Plan:
         if not conditions or any(map(needs_guard, node.conditions)):
             continue
         rows = Estimator(node).rows
-        if node.kind != "inner" or (any(map(equated, node.conditions)) and rows(node.children[1 - at]) < rows(rest)):
+        can_narrow = any(map(equated, node.conditions)) or (
+            node.conditions and isinstance(node.children[1 - at], OneRow)
+        )
+        if node.kind != "inner" or (can_narrow and rows(node.children[1 - at]) < rows(rest)):
             return Filter(replace(node, right=rest) if at else replace(node, left=rest), conditions)
     return node
 

@@ -25,6 +25,9 @@ def push_filters(plan: Plan, conditions: Sequence[Expr] = ()) -> Plan:
             assert isinstance(plan, nodes.Unary)
             hidden = plan.source.column_ids if isinstance(plan, nodes.Lookup) else frozenset()
             below, above = _parted(conditions, plan.child.column_ids - hidden)
+            if above and isinstance(plan, Relevance):  # a score is cheaper to test than an image
+                below = [each for each in below if not decodes(each)]
+                above = [each for each in conditions if each not in below]
             return filtered(plan.with_children([push_filters(plan.child, below)]), above)
         case nodes.Aggregate(sets=(), for_each=None) if plan.keys and conditions:
             keys = {ref.id: expr for ref, expr in plan.keys}
@@ -54,6 +57,10 @@ def _parted(conditions: Sequence[Expr], ids: Set[int]) -> tuple[list[Expr], list
     return early, late
 
 
+def decodes(condition: Expr) -> bool:
+    return any(column.is_decoded for column in condition.columns)
+
+
 def needs_guard(condition: Expr) -> bool:
     """Whether it may fail on everyday values, in rows that a join or another condition would have left out."""
     if condition.calls_user:
@@ -68,7 +75,7 @@ def needs_guard(condition: Expr) -> bool:
 def _into_join(join: nodes.Join, conditions: Sequence[Expr]) -> Plan:
     left_ids = join.left.column_ids
     right_ids = join.right.column_ids - left_ids
-    if join.kind == "left" and any(_is_null_without(each, right_ids) for each in conditions):
+    if join.kind == "left" and any(is_null_without(each, right_ids) for each in conditions):
         join = replace(join, kind="inner")
     own, above = list(join.conditions), list(conditions)
     to_left: list[Expr] = []
@@ -87,11 +94,11 @@ def _into_join(join: nodes.Join, conditions: Sequence[Expr]) -> Plan:
     return filtered(replace(join, left=left, right=right, conditions=tuple(own)), above)
 
 
-def _is_null_without(expr: Expr, ids: Set[int]) -> bool:
+def is_null_without(expr: Expr, ids: Set[int]) -> bool:
     """Whether it is NULL where all of these columns are."""
     if isinstance(expr, ColumnRef):
         return expr.id in ids
-    return isinstance(expr, Map | Columnwise) and expr.depth < 8 and any(_is_null_without(a, ids) for a in expr.args)
+    return isinstance(expr, Map | Columnwise) and expr.depth < 8 and any(is_null_without(a, ids) for a in expr.args)
 
 
 def _implied(conditions: Sequence[Expr], ids: Set[int]) -> list[Expr]:

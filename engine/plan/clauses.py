@@ -102,6 +102,8 @@ class Unnest(Computing):
     """A row for each item along the first axis of the tensors, in step. A shorter tensor's items are then NULL."""
 
     lengths: tuple[Expr, ...]
+    keeps_empty: bool = False
+    """A row without items then gives one row, in which they are NULL."""
     keeps_columns: bool = True
     """False if nothing above reads the child's columns."""
 

@@ -204,8 +204,12 @@ class Columnwise(Expr):
     """Called as `function` is, but on the first argument's shapes. It gives the result's, so that need not be made."""
 
 
+@dataclass(frozen=True, eq=False)
 class UserCall(Columnwise):
     """Taken to cost more than anything else, and called only for the rows that need it."""
+
+    batch: int = 0
+    """The rows that it wants at once, or 0 if it takes one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -330,6 +334,12 @@ def walk(exprs: Iterable[Expr]) -> Iterator[Expr]:
 
 def columns_of(exprs: Iterable[Expr]) -> frozenset[ColumnRef]:
     return frozenset().union(*(expr.columns for expr in exprs))
+
+
+def user_batch(exprs: Iterable[Expr]) -> int | None:
+    """The largest `batch` among their user functions, if they call any."""
+    calls = walk(expr for expr in exprs if expr.calls_user)
+    return max((call.batch for call in calls if isinstance(call, UserCall)), default=None)
 
 
 def reads_wide(exprs: Iterable[Expr]) -> bool:

@@ -11,6 +11,7 @@ from tql.engine.search.text import TextIndex
 from tql.engine.search.vectors import VectorIndex
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import stored_tensor
+from tql.storage.columns.types import INT64, NULL, TEXT, ColumnType
 from tql.storage.commits.version import SearchIndex, TensorVersion, Version
 from tql.storage.errors import ArgumentError
 from tql.storage.ids import new_id
@@ -31,10 +32,19 @@ _FEWEST_STALE_ROWS = 4096
 
 def indexed(writer: Writer, tensor: TensorVersion, kind: str) -> TensorVersion:
     values = TensorReader(writer.store, tensor).type
-    is_blank = tensor.summary.shape_bounds is None and (tensor.spec.rank is None or None in values.shape)
-    if not is_blank and not KINDS[kind].fits(values):
+    if not any(map(KINDS[kind].fits, _possible_types(tensor, values))):
         raise ArgumentError(f'a {kind} index takes {KINDS[kind].takes}, but "{tensor.spec.name}" holds {values}')
     return with_index(writer, tensor, kind, KINDS[kind].build)
+
+
+def _possible_types(tensor: TensorVersion, values: ColumnType) -> list[ColumnType]:
+    """A tensor without a sample may have more than one."""
+    if tensor.summary.shape_bounds is not None:
+        return [values]
+    is_open = tensor.spec.rank is None and values.htype == "generic"
+    shapes = [(), (1,)] if is_open else [tuple(length or 1 for length in values.shape)]
+    dtypes = [INT64, TEXT] if values.dtype == NULL else [values.dtype]
+    return [ColumnType(dtype, shape) for dtype in dtypes for shape in shapes]
 
 
 def with_index_due(tensor: TensorVersion, kind: str) -> TensorVersion:
@@ -69,6 +79,6 @@ def opened_index(rows: Batch, column: Expr, kind: type[Index]) -> Index | None:
         return None
     if name not in reader.opened_indexes:
         coverage = Coverage(reader, reader.tensor.searches[name])
-        reader.opened_indexes[name] = kind(coverage) if coverage.entries and kind.fits(reader.type) else None
+        reader.opened_indexes[name] = kind(coverage) if coverage.has_content and kind.fits(reader.type) else None
     found = reader.opened_indexes[name]
     return found if isinstance(found, kind) else None

@@ -22,6 +22,8 @@ TRIED_COUNTS = (10, 100)
 _SAMPLED_FOR_A_LIST = 48
 _ROUNDS = 12
 _TRIALS = 256
+_TWIN_DISTANCE = 0.3  # of that to the centroid
+_ROUNDING = 1e-5
 _VALUES_AT_ONCE = 1 << 22
 _LENGTHS = 1e-15, 1e15  # whose squares and products a float32 can hold
 
@@ -36,15 +38,11 @@ def build_vector_index(entries: TensorReader) -> Parts:
     if not len(sample):
         return {}
     shuffled = np.argsort(uniform(1, sampled))
-    sampled, sample, mean = (
-        sampled[shuffled],
-        sample[shuffled],
-        sample.mean(axis=0, dtype=np.float64).astype(np.float32),
-    )
+    sample, mean = sample[shuffled], sample.mean(axis=0, dtype=np.float64).astype(np.float32)
     # The trial's queries take no part in the clustering, as a user's do not.
     trials = min(_TRIALS, len(sample) // 2)
     centroids = _centroids(sample[trials:] - mean, lists) + mean
-    turned, neighbours = rotated(centroids), _Neighbours(sample[:trials], sampled[:trials], mean)
+    turned, neighbours = rotated(centroids), _Neighbours(sample[:trials], centroids, mean)
 
     def encode(rows: Rows) -> tuple[Array, Array, Array, Array]:
         numbers, vectors, irregular = _vectors(entries, rows)
@@ -60,7 +58,7 @@ def build_vector_index(entries: TensorReader) -> Parts:
     for records, owners, irregular, vectors in parallel_map(
         encode, list(in_steps(range(count), _step(dimension, lists)))
     ):
-        neighbours.meet(vectors, records.view(np.uint32)[:, -1], owners)
+        neighbours.meet(vectors, owners)
         parts.append((records, owners, irregular))
     records, owners, irregular = (np.concatenate(each) for each in zip(*parts, strict=True))
     parts.clear()
@@ -127,21 +125,26 @@ def list_order(centroids: Array, squares: Array, queries: Array, metric: str) ->
 class _Neighbours:
     """The lists that hold the true nearest neighbours of some stored vectors, under each metric."""
 
-    def __init__(self, queries: Array, entries: Array, mean: Array) -> None:
-        self._queries, self._entries, self._mean = queries, entries, mean
+    def __init__(self, queries: Array, centroids: Array, mean: Array) -> None:
+        self._queries, self._mean = queries, mean
+        # A query's copies and near copies would be found at once, and say nothing of what other queries need.
+        centred, residuals = queries - mean, queries - centroids[_nearest(queries - mean, centroids - mean)]
+        squares = np.einsum("ij,ij->i", centred, centred)
+        self._twins = _TWIN_DISTANCE**2 * np.einsum("ij,ij->i", residuals, residuals) - (1 - _ROUNDING) * squares
         shape = (len(METRICS), len(queries), max(TRIED_COUNTS))
         self._distances, self._lists = np.full(shape, np.inf, np.float32), np.zeros(shape, np.int64)
 
-    def meet(self, vectors: Array, entries: Array, owners: Array) -> None:
+    def meet(self, vectors: Array, owners: Array) -> None:
         centred = vectors - self._mean
         near = (self._queries - self._mean) @ centred.T
+        is_twin = distances(near, np.einsum("ij,ij->i", centred, centred), "l2") <= self._twins[:, None]
         products = near + (vectors @ self._mean) + ((self._queries - self._mean) @ self._mean)[:, None]
         for metric, best, lists in zip(METRICS, self._distances, self._lists, strict=True):
             own = centred if metric == "l2" else vectors
             found = distances(near if metric == "l2" else products, np.einsum("ij,ij->i", own, own), metric)
             for query, row in enumerate(found):
                 better = np.flatnonzero(row < best[query, -1])
-                if len(better := better[entries[better] != self._entries[query]]):
+                if len(better := better[~is_twin[query, better]]):
                     both = np.concatenate([best[query], row[better]])
                     kept = np.argsort(both)[: best.shape[1]]
                     best[query], lists[query] = both[kept], np.concatenate([lists[query], owners[better]])[kept]

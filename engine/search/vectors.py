@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from tql.storage.search.coverage import Coverage
 
 _ALL = np.zeros(0, bool)
 _SHARE_OF_MISSES = 0.6  # the rest is left for the codes' errors, and for queries that differ from the trial's
+_FINEST_TRIED = 0.01
+_FEWEST_LISTS = 3
 _CODES_FOR_A_VECTOR = 4  # ranking a vector exactly costs about as much as estimating this many
 
 
@@ -55,14 +58,15 @@ class VectorIndex:
             allowed[coverage.entries_of(among)] = True
         # Under a filter the nearest rows lie further away, so the search goes on until it has seen as many.
         share = 1.0 if allowed is None else max(1, int(np.count_nonzero(allowed))) / coverage.entries
-        found, seen, done = [], 0, 0
-        while seen < 0.8 * needed and done < len(order):
-            stop = max(int(np.searchsorted(passed, needed / share)) + 1, 2 * done)
-            found.append(self._estimated(order[done:stop], query, metric, _ALL if allowed is None else allowed))
-            seen, done = seen + len(found[-1][0]), stop
-        if seen <= count:
+        stop, found = int(np.searchsorted(passed, needed / share)) + 1, []
+        most_late = (1 - recall) * count * (2 if allowed is None else 1)
+        for start, end in pairwise([0, *(stop << doublings for doublings in range(32))]):
+            found.append(self._estimated(order[start:end], query, metric, _ALL if allowed is None else allowed))
+            entries, least, greatest = found[0] if not start else map(np.concatenate, zip(*found, strict=True))
+            if end >= len(order) or (len(entries) > max(count, 0.8 * needed) and _late(greatest, count) <= most_late):
+                break
+        if len(entries) <= count:
             return None
-        entries, least, greatest = found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))
         entries = entries[~(least > np.partition(greatest, count - 1)[count - 1])]
         rows = coverage.rows_of(np.concatenate([entries, self._irregular]))
         return rows[rows >= 0]
@@ -73,7 +77,9 @@ class VectorIndex:
         few, many = (int(self._recalls[first + at].searchsorted(aim)) + 1 for at in range(len(TRIED_COUNTS)))
         decades = math.log10(max(1.0, count / TRIED_COUNTS[0]))
         lists = few * max(1.0, many / few) ** min(decades, 1.0) * 3 ** max(0.0, decades - 1)
-        return min(math.ceil(lists), len(self._sizes))
+        # The trial is too small to tell how rare misses are found.
+        lists *= math.sqrt(max(1.0, _FINEST_TRIED / (1 - recall)))
+        return min(max(_FEWEST_LISTS, math.ceil(lists)), len(self._sizes))
 
     def _estimated(self, lists: Array, query: Array, metric: str, allowed: Array) -> tuple[Array, Array, Array]:
         spans = list(map(range, self._starts[lists].tolist(), self._starts[lists + 1].tolist()))
@@ -81,3 +87,8 @@ class VectorIndex:
         records, ends = np.concatenate(parts), self._sizes[lists].cumsum()
         self.coverage.require(records.shape == (ends[-1], record_bytes(len(query))))
         return estimated(records, ends, self._centroids[lists], query, metric, allowed)
+
+
+def _late(distances: Array, count: int) -> int:
+    """How many of the nearest were in the last third of the search. If several, the next lists likely have more."""
+    return int(np.count_nonzero(np.argpartition(distances, count - 1)[:count] >= 2 * len(distances) // 3))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from tql.engine.plan.expressions import Subscript
@@ -79,8 +80,15 @@ class PositionField(Unindexed):
 
 
 @dataclass(eq=False)
-class _PaddedField(Unindexed):
+class _PaddedField(Unindexed, Subscriptable):
     field: Field
+
+    def read_subscript(self, rows: Rows, expr: Subscript, bounds: Sequence[Column]) -> Column | None:
+        places = np.flatnonzero(present := row_array(rows) >= 0)
+        if not isinstance(self.field, Subscriptable) or not len(places):
+            return None
+        part = self.field.read_subscript(row_array(rows)[places], expr, [bound.take(places) for bound in bounds])
+        return part if part is None or present.all() else with_null_rows(part, present)
 
     def read(self, rows: Rows) -> Column:
         if isinstance(rows, range) or (present := rows >= 0).all():

@@ -62,6 +62,11 @@ class Coverage:
         self._entries, self._positions, self._lengths = np.array(runs, np.int64).reshape(-1, 3).T
         self._others = Runs.of_ranges(sorted(others, key=lambda each: each.start))
 
+    @property
+    def has_content(self) -> bool:
+        """False also if the entries had nothing worth indexing."""
+        return bool(self.entries and self._parts.keys() - {"chunks", "chunk_rows"})
+
     def part(self, name: str) -> TensorReader:
         self.require(name in self._parts)
         return self._parts[name]

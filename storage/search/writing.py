@@ -29,11 +29,11 @@ _ROWS_AT_ONCE = 1 << 20
 def with_index(
     writer: Writer, tensor: TensorVersion, kind: str, build: Callable[[TensorReader], Parts]
 ) -> TensorVersion:
-    """`build` gets a reader of the entries, of which there is at least one. It may give no parts: then none counts."""
+    """`build` gets a reader of the entries, of which there is at least one. Without parts, the index goes unused."""
     tensor = writer.write_pages(flushed(writer, defragmented(writer.store, tensor)))
     entries, chunks = whole_chunks(writer.store, tensor)
     parts = dict(build(entries)) if chunks else {}
-    if parts:
+    if chunks:
         parts["chunks"] = column_of_array(np.array([each.chunk.name for each in chunks], object), TEXT), TEXT
         parts["chunk_rows"] = DenseColumn(np.array([each.rows for each in chunks])), INT64
     stored = {name: _written(writer, f"{kind}-{name}".replace("_", "-"), *part) for name, part in parts.items()}

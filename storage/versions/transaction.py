@@ -113,16 +113,17 @@ class Transaction:
 
     def _rebased(self, newest: Head, writer: Writer, version: Version) -> Version:
         base, draft = self.head.commit, self.draft
-        if draft.has_edited_parts:
+        if draft.has_edited_parts or draft.is_reordered:
             require_whole(self.store, newest.refs, base.id)
         if draft.has_numbered_rows and newest.commit.version.rows != base.version.rows:
             raise ConflictError(
                 "this commit assigns past the end, and another writer's commit has moved the end",
                 hint=f"{_AGAIN} Writers that fill in rows by number need those rows to be committed first.",
             )
-        conflicts = Conflicts(None, "another writer's commit", "this commit", _AGAIN, is_rebase=True)
+        sides = [("another writer's commit", newest.commit.version), ("this commit", version)]
+        (below, first), (above, second) = sides[::-1] if draft.is_reordered else sides
         try:
-            return merged(writer, base.version, newest.commit.version, version, conflicts)
+            return merged(writer, base.version, first, second, Conflicts(None, below, above, _AGAIN, is_rebase=True))
         except CorruptionError:
             require_whole(self.store, newest.refs, base.id)  # which says so, if a cleanup is the cause
             raise

@@ -70,6 +70,8 @@ class Draft:
         """Rows were added by assigning past the end. They mean nothing at other numbers."""
         self.has_edited_parts = False
         """Then a changed sample may still name tiles of the base, which a rebase takes along."""
+        self.is_reordered = False
+        """Then a rebase keeps this order of the rows."""
 
     @property
     def specs(self) -> Mapping[str, TensorSpec]:

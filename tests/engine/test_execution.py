@@ -221,3 +221,20 @@ def test_ctrl_c_stops_long_work_on_other_threads():
     with ThreadPoolExecutor(2) as pool, pytest.raises(KeyboardInterrupt):
         list(ordered_map(pool, work, [0, 1], ahead=2))
     assert steps == ["stopped"]
+
+
+@pytest.mark.parametrize(
+    "cheap",
+    ["BM25_SIMILARITY(word, '5') > 0", "id < (SELECT MIN(id) + 1 FROM dataset)", "RANDOM(1) < 0.05", "L2_NORM(e) = 0"],
+)
+@pytest.mark.parametrize("fusion", ["never", "always"])
+def test_no_image_is_decoded_for_a_row_that_a_cheaper_condition_rejects(cheap, fusion, memory_url):
+    pixels, numbers = np.random.default_rng(0).integers(0, 256, (40, 64, 64, 3), np.uint8), np.arange(40)
+    with tql.create(memory_url) as ds:
+        ds.create_tensor("images", htype="image", sample_compression="png")
+        for name in ("id", "word", "e"):
+            ds.create_tensor(name)
+        ds.extend({"images": pixels, "id": numbers, "word": numbers.astype(str), "e": np.outer(numbers, np.ones(80))})
+    with configured(fusion=fusion):
+        view, read = run_counting(memory_url, f"SELECT id WHERE AVG(images) > 1 AND {cheap}")
+    assert len(view) and read < pixels.nbytes / 4

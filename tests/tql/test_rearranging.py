@@ -107,3 +107,28 @@ def test_an_augmentation_is_drawn_from_the_seed_the_epoch_and_the_position(memor
     assert flips(0) == view["is_flipped"].numpy().tolist()
     assert flips(1) == flips(1, shuffle=True, num_workers=3)
     assert len({tuple(each) for each in (flips(0), flips(1), flips(1, seed=1))}) == 3
+
+    # Rows that a further query repeats get draws of their own, which boxes and images still share.
+    again = ds[:1].query("SELECT RANDOM_FLIP(images) AS a, RANDOM_FLIP(images) AS b")
+    twice = again.query("SELECT x.a[0, 0, 0] AS a, y.b FROM dataset x LEFT JOIN dataset y ON TRUE SAMPLE BY 1 LIMIT 64")
+    for (batch,) in [list(loader) for loader in [twice.batches(64)] * 2]:
+        assert 0 < batch["a"].sum() < 64 and batch["a"].tolist() == [each[0, 0, 0] for each in batch["b"]]
+    with pytest.raises(tql.BindError, match="final SELECT"):
+        again.query("SELECT a, UNNEST(b)")
+
+
+def test_a_key_that_repeats_a_selected_draw_is_that_draw():
+    view = tql.query("SELECT RANDOM() < 0.8 AS train, COUNT(*) AS n FROM range(1000) GROUP BY random()<0.8")
+    assert view["train"].numpy().tolist() == [False, True] and view["n"][1] > 700
+    numbers = tql.query("SELECT RANDOM() AS r FROM range(50) ORDER BY RANDOM()")["r"].numpy().tolist()
+    assert numbers == sorted(numbers)
+
+
+def test_a_correlated_subquery_draws_for_each_row_and_a_common_table_once():
+    view = tql.query("""
+        WITH once AS (SELECT RANDOM() AS r)
+        SELECT k, (SELECT range FROM range(1000) WHERE range % 2 = k ORDER BY RANDOM() LIMIT 1) AS partner,
+            (SELECT k + RANDOM() FROM range(1)) AS own, (SELECT r + 0 * k FROM once) AS shared
+        FROM (SELECT range % 2 AS k FROM range(40))""")
+    assert (view["partner"].numpy() % 2 == view["k"].numpy()).all() and len(set(view["partner"].numpy())) > 25
+    assert len(set(view["own"].numpy())) == 40 and len(set(view["shared"].numpy())) == 1

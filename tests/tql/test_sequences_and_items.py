@@ -1,5 +1,6 @@
 """UNNEST against DuckDB, and the sequences of GROUP BY against plain Python."""
 
+import json
 import pickle
 
 import duckdb
@@ -9,6 +10,7 @@ import pytest
 
 import tql
 from tests.tql.query_tables import dataset
+from tql.cli.output import write_json
 
 UNNESTS = [
     "SELECT id, UNNEST(a) FROM t",
@@ -115,6 +117,14 @@ def test_grouping_collects_frames_into_clips_that_stream(frames, mode):
     (batch,) = view.batches(3)
     assert batch["images"].shape == (3, 4, 16, 16, 3) and [len(each) for each in batch["boxes"][1]] == [1, 0, 3, 2]
     assert view.to_arrow()["boxes"].to_pylist()[1] == [row["boxes"].tolist() for row in frames[1][1::3]]
+
+
+def test_slices_of_uneven_sequences_are_sequences_and_print(frames):
+    view = tql.open(frames[0]).query("SELECT boxes[1::2] AS b, LEN(boxes[1::2]) AS n FROM (SELECT * GROUP BY clip)")
+    expected = [{"b": [row["boxes"].tolist() for row in frames[1][clip::3][1::2]], "n": 2} for clip in range(3)]
+    assert view.to_arrow().to_pylist() == expected
+    write_json(view._relation(), (printed := bytearray()).extend, False)
+    assert [[len(each) for each in row["b"]] for row in json.loads(printed)] == [[3, 1], [0, 2], [1, 3]]
 
 
 def test_only_the_frames_that_are_asked_for_are_read(frames):

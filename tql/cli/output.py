@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 
 from tql.engine.execution.columns import read_column
-from tql.engine.execution.reading import pieces_of
+from tql.engine.execution.reading import in_lists, pieces_of
+from tql.engine.operators.sequences import collected
+from tql.engine.plan.expressions import Expr
+from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation
 from tql.importers.progress import progress_bar
 from tql.storage.columns.column import Column
@@ -27,7 +30,7 @@ _as_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 def write_csv(relation: Relation, write: Write, progress: bool | None) -> None:
     header = (",".join(map(_csv_text, relation.columns)) + "\n").encode()
-    for cells in _rows(relation, _csv_cells, progress):
+    for cells in _rows(relation, is_csv=True, progress=progress):
         # The header waits for the first row, so that a query which fails there prints nothing.
         write(header + (",".join(cells) + "\n").encode())
         header = b""
@@ -37,20 +40,25 @@ def write_csv(relation: Relation, write: Write, progress: bool | None) -> None:
 def write_json(relation: Relation, write: Write, progress: bool | None) -> None:
     """An array with one object on each line."""
     keys, separator = [f"{_as_json(name)}: " for name in relation.columns], "[\n"
-    for cells in _rows(relation, _json_cells, progress):
+    for cells in _rows(relation, is_csv=False, progress=progress):
         write(f"{separator}{{{', '.join(map(str.__add__, keys, cells))}}}".encode())
         separator = ",\n"
     write(b"\n]\n" if len(relation) else b"[]\n")
 
 
-def _rows(
-    relation: Relation, cells_of: Callable[[Column, DataType], Iterable[str]], progress: bool | None
-) -> Iterator[tuple[str, ...]]:
+def _rows(relation: Relation, is_csv: bool, progress: bool | None) -> Iterator[tuple[str, ...]]:
     with progress_bar("Writing", len(relation), "rows", progress) as advance:
         for piece in pieces_of(relation, _PIECE_ROWS):
-            columns = (cells_of(read_column(piece.rows, expr), expr.dtype) for expr in piece.columns.values())
-            yield from zip(*columns, strict=True)
+            yield from zip(*(_cells(piece.rows, expr, is_csv) for expr in piece.columns.values()), strict=True)
             advance(len(piece))
+
+
+def _cells(rows: Batch, expr: Expr, is_csv: bool) -> Iterable[str]:
+    if (sequences := collected(rows, expr)) is None:
+        return (_csv_cells if is_csv else _json_cells)(read_column(rows, expr), expr.dtype)
+    lists = in_lists(list(_cells(sequences.items, sequences.expr, is_csv=False)), sequences.members)
+    texts = (None if items is None else f"[{', '.join(items)}]" for items in lists)
+    return (_csv_text(text or "") if is_csv else text or "null" for text in texts)
 
 
 def _json_cells(column: Column, dtype: DataType) -> Iterable[str]:

@@ -208,6 +208,7 @@ class Dataset(Queryable, Versioned):
         """Rewrite the rows in an order, given as for ORDER BY. It commits as `rechunk` does."""
         with self._lock:
             self._on_branch().reorganize(partial(layout.clustered, keys=expression), f"Cluster by {expression}")
+            self._transaction.draft.is_reordered = self.has_changes
 
     def create_index(self, tensor: str, kind: str) -> None:
         """Build, or build again, a "key", "vector" or "text" index of a tensor. It commits as `rechunk` does."""

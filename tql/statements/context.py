@@ -113,6 +113,9 @@ class Context:
             else syntax.SelectItem(item.span, item, syntax.Name(item.span, (f"#{number}",)))
             for number, item in enumerate(items)
         )
+        for node in (node for item in listed for node in syntax.walk(item)):
+            if isinstance(node, syntax.Call) and node.function.path.upper() == "UNNEST":
+                raise BindError("UNNEST gives several values, where one is needed", node.span, "Use it in a SELECT.")
         source: syntax.Node = syntax.Source(span, own, alias=syntax.Name(span, (name,)))
         if others is not None:
             source = syntax.Join(others.span, "cross", source, others)

@@ -56,7 +56,7 @@ def test_by_batch_gets_arrays_of_fixed_shapes_and_lists_of_the_rest(photos):
         return [len(b) + int(v.sum()) for v, b in zip(vectors, boxes, strict=True)]
 
     assert values(photos.query("SELECT total(embedding, boxes, caption)")) == [3, 0, None, 8]
-    assert seen == [((2, 3), list, ["a cat", "nothing"]), ((1, 3), list, ["A big dog"])]
+    assert sorted(seen, key=str) == [((1, 3), list, ["A big dog"]), ((2, 3), list, ["a cat", "nothing"])]
 
 
 def test_numba_and_torch(photos):
@@ -140,3 +140,22 @@ def test_a_view_pickles_with_its_function(photos):
 def test_bad_declarations(options, message):
     with pytest.raises(tql.ArgumentError, match=message):
         tql.function(**options)(lambda x: x)
+
+
+def test_a_result_may_reuse_its_buffer_and_a_literal_is_a_float(photos):
+    buffer, items = torch.zeros(3), [0]
+    tql.function(name="scaled", shape=(3,))(lambda e, k: torch.mul(torch.from_numpy(e), k, out=buffer))
+    tql.function(name="listed", shape=(1,))(lambda x: items.__setitem__(0, x) or items)
+    assert values(photos.query("SELECT scaled(embedding, 0.5)")) == [[0.5, 0, 0], [0, 0, 0], None, [1.5, 2, 0]]
+    assert values(photos.query("SELECT listed(id)")) == [[0], [1], [2], [3]]
+
+
+def test_a_limit_stops_the_calls_and_large_rows_still_fill_a_batch(memory_url):
+    sizes = []
+    tql.function(name="each", dtype=bool)(lambda x: sizes.append(1) is None)
+    tql.function(name="many", batch=40)(lambda x: sizes.append(len(x)) or x[:, 0])
+    assert len(tql.query("SELECT * FROM range(1_000_000) WHERE each(range) LIMIT 3")) == 3 and len(sizes) < 50_000
+    with tql.create(memory_url) as ds:
+        ds.create_tensor("x")
+        ds.extend({"x": np.zeros((80, 200_000), np.uint8)})
+    assert len(ds.query("SELECT * WHERE many(x) = 0")) == 80 and sizes[-2:] == [40, 40]

@@ -149,9 +149,12 @@ def test_scores_count_words_in_the_whole_dataset_or_else_in_the_table(memory_url
     tables = {"ds": ds, "part": ds[4:], "arrow": pa.table({"text": texts})}
     for query in [
         f"SELECT {score} FROM part",
+        f"SELECT {score} FROM part GROUP BY text ORDER BY text DESC",
         f"SELECT {score} FROM ds WHERE text IN ('dog dog', 'a bird')",
         f"SELECT {score} FROM arrow WHERE text IN ('dog dog', 'a bird')",
         f"SELECT {score} FROM (SELECT * FROM ds OFFSET 4)",
         f"SELECT {score} FROM (SELECT text FROM part UNION ALL SELECT text FROM arrow WHERE ROW_NUMBER() < 4) LIMIT 2",
     ]:
         assert tql.query(query, tables=tables).to_arrow().column(0).to_pylist() == pytest.approx(expected[4:]), query
+    padded = "SELECT BM25_SIMILARITY(COALESCE(b.text, 'dog'), 'dog') AS s FROM part a LEFT JOIN ds b ON FALSE"
+    assert tql.query(padded, tables=tables)["s"].numpy() == pytest.approx(bm25(["dog"] * 2, "dog"))

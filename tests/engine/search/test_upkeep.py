@@ -123,3 +123,25 @@ def test_mistakes_change_nothing(call, message):
     with pytest.raises(tql.Error, match=message):
         call(ds)
     assert tql.open(ds.url).commit_id == before and not ds.has_changes
+
+
+def test_an_uncommitted_clustering_outlives_another_writers_commit():
+    ds = dataset({"k": {}}, [[3], [1], [2]])
+    other = tql.open(ds.url)
+    ds.append({"k": 0})
+    ds.cluster_by("k")
+    other.append({"k": -1})
+    other["k"][0] = 30
+    other.commit()
+    ds.commit()
+    assert ds["k"].numpy().tolist() == [0, 1, 2, 30, -1]
+
+
+def test_an_empty_tensor_takes_the_kinds_that_it_may_come_to_fit():
+    ds = dataset({"any": {}, "text": {"htype": "text"}, "e": {"htype": "embedding"}}, [])
+    for name, kind in [("any", "vector"), ("any", "text"), ("text", "key"), ("e", "vector")]:
+        ds.create_index(name, kind)
+    for name, kind in [("text", "vector"), ("e", "key")]:
+        with pytest.raises(tql.ArgumentError):
+            ds.create_index(name, kind)
+    assert len(ds.indexes) == 4

@@ -101,3 +101,17 @@ def test_nulls_come_last_and_odd_vectors_stand_where_they_would_without_the_inde
 def test_too_few_distinct_vectors_for_lists(vectors, memory_url):
     ds = indexed(memory_url, vectors.astype(np.float32))
     assert search(ds, "l2", np.array([1.0, 0.5, 0]), 2) == [0, 1][: len(vectors)]
+
+
+@pytest.mark.parametrize("hardship", ["near copies", "a filter that removes the query's cluster"])
+def test_recall_where_stored_vectors_are_no_guide(hardship, memory_url):
+    rng, (vectors, queries) = np.random.default_rng(0), np.split(clustered(12_040, 32), [12_000])
+    if hardship == "near copies":
+        vectors, kept = np.repeat(vectors[:1000], 12, 0) + rng.normal(0, 0.01, vectors.shape).astype("f4"), 12_000
+    else:
+        vectors, kept = vectors[np.argsort(vectors[:, 0])], 4000
+    ds, hits = indexed(memory_url, vectors), 0
+    for query in queries:
+        found = search(ds, "l2", query, where=f"id < {kept}" if kept < len(vectors) else "TRUE")
+        hits += len({*found} & {*nearest(vectors[:kept], query, "l2")[:10].tolist()})
+    assert hits >= 0.92 * 10 * len(queries)

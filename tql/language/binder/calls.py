@@ -12,7 +12,8 @@ from tql.engine.functions.building import constant
 from tql.engine.functions.items import Unnested
 from tql.engine.functions.randomness import Fixed
 from tql.engine.functions.registry import callable_functions
-from tql.engine.plan.expressions import Expr, columns_of
+from tql.engine.functions.relevance import OfRow
+from tql.engine.plan.expressions import Expr, columns_of, ids_of
 from tql.engine.tables.draws import DRAW
 from tql.language import syntax
 from tql.language.binder.grouping import GroupingBits
@@ -65,8 +66,11 @@ def bind_call(node: syntax.Call, binder: ExpressionBinder) -> Expr:
     if isinstance(result, Fixed):
         binder.context.chance.is_repeatable = False
         return replace(result, call=binder.context.chance.seed_at(node.span))
-    if DRAW in result.columns:
-        binder.context.ids.draws_at = binder.context.ids.draws_at or node.span
+    if isinstance(result, OfRow) and not ids_of(result.value) <= binder.scope.direct_ids:
+        raise BindError(
+            "DATA takes a column of a table or a view, not of a subquery", hint="Use it inside the subquery."
+        )
+    binder.context.ids.has_draws |= DRAW in result.columns
     return result
 
 

@@ -11,7 +11,7 @@ from tql.engine.plan import clauses, nodes
 from tql.engine.plan.expressions import ColumnRef, Expr, reads_wide, renumbered
 from tql.language import syntax
 from tql.language.binder.context import Bound, Context
-from tql.language.binder.decorrelation import reads_any
+from tql.language.binder.decorrelation import has_draws, reads_any
 from tql.language.binder.set_operations import bind_branch, check_widths, in_one_type
 from tql.language.binder.sources import renamed
 from tql.language.parsing.unsupported import refusal
@@ -40,7 +40,7 @@ class CommonTable:
         if self._shared is None:
             bound = self._bind(self._context.as_seen_from(user))
             mentions = self._context.mentions.get(self._node.name.path.casefold(), 0) - self._own_mentions
-            if mentions < 2 or _depends_on_its_place(bound, user):
+            if (mentions < 2 and not has_draws(bound.plan)) or _depends_on_its_place(bound, user):
                 return bound
             self._shared = _defined(self._node.name.path, bound, user)
         return _reference(*self._shared, user)

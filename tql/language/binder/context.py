@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from tql.engine.functions.box_formats import format_of_alternatives
+from tql.engine.functions.box_formats import type_to_hold
 from tql.engine.plan.expressions import ColumnRef, Constant, Expr, reads_wide
 from tql.engine.plan.nodes import Plan
 from tql.engine.tables.relation import Relation, computed_column
 from tql.language import syntax
 from tql.language.binder.chance import Chance, current_chance
 from tql.storage.columns.types import INT64, ColumnType
-from tql.storage.errors import Span
 
 if TYPE_CHECKING:
     from tql.language.binder.common_tables import CommonTable
@@ -51,8 +50,8 @@ class ColumnIds:
     """One series for the whole statement, so that a table can be joined with itself."""
 
     next: int = 0
-    draws_at: Span | None = None
-    """The first call of a function that a loader draws anew for in each epoch."""
+    has_draws: bool = False
+    """Whether the statement, or a view that it reads, has a function that a loader draws anew for in each epoch."""
     without_sample: set[int] = field(default_factory=set)
     """Tensors that pass for scalars, though their first sample may have any rank."""
 
@@ -82,12 +81,12 @@ class Context:
 
     def column_for(self, name: str, expr: Expr) -> ColumnRef:
         """A column that will hold the expression, or compute it when read."""
-        column = self.new_column(name, expr.type, expr.nullable)
+        column = self.new_column(name, type_to_hold(expr), expr.nullable)
         if not expr.rank:
             return column
         row_bytes = max(column.row_bytes, sum(each.row_bytes for each in expr.columns))
-        column_type = replace(expr.type, box_format=format_of_alternatives([expr]))
-        return replace(column, type=column_type, row_bytes=row_bytes, is_wide=reads_wide([expr]))
+        has_parts = isinstance(expr, ColumnRef) and expr.has_parts
+        return replace(column, row_bytes=row_bytes, is_wide=reads_wide([expr]), has_parts=has_parts)
 
     def with_shapes(self, column: ColumnRef) -> ColumnRef:
         """With a hidden column for its shapes."""

@@ -46,8 +46,15 @@ def reads_any(plan: Plan, columns: frozenset[ColumnRef]) -> bool:
     return any(not columns.isdisjoint(expr.columns) for node in nodes.walk_plan(plan) for expr in node.expressions)
 
 
+def has_draws(plan: Plan) -> bool:
+    return any(isinstance(node, clauses.Counted) for node in nodes.walk_plan(plan))
+
+
 def dependent_join(join: nodes.Join, parameters: nodes.Computed, context: Context) -> nodes.Join:
     """The join, whose right side reads parameters that are given by expressions on the left."""
+    if has_draws(join.right):  # then rows with equal arguments still have a call each
+        row, own = (context.new_column("row", ColumnType(INT64), nullable=False) for _ in range(2))
+        join, parameters = replace(join, left=clauses.Counted(join.left, row)), (*parameters, (own, row))
     calls = _Calls(parameters, context, join.span)
     left = nodes.Arguments(join.left, calls.slot, parameters, calls.new_number())
     right, number = calls.push(join.right)
@@ -108,8 +115,12 @@ class _Calls:
         raise refusal(f"{what} that refers to an outer query", self._span)
 
     def _differs_by_call(self, plan: Plan) -> bool:
-        return reads_any(plan, self._parameters) or any(
-            isinstance(node, nodes.Reference) and node.slot in self._slots_by_call for node in nodes.walk_plan(plan)
+        return (
+            reads_any(plan, self._parameters)
+            or has_draws(plan)
+            or any(
+                isinstance(node, nodes.Reference) and node.slot in self._slots_by_call for node in nodes.walk_plan(plan)
+            )
         )
 
     def _recursion(self, node: nodes.Recursion) -> tuple[Plan, ColumnRef]:

@@ -21,6 +21,7 @@ from tql.language.binder.context import Context, Correlation
 from tql.language.binder.row_comparison import compare_rows
 from tql.language.binder.scope import Scope, match_name
 from tql.language.binder.type_names import type_named
+from tql.language.parsing.lexer import tokenize
 from tql.language.parsing.unsupported import refusal
 from tql.storage.columns.types import BOOL, INT64, NULL, ColumnType, DataType
 from tql.storage.errors import BindError, Error, UnsupportedError
@@ -42,6 +43,7 @@ class ExpressionBinder:
         self.used_position: ColumnRef | None = None
         self._subqueries: dict[str, Expr] = {}
         self._bound_aliases: dict[str, Expr | None] = {}
+        self._selected: dict[tuple[str, ...], Expr] = {}
         self._depth = 0
         self._group_keys: Collection[Expr] | None = None
         self.tensor_reductions: dict[Expr, str] = {}
@@ -73,6 +75,14 @@ class ExpressionBinder:
             raise BindError(f"{clause} cannot contain a window function", node.span, hint)
         self.saw_aggregate = before
         return expr
+
+    def note_selected(self, node: syntax.Node, expr: Expr) -> None:
+        if expr.has_subquery and "?" not in node.span.text:
+            self._selected.setdefault(_spelling(node), expr)
+
+    def selected(self, node: syntax.Node) -> Expr | None:
+        """A key that repeats an item of the select list is that item, and is not drawn a second time."""
+        return self._selected.get(_spelling(node)) if self._selected else None
 
     def position(self) -> ColumnRef:
         if self.used_position is None:
@@ -233,6 +243,11 @@ class ExpressionBinder:
             tests = [compare("=", subject, test).at(test.span) for test in tests]
         otherwise = null_of(ColumnType(NULL)) if node.otherwise is None else self.bind(node.otherwise)
         return case(tests, [*(self.bind(result) for _, result in node.branches), otherwise])
+
+
+def _spelling(node: syntax.Node) -> tuple[str, ...]:
+    tokens = tokenize(node.span.text, ())
+    return tuple(token.text.upper() if token.kind == "NAME" else token.text for token in tokens)
 
 
 def _type_of(name: syntax.TypeName) -> DataType:

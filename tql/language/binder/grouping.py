@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tql.engine.functions.box_formats import type_to_hold
 from tql.engine.functions.building import constant, null_unless, require_comparable
 from tql.engine.functions.indexing import subscript
 from tql.engine.functions.items import Unnested, sequence_type
 from tql.engine.functions.keys import equality_key
 from tql.engine.functions.logic import is_null, negation
 from tql.engine.functions.picking import first, stacked
+from tql.engine.functions.relevance import Scored
 from tql.engine.plan import clauses, nodes
 from tql.engine.plan.explain import describe
 from tql.engine.plan.expressions import Accumulate, ColumnRef, Constant, Expr, ids_of, rewrite, walk
@@ -71,6 +73,8 @@ class Grouping:
         """A sequence for each group, if the value differs within one. Otherwise the expression as it is."""
         if not self._keys or expr.has_aggregate or expr.has_window or not self._varies(expr):
             return expr
+        if expr in self._tensor_reductions:
+            raise _bare_reduction(self._tensor_reductions[expr], expr)
         if expr not in self._sequences:
             column = self._context.new_column(describe(expr), sequence_type(expr), bool(self._sets))
             row_bytes = _USUAL_ITEMS * max(1, sum(each.row_bytes for each in expr.columns))
@@ -98,8 +102,10 @@ class Grouping:
         if expr in self._keys:
             return self._keys[expr]
         if isinstance(expr, Accumulate):
-            self._states[expr] = self._context.new_column(describe(expr.at(place)), expr.type)
+            self._states[expr] = self._context.new_column(describe(expr.at(place)), type_to_hold(expr))
             return self._states[expr]
+        if isinstance(expr, Scored) and not expr.has_aggregate:  # scored among the rows, not among the groups
+            return null_unless(negation(is_null(self.lift(expr.args[0], place))), self.lift(first(expr), place))
         if isinstance(expr, GroupingBits):
             return self._bits(expr)
         if isinstance(expr, ColumnRef):

@@ -84,7 +84,7 @@ def _sets_of(node: syntax.Node, outputs: Named, binder: ExpressionBinder) -> lis
 
 
 def _key(node: syntax.Node, outputs: Named, binder: ExpressionBinder) -> Expr:
-    key = by_position(node, outputs) or binder.for_each_row(node, "GROUP BY")
+    key = by_position(node, outputs) or binder.selected(node) or binder.for_each_row(node, "GROUP BY")
     if key.has_aggregate or key.has_window:
         raise BindError(
             f"GROUP BY cannot contain {'a window function' if key.has_window else 'an aggregate'}", node.span

@@ -9,8 +9,9 @@ from typing import cast
 from tql.engine.functions.comparison import compare
 from tql.engine.functions.conditionals import coalesce
 from tql.engine.functions.logic import condition
+from tql.engine.functions.randomness import RowCounter
 from tql.engine.plan import nodes
-from tql.engine.plan.expressions import ColumnRef, Expr, Subquery, ids_of, rewrite
+from tql.engine.plan.expressions import ColumnRef, Expr, Subquery, ids_of, rewrite, walk
 from tql.language import syntax
 from tql.language.binder.context import Context, Correlation
 from tql.language.binder.decorrelation import arguments_and_calls, computed_parameters, dependent_join, used_parameters
@@ -20,6 +21,7 @@ from tql.language.binder.scope import Entry, Scope
 from tql.language.binder.sources import Rows, bind_table
 from tql.language.binder.subquery_joins import SubqueryJoins
 from tql.language.binder.unnesting import is_unnest, unnest_table
+from tql.language.parsing.unsupported import refusal
 from tql.storage.errors import BindError, Error, Span
 
 
@@ -30,15 +32,18 @@ def bind_from(node: syntax.Node, context: Context) -> Rows:
         node = node.left
     rows = bind_table(node, context)
     for join in reversed(joins):
-        splits = is_unnest(join.right) and join.kind in ("cross", "inner")
+        keeps_all = join.kind == "left" and isinstance(join.on, syntax.Literal) and join.on.value is True
+        splits = is_unnest(join.right) and (keeps_all or join.kind in ("cross", "inner"))
         rows = (_with_items if splits else _join)(rows, join, context)
     return rows
 
 
 def _with_items(left: Rows, node: syntax.Join, context: Context) -> Rows:
-    """An inner join with UNNEST splits the left side's rows where they are."""
+    """An inner join with UNNEST, or a left one ON TRUE, splits the left side's rows where they are."""
     assert isinstance(node.right, syntax.TableFunction)
-    items = unnest_table(node.right, joins := SubqueryJoins(left.plan, context), left.scope, context)
+    items = unnest_table(
+        node.right, joins := SubqueryJoins(left.plan, context), left.scope, context, node.kind == "left"
+    )
     scope, conditions = _scope_and_conditions(node, left.scope, items, context)
     return Rows(joins.filtered(conditions), scope, left.first)
 
@@ -58,6 +63,9 @@ def _join(left: Rows, node: syntax.Join, context: Context) -> Rows:
     outer, inner = (right.plan, left_side.plan) if node.kind == "right" else (left_side.plan, right.plan)
 
     late = [each for each in conditions if each.has_subquery]
+    if kind != "inner" and any(isinstance(each, RowCounter) for each in walk(late)):
+        hint = "Draw in a subquery, or after the join."
+        raise refusal(f"RANDOM or a volatile function in the condition of a {node.kind.upper()} JOIN", node.span, hint)
     conditions = [each for each in conditions if not each.has_subquery]
     if late and kind == "full":
         outer, late = _with_own_subqueries(outer, late, inner, context)

@@ -41,7 +41,7 @@ def output_or_expression(node: syntax.Node, outputs: Named, binder: ExpressionBi
         unique = with_unique_names(outputs)
         if (name := match_name(node.path, unique, node.span)) is not None:
             return unique[name].at(node.span)
-    return by_position(node, outputs) or binder.bind(node)
+    return by_position(node, outputs) or binder.selected(node) or binder.bind(node)
 
 
 def by_position(node: syntax.Node, outputs: Named) -> Expr | None:

@@ -10,6 +10,7 @@ from tql.engine.execution.columns import read_column
 from tql.engine.functions.items import Unnested
 from tql.engine.functions.randomness import Fixed, RowCounter
 from tql.engine.functions.relevance import OfRow, Scored
+from tql.engine.optimizer.push_filters import is_null_without
 from tql.engine.plan import clauses, nodes, searches
 from tql.engine.plan.explain import describe
 from tql.engine.plan.expressions import ColumnRef, Columnwise, Expr, Planned, ids_of, substituted
@@ -37,7 +38,7 @@ def with_step_for(value: Planned, plan: Plan, context: Context) -> tuple[Plan, E
         case OfRow():
             scans = (node for node in nodes.walk_plan(plan) if isinstance(node, nodes.Scan))
             if (scan := next((each for each in scans if ids_of(value.value) <= each.column_ids), None)) is None:
-                raise BindError("DATA takes a column of a table that this FROM names directly", value.span)
+                raise BindError("DATA takes a column of a table that is in this FROM", value.span)
             source = (scan.table, value.value)
             return plan, Columnwise(value.type, "data", _at_rows, source, True, args=value.args, span=value.span)
     assert isinstance(value, Unnested)
@@ -50,7 +51,10 @@ def _with_relevance(plan: Plan, call: Scored, score: ColumnRef) -> Plan:
     (text,), ids = call.args, ids_of(call)
     if not ids or not ids <= plan.column_ids:
         raise BindError("BM25_SIMILARITY takes text from the rows of this FROM", call.span)
-    if (giver := next((child for child in plan.children if ids <= child.column_ids), None)) is not None:
+    giver = next((child for child in plan.children if ids <= child.column_ids), None)
+    if isinstance(plan, nodes.Join) and plan.kind in ("left", "full", "single") and not is_null_without(text, ids):
+        giver = giver if plan.kind != "full" and giver is plan.left else None  # it has a value where the row is missing
+    if giver is not None:
         return plan.with_children([_with_relevance(c, call, score) if c is giver else c for c in plan.children])
     is_of_dataset = isinstance(plan, nodes.Scan) and dataset_behind(plan.table, text) is not None
     return searches.Relevance(plan, score, text, call.query, is_of_dataset)
@@ -66,11 +70,12 @@ def _at_rows(numbers: Column, table: Batch, value: Expr) -> Column:
 
 def with_draws(bound: Bound, context: Context) -> Bound:
     """The whole query, with the column that its random augmentations draw from."""
-    if context.ids.draws_at is None:
+    if not context.ids.has_draws:
         return bound
-    if any(DRAW in expr.columns for node in _every_step(bound.plan) for expr in node.expressions):
+    early = (expr for node in _every_step(bound.plan) for expr in node.expressions if DRAW in expr.columns)
+    if (expr := next(early, None)) is not None:
         message = "a random augmentation can stand only among the columns of the final SELECT"
-        raise BindError(message, context.ids.draws_at, "It changes in each epoch, so nothing can be chosen by it.")
+        raise BindError(message, expr.span, "It changes in each epoch. Apply it last, after rows are chosen and split.")
     draw = context.new_column(DRAW.name, DRAW.type, nullable=False)
     columns = [(name, substituted(expr, {DRAW.id: draw})) for name, expr in bound.columns]
     return Bound(clauses.Drawn(bound.plan, draw), columns)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from tql.engine.plan.expressions import Expr
+from tql.engine.plan.expressions import Expr, columns_of
 from tql.language import syntax
 from tql.language.binder.context import Named
 from tql.storage.errors import BindError, Error, Span, UnsupportedError, suggest
@@ -47,6 +47,8 @@ class Entry(NamedTuple):
     is_hidden: bool = False
     needs_table: bool = False
     """USING has merged it with another, which its bare name now means."""
+    is_direct: bool = False
+    """Its table is named in FROM, and is no subquery."""
 
     def expr(self, span: Span) -> Expr:
         if isinstance(self.value, str):
@@ -65,6 +67,11 @@ class Scope:
         for entry in self.entries:
             by_name[entry.name.casefold()].append(entry)
         return by_name
+
+    @property
+    def direct_ids(self) -> set[int]:
+        values = (entry.value for entry in self.entries if entry.is_direct and isinstance(entry.value, Expr))
+        return {column.id for column in columns_of(values)}
 
     def find(self, name: syntax.Name) -> Entry | None:
         found = [entry for entry in self._by_name.get(name.path.casefold(), ()) if not entry.needs_table]

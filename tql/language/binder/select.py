@@ -119,7 +119,7 @@ def _outputs(items: Sequence[syntax.SelectItem | syntax.Star], binder: Expressio
         if isinstance(item, syntax.Star):
             named += _expanded(item, binder)
             continue
-        expr = binder.bind(item.expr)
+        binder.note_selected(item.expr, expr := binder.bind(item.expr))
         entry = binder.scope.find(item.expr) if isinstance(item.expr, syntax.Name) else None
         named.append((item.alias.path if item.alias else entry.name if entry else describe(expr), expr))
     if not named:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from tql.engine.functions.arithmetic import arithmetic
 from tql.engine.functions.building import constant, integer_constant
 from tql.engine.plan import nodes
-from tql.engine.plan.expressions import ColumnRef, Constant, Expr, renumbered
+from tql.engine.plan.expressions import ColumnRef, Constant, Expr, renumbered, substituted
 from tql.engine.tables.batch import Batch
+from tql.engine.tables.draws import DRAW, DrawField
 from tql.engine.tables.fields import PositionField
 from tql.engine.tables.relation import Relation, stored_tensor
 from tql.language import syntax
@@ -95,7 +96,7 @@ def _aliased(rows: Rows, node: syntax.Source | syntax.DerivedTable | syntax.Tabl
     table, names = node.alias.path, [name.path for name in node.column_aliases]
     _check_aliases(node.column_aliases, sum(not entry.is_hidden for entry in rows.scope.entries))
     entries = [
-        Entry(table, names[at] if at < len(names) else entry.name, entry.value, entry.is_hidden)
+        entry._replace(table=table, name=names[at] if at < len(names) else entry.name, needs_table=False)
         for at, entry in enumerate(rows.scope.entries)
     ]
     return rows._replace(scope=Scope(entries, (table,)))
@@ -126,8 +127,12 @@ def _scan(name: str, relation: Relation, context: Context) -> Rows:
     if offset:
         rows = rows.shifted(offset)
         exprs = renumbered(exprs, lambda column_id: column_id + offset)
+    computed = (source for source in rows.sources if not source.is_table)
+    if draws := {i: DRAW for s in computed for i, field in s.fields.items() if isinstance(field, DrawField)}:
+        # A view's augmentations are drawn for the rows of the query that reads it.
+        exprs, context.ids.has_draws = [substituted(expr, draws) for expr in exprs], True
     names, shown = [*relation.columns, *relation.hidden], len(relation.columns)
-    entries = [Entry(name, each, expr, at >= shown) for at, (each, expr) in enumerate(zip(names, exprs, strict=True))]
+    entries = [Entry(name, names[at], expr, at >= shown, is_direct=True) for at, expr in enumerate(exprs)]
     entries[shown:shown] = [Entry(name, each, reason) for each, reason in relation.unusable.items()]
     stored = [stored_tensor(rows, expr) for expr in exprs]
     for expr, found in zip(exprs, stored, strict=True):
@@ -174,7 +179,7 @@ def _series(node: syntax.TableFunction, numbers: list[int], context: Context) ->
     value: Expr = position if step == 1 else arithmetic("*", position, constant(step))
     value = arithmetic("+", value, constant(start)) if start else value
     plan = nodes.Scan(name, Batch(count).with_source({position.id: PositionField()}))
-    return Rows(plan, Scope([Entry(name, name, value)], (name,)), plan)
+    return Rows(plan, Scope([Entry(name, name, value, is_direct=True)], (name,)), plan)
 
 
 def with_positions(rows: Rows, position: ColumnRef) -> nodes.Plan:

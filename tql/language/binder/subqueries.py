@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tql.engine.functions.box_formats import type_to_hold
 from tql.engine.functions.logic import condition, negation
 from tql.engine.plan.expressions import ColumnRef, Expr, Subquery
 from tql.engine.plan.nodes import Plan
@@ -78,5 +79,5 @@ def _subquery(
 ) -> Expr:
     parameters = used_parameters(correlation, plan, [result] if result else [])
     call = SubqueryCall(kind, plan, result, tuple(operands.values()), tuple(ref for ref, _ in parameters), span)
-    result_type = result.type if result and kind == "value" else ColumnType(BOOL)
+    result_type = type_to_hold(result) if result and kind == "value" else ColumnType(BOOL)
     return Subquery(result_type, call, args=(*operands, *(expr for _, expr in parameters)))

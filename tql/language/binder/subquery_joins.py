@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tql.engine.functions.randomness import RowCounter
+from tql.engine.optimizer.push_filters import decodes, needs_guard
 from tql.engine.optimizer.split_conditions import conjuncts
+from tql.engine.optimizer.use_hidden_shapes import without_reading
 from tql.engine.plan import nodes
 from tql.engine.plan.expressions import Expr, Map, Planned, Subquery, rewrite, substituted, walk
 from tql.engine.plan.nodes import Join, JoinKind, Plan
@@ -29,15 +31,18 @@ class SubqueryJoins:
         return rewrite(expr, self._replaced, self._lifted).at(expr.span) if expr.has_subquery else expr
 
     def filtered(self, conditions: Sequence[Expr]) -> Plan:
-        """Conditions without a subquery go first, so that subqueries are run for fewer rows."""
+        """Conditions without a subquery go first, so that subqueries are run for fewer rows, unless they are costly."""
         if not any(each.has_subquery for each in conditions):
             self.plan = nodes.filtered(self.plan, conditions)
             return self.plan
         parts = conjuncts(conditions)
-        early = [self.lift(each) for each in parts if _has_only_constant_subqueries(each)]
-        self.plan = nodes.filtered(self.plan, early)
-        for condition in (each for each in parts if not _has_only_constant_subqueries(each)):
-            self._filter(condition)
+        first_costly = next((at for at, each in enumerate(parts) if _is_costly(each)), len(parts))
+        last = [each for each in parts[first_costly:] if _is_costly(each) or needs_guard(each)]
+        for group in ([each for each in parts if each not in last], last):
+            early = [self.lift(each) for each in group if _has_only_constant_subqueries(each)]
+            self.plan = nodes.filtered(self.plan, early)
+            for condition in (each for each in group if not _has_only_constant_subqueries(each)):
+                self._filter(condition)
         return self.plan
 
     def _filter(self, condition: Expr) -> None:
@@ -85,6 +90,10 @@ class SubqueryJoins:
             join = dependent_join(join, tuple((ref, values[ref.id]) for ref in call.parameters), self._context)
         self.plan = join
         return mark
+
+
+def _is_costly(condition: Expr) -> bool:
+    return condition.calls_user or decodes(without_reading(condition))
 
 
 def _call_of(subquery: Subquery) -> SubqueryCall:
