@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from tql.engine.execution.pool import parallel_map
@@ -39,7 +39,7 @@ class Pipeline:
     operators: tuple[Operator, ...] = ()
 
     def then(self, operator: Operator) -> Pipeline:
-        return replace(self, operators=(*self.operators, operator))
+        return Pipeline(self.table, self.skip_by, (*self.operators, operator))
 
     def run(
         self, sink: Callable[[Batch], Result], stages: Iterable[Stage] = (), enough: int | None = None

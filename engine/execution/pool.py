@@ -10,6 +10,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import TypeVar
 
+from tql.engine.execution.allocator import keep_freed_memory
 from tql.engine.execution.settings import thread_count
 
 Item = TypeVar("Item")
@@ -39,6 +40,8 @@ def temporary_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
 def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result, None, None]:
     """`map` on the engine's threads."""
     threads = 1 if len(items) < 2 or hasattr(_thread, "is_worker") else thread_count()
+    if len(items) > 1:
+        keep_freed_memory()
     if threads == 1:
         return (work(item) for item in items)
     if threads not in _pools:

@@ -18,6 +18,7 @@ from tql.engine.functions.primitives import checked_add, checked_mul
 from tql.engine.functions.registry import function
 from tql.engine.functions.rescaling import scale_by
 from tql.engine.plan.expressions import Expr
+from tql.engine.plan.reuse import forbid_reuse
 from tql.storage.columns.intervals import DAY
 from tql.storage.columns.types import DATE, DEFAULT_TIMESTAMP, FLOAT64, INSTANT, INT64, INTERVAL, Array
 from tql.storage.errors import BindError
@@ -36,6 +37,7 @@ def stopped_clock(at: int | None = None) -> Iterator[int]:
 
 
 def _present() -> int:
+    forbid_reuse()
     return _stopped_at.get(time.time_ns() // 1000)
 
 

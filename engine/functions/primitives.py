@@ -35,3 +35,24 @@ def checked_mul(a: Any, b: Any) -> tuple[Any, Any]:
     # A product that wrapped is off by a multiple of 2**64, far more than a float's rounding.
     product = a * b
     return product, np.abs(np.multiply(a, b, dtype=np.float64) - product) > 2.0**62
+
+
+RUN_PADDING = 32
+"""The elements that must follow a run in its array. The second tier loads them, and leaves them out."""
+
+
+def run_sum(values: Any, start: int, stop: int, identity: Any) -> Any:
+    """In the identity's type: int64 for integers and booleans, and float64 for floats."""
+    return np.add.reduce(values[start:stop], dtype=identity.dtype, initial=identity)
+
+
+def run_max(values: Any, start: int, stop: int, identity: Any) -> Any:
+    return np.maximum.reduce(values[start:stop], initial=identity)
+
+
+def run_min(values: Any, start: int, stop: int, identity: Any) -> Any:
+    return np.fmin.reduce(values[start:stop], initial=identity)
+
+
+def read_ahead(values: Any, position: int, lines: int) -> None:
+    """Asks the processor for so many cache lines, a page after an element. Its own prefetching stops at each page."""

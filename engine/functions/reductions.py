@@ -89,7 +89,8 @@ def row_sum(tensor: Expr, axes: Axes) -> Expr:
 
 
 def _mean(tensor: Expr, axes: Axes, keep_axes: bool = False) -> Expr:
-    total = fold_axes(folds.SUM, tensor, axes, FLOAT64, keep_axes)
+    is_small = tensor.dtype.kind != "float" and tensor.dtype.numpy.itemsize < 8  # their sum is exact, and faster
+    total = cast(fold_axes(folds.SUM, tensor, axes, INT64 if is_small else FLOAT64, keep_axes), FLOAT64)
     return elementwise("/", divide_floats, FLOAT64, total, cast(size_along(tensor, axes), FLOAT64))
 
 

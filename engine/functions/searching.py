@@ -27,6 +27,8 @@ from tql.engine.functions.promotion import float_type
 from tql.engine.functions.reductions import fold_axes
 from tql.engine.functions.registry import function
 from tql.engine.functions.reshaping import axis_number, flatten, permuted, rearranged_type
+from tql.engine.kernels.compiler import FEWEST_COMPILED_BYTES
+from tql.engine.kernels.extremes import extreme_positions
 from tql.engine.plan.accumulators import MAX, SUM
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
 from tql.engine.vectorized.ordering import sort_arrays, sorted_rows
@@ -86,17 +88,24 @@ def _position_of_extreme(extreme: str, tensor: Expr, axis: Expr | None) -> Expr:
 
 
 def _extremes(column: Column, is_max: bool) -> Column:
-    keys = _keys(column)
-    if isinstance(column, DenseColumn) and column.values.shape[-1]:
-        return DenseColumn((np.argmax if is_max else np.argmin)(keys.reshape(column.values.shape), axis=-1))
-    shapes, offsets = column.row_shapes(), _line_offsets(column)
+    values, is_large = column.values, column.values.nbytes >= FEWEST_COMPILED_BYTES
+    is_plain = is_large and column.dictionary is None and values.dtype.kind in "biuf" and values.dtype != np.float16
+    keys = values.reshape(-1) if is_plain else _keys(column)
+    find = extreme_positions if is_large else _extremes_by_numpy
+    if isinstance(column, DenseColumn) and (length := values.shape[-1]):
+        return DenseColumn(find(keys, np.arange(0, values.size + 1, length), is_max).reshape(values.shape[:-1]))
+    shapes, positions = column.row_shapes(), find(keys, _line_offsets(column), is_max)
+    result, is_filled = from_flat(positions, shapes[:, :-1]), shapes[:, -1] > 0
+    return result if is_filled.all() else result.with_valid(is_filled)
+
+
+def _extremes_by_numpy(keys: Array, offsets: Array, is_max: bool) -> Array:
     lengths = np.diff(offsets)
     starts, positions = offsets[:-1][lengths > 0], np.zeros(len(lengths), np.int64)
     best = (np.maximum if is_max else np.minimum).reduceat(keys, starts)
     hits = np.flatnonzero(keys == np.repeat(best, lengths[lengths > 0]))
     positions[lengths > 0] = hits[np.searchsorted(hits, starts)] - starts
-    result, is_filled = from_flat(positions, shapes[:, :-1]), shapes[:, -1] > 0
-    return result if is_filled.all() else result.with_valid(is_filled)
+    return positions
 
 
 @function("SORT", example="SORT(labels)")

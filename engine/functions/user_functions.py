@@ -15,6 +15,7 @@ from tql.engine.functions.casts import cast
 from tql.engine.functions.randomness import Fixed, row_counter
 from tql.engine.functions.registry import Function, register_user_function
 from tql.engine.plan.expressions import Expr, UserCall
+from tql.engine.plan.reuse import forbid_reuse
 from tql.engine.vectorized.evaluator import RowFault
 from tql.storage.columns.column import Column, concat
 from tql.storage.columns.fitting import fit
@@ -74,6 +75,7 @@ def function(
         user = _UserFunction(own_name, body, result, _USUAL_BATCH if batch is True else batch)
 
         def build(*args: Expr) -> Expr:
+            forbid_reuse()  # it may be defined again
             args = tuple(map(_as_argument, args))
             # The last argument tells the number of rows, even if there is no other.
             rows = row_counter(0) if volatile else constant(0)

@@ -13,7 +13,7 @@ from tql.engine.functions.numeric import absolute, square_root
 from tql.engine.functions.primitives import select
 from tql.engine.functions.reductions import fold_axes, size_along
 from tql.engine.functions.registry import function
-from tql.engine.kernels.compiler import frozen, run_function
+from tql.engine.kernels.compiler import FEWEST_COMPILED_BYTES, frozen, run_function
 from tql.engine.plan.accumulators import MAX, SUM
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
 from tql.storage.columns.column import Column, DenseColumn, offsets_of
@@ -21,7 +21,6 @@ from tql.storage.columns.types import BOOL, FLOAT64, INT64, NULL, UINT8, Array, 
 from tql.storage.errors import BindError, ExecutionError
 
 _UNEQUAL_LENGTHS = "the vectors differ in length: {1} and {2}"
-_FEWEST_COMPILED_BYTES = 1 << 16  # so that a small query does not load Numba
 
 
 def _vector(x: Expr) -> Expr:
@@ -131,7 +130,7 @@ def _differing_bits(a: Column, b: Column, dtype: DataType) -> Column:
     is_dense = isinstance(a, DenseColumn) and isinstance(b, DenseColumn)
     if (wrong := lengths[:1] != others[:1] if is_dense else lengths != others).any():
         raise ExecutionError(_UNEQUAL_LENGTHS.format(None, lengths[np.argmax(wrong)], others[np.argmax(wrong)]))
-    if is_dense and a.values.size * dtype.numpy.itemsize >= _FEWEST_COMPILED_BYTES:
+    if is_dense and a.values.size * dtype.numpy.itemsize >= FEWEST_COMPILED_BYTES:
         output = np.empty(len(a), np.int64)
         run_function(_count_differing_bits, _words(a, dtype), _words(b, dtype), output)
         return DenseColumn(output)

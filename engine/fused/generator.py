@@ -9,19 +9,23 @@ run again by the first tier, which finds the row and words the message.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
-from tql.engine.functions.primitives import select
+from tql.engine.functions.primitives import read_ahead, select
 from tql.engine.functions.slices import index_position, slice_window
 from tql.engine.fused.code import Code, Flag, converted, element
 from tql.engine.fused.inputs import InputForm, has_failing_elements, operands_of
 from tql.engine.kernels.compiler import frozen
 from tql.engine.plan import expressions as ex
 from tql.storage.columns.types import FLOAT16
+
+_MOST_COORDINATES = 4
+_MOST_LINES_AHEAD = 64
 
 Element = Callable[[Sequence[str]], tuple[str, Flag]]
 """Writes the code for the element at an index, and returns its name and its fault."""
@@ -35,6 +39,8 @@ class Value:
     element: Element
     valid: Flag = None
     fault: Flag = None
+    size: str | None = None
+    """The product of the lengths, where that is known without loading them."""
 
     @staticmethod
     def of_scalar(name: str, valid: Flag = None, fault: Flag = None) -> Value:
@@ -46,8 +52,8 @@ class Value:
 
 
 class Generator:
-    def __init__(self, code: Code, inputs: dict[ex.Expr, InputForm]) -> None:
-        self.code = code
+    def __init__(self, code: Code, inputs: dict[ex.Expr, InputForm], read_whole: Set[ex.Expr]) -> None:
+        self.code, self._read_whole = code, read_whole
         self._values: dict[ex.Expr, Value] = {}
         self._inputs = {
             expr: (
@@ -66,6 +72,9 @@ class Generator:
     def is_true(self, condition: ex.Expr) -> str:
         value = self.value(condition)
         return self.code.all_of(value.scalar, value.valid) or ""
+
+    def needs_loop(self, expr: ex.Expr) -> bool:
+        return expr not in self._inputs and (isinstance(expr, ex.Reduce) or any(map(self.needs_loop, expr.args)))
 
     def _generate(self, expr: ex.Expr) -> Value:
         code, args = self.code, [self.value(arg) for arg in operands_of(expr)]
@@ -87,7 +96,8 @@ class Generator:
             case ex.IsNull():
                 return Value.of_scalar(code.let(f"not {args[0].valid or True}"), None, args[0].fault)
             case ex.Size():
-                size = code.let(f"np.int64({' * '.join(args[0].lengths[axis] for axis in expr.axes)})")
+                known = args[0].size if len(expr.axes) == expr.args[0].rank else None
+                size = known or code.let(f"np.int64({' * '.join(args[0].lengths[axis] for axis in expr.axes)})")
                 fault = self._any_fault(args[0]) if has_failing_elements(expr.args[0]) else args[0].fault
                 return Value.of_scalar(size, args[0].valid, fault)
         raise AssertionError(f"{type(expr).__name__} cannot be generated")
@@ -97,13 +107,18 @@ class Generator:
         valid = validity and code.let(f"{validity}[row]")
         dtype = np.dtype(np.float32) if expr.dtype == FLOAT16 else expr.dtype.numpy
         if not expr.rank:
-            return Value.of_scalar(code.let(converted(f"{values}[row]", dtype)), valid)
+            return Value.of_scalar(code.let(converted(element(values, "row"), dtype)), valid)
         lengths = tuple(
             code.let(element(ragged[1], f"row * {expr.rank} + {axis}")) if ragged and known is None else str(known)
             for axis, known in enumerate(expr.type.shape)
         )
         start = code.let(f"{ragged[0]}[row]" if ragged else " * ".join(["row", *lengths]))
-        return Value(lengths, self._loading(values, start, lengths, dtype), valid)
+        if not ragged and expr in self._read_whole:
+            lines = -(-math.prod(expr.type.fixed_shape or ()) * dtype.itemsize // 64)
+            if 1 < lines <= _MOST_LINES_AHEAD:
+                code.line(code.call(read_ahead, values, start, str(lines)))
+        size = ragged and code.let(f"{ragged[0]}[row + 1] - {start}")
+        return Value(lengths, self._loading(values, start, lengths, dtype), valid, size=size)
 
     def _loading(self, array: str, start: str, lengths: Sequence[str], dtype: np.dtype[np.generic]) -> Element:
         def load(index: Sequence[str]) -> tuple[str, Flag]:
@@ -187,10 +202,14 @@ class Generator:
     def _subscript(self, expr: ex.Subscript, base: Value, bounds: list[Value]) -> Value:
         code, numbers, old_lengths = self.code, (bound.scalar for bound in bounds), iter(base.lengths)
         checks = [value.valid for value in (base, *bounds)]
-        lengths: list[str] = []
+        sure_positions, lengths = iter(expr.sure_positions), list[str]()
         templates: list[str] = []  # each axis of the base, in terms of the new index
         for step in expr.steps:
-            if step == "index":
+            if step == "index" and (sure := next(sure_positions)) is not None:
+                # A coordinate is part of the query's shape, and lets the compiler vectorize the strided load.
+                templates.append(str(sure) if sure < _MOST_COORDINATES else code.constant(np.int64(sure)))
+                next(numbers), next(old_lengths)
+            elif step == "index":
                 position, in_range = code.let_pair(code.call(index_position, next(numbers), next(old_lengths)))
                 checks.append(in_range)
                 templates.append(position)
@@ -213,7 +232,7 @@ class Generator:
         if lengths:
             return Value(tuple(lengths), compute, valid, fault)
         result = code.let(converted("0", expr.dtype.numpy))
-        with code.block(f"if {valid}"):
+        with code.block(valid and f"if {valid}"):
             code.line(f"{result} = {compute(())[0]}")
         return Value.of_scalar(result, valid, fault)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,16 +60,16 @@ def has_failing_elements(tensor: ex.Expr) -> bool:
     return any(isinstance(node, ex.Map) and node.rank and node.fault for node in ex.walk([tensor]))
 
 
-def split_inputs(exprs: Sequence[ex.Expr], most_nodes: int) -> tuple[list[ex.Expr], int] | None:
+def split_inputs(exprs: Sequence[ex.Expr], most_nodes: int, given: Set[ex.Expr]) -> tuple[list[ex.Expr], int] | None:
     """The loop's inputs and how many operations it does, or None if it would be too long to compile."""
-    found = _split(exprs, most_nodes, set())
+    found = _split(exprs, most_nodes, given)
     if found and (costly := _often_refolded(found[1])):
-        found = _split(exprs, most_nodes, costly)
+        found = _split(exprs, most_nodes, costly | set(given))
     return found and (found[0], len(found[1]))
 
 
 def _split(
-    exprs: Sequence[ex.Expr], most_nodes: int, left_out: set[ex.Expr]
+    exprs: Sequence[ex.Expr], most_nodes: int, left_out: Set[ex.Expr]
 ) -> tuple[list[ex.Expr], list[ex.Expr]] | None:
     inputs: dict[ex.Expr, None] = {}
     pending, nodes, operations = list(exprs)[::-1], 0, []

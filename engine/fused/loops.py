@@ -1,31 +1,33 @@
-"""The loops over a morsel's rows: one that filters, one that projects, and one that filters and aggregates."""
+"""The loops over a morsel's rows: what all share, the one that filters, and those that compute values."""
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tql.engine.functions.primitives import select
-from tql.engine.fused.code import Code, Flag, converted, element
+from tql.engine.functions.primitives import RUN_PADDING
+from tql.engine.fused.code import Code, Flag, element
 from tql.engine.fused.generator import Generator
-from tql.engine.fused.inputs import InputForm, has_scalar_type, is_generated, split_inputs
+from tql.engine.fused.inputs import InputForm, is_generated, split_inputs
+from tql.engine.fused.items import ByItem, by_item
 from tql.engine.fused.policy import is_worth_fusing
 from tql.engine.kernels.compiler import frozen, run_source
-from tql.engine.plan.accumulators import Fold
-from tql.engine.plan.expressions import Accumulate, Expr, Logical, walk
+from tql.engine.plan.expressions import ColumnRef, Expr, Logical, Map, Reduce, Subscript, walk
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
-from tql.storage.columns.column import DenseColumn
+from tql.storage.columns.column import Column, DenseColumn, both_valid
 from tql.storage.columns.types import Array
 from tql.storage.errors import ExecutionError
 
 _MOST_NODES = 400
+_BLOCK_ROWS = 64
 
 
-class _Loop(ABC):
+class Loop(ABC):
     """A kernel takes the row count, the inputs, the loop's own arrays and the constants.
 
     It returns a count, which is negative after a fault. `run` then gives nothing, and the caller
@@ -36,16 +38,28 @@ class _Loop(ABC):
         self._exprs = exprs
         self._inputs: list[Expr] | None = None
         self._kernels: dict[tuple[InputForm, ...], tuple[str, Code]] = {}
+        self._by_item: dict[Expr, _ItemLoop] = {}
 
     def _choose(self, rows: int, also_read: Sequence[Expr] = (), fewest_operations: int = 1) -> bool:
         if is_worth_fusing(type(self).__name__, [*self._exprs, *also_read], rows) and not _spares_work(self._exprs):
-            found = split_inputs(self._exprs, _MOST_NODES)
-            self._inputs = found[0] if found and found[1] >= fewest_operations else None
+            self._prepare(fewest_operations)
         return self._inputs is not None
+
+    def _prepare(self, fewest_operations: int, splits_items: bool = True) -> None:
+        restated = {node: by_item(node) for node in walk(self._exprs)} if splits_items else {}
+        self._by_item = {node: _ItemLoop(node, *found) for node, found in restated.items() if found}
+        found = split_inputs(self._exprs, _MOST_NODES, self._by_item.keys())
+        self._inputs = found[0] if found and found[1] + len(self._by_item) >= fewest_operations else None
 
     def choose(self, rows: int) -> bool:
         """Decide whether this many rows go through the loop."""
         return self._choose(rows)
+
+    def _read_whole(self) -> set[Expr]:
+        """The tensors of which the loop reads every element, row after row."""
+        nodes = list(walk(self._exprs))
+        used = {*self._exprs, *(arg for node in nodes if isinstance(node, Map | Reduce) for arg in node.args)}
+        return {expr for expr in used if expr.rank}
 
     @abstractmethod
     def _write(self, generator: Generator) -> None: ...
@@ -54,18 +68,26 @@ class _Loop(ABC):
         if self._inputs is None or not len(evaluator.batch):
             return None
         try:
+            for expr in self._inputs:
+                if expr in self._by_item and expr not in evaluator.known:
+                    self._by_item[expr].run(evaluator)
             columns = [evaluator.evaluate(expr) for expr in self._inputs]
         except ExecutionError:
             return None  # perhaps in a row that a condition leaves out
-        forms = tuple(map(InputForm.of, self._inputs, columns))
+        return self._run(len(evaluator.batch), columns, tuple(map(InputForm.of, self._inputs, columns)), own)
+
+    def _run(
+        self, rows: int, columns: Sequence[Column], forms: tuple[InputForm, ...], own: Sequence[Any]
+    ) -> int | None:
+        assert self._inputs is not None
         if forms not in self._kernels:
             code = Code(parameters=["rows"])
             code.line("failed = False")
-            self._write(Generator(code, dict(zip(self._inputs, forms, strict=True))))
+            self._write(Generator(code, dict(zip(self._inputs, forms, strict=True)), self._read_whole()))
             self._kernels[forms] = code.source(), code
         source, code = self._kernels[forms]
         arrays = [array for form, column in zip(forms, columns, strict=True) for array in form.arrays(column)]
-        count: int = run_source(source, [len(evaluator.batch), *arrays, *own, *code.constants.values()], code.callees)
+        count: int = run_source(source, [rows, *arrays, *own, *code.constants.values()], code.callees)
         return None if count < 0 else count
 
 
@@ -77,48 +99,52 @@ def _spares_work(exprs: Sequence[Expr]) -> bool:
     return any(c.is_decoded for node in alternatives for c in node.columns - node.args[0].columns)
 
 
-def _note_fault(code: Code, fault: Flag, counts: Flag) -> None:
+def note_fault(code: Code, fault: Flag, counts: Flag) -> None:
     if fault := code.only_if(fault, counts):
         code.line(f"failed |= {fault}")
 
 
-def _write_conditions(generator: Generator, conditions: Sequence[Expr]) -> Flag:
-    """Scalar conditions are combined without a branch; before one on tensors, a rejected row is left."""
+def write_conditions(generator: Generator, conditions: Sequence[Expr]) -> Flag:
+    """Conditions are combined without a branch; only before one that loops over a tensor is a rejected row left."""
     code, keep = generator.code, None
     for condition in conditions:
-        if keep and any(column.rank for column in condition.columns):
+        if keep and generator.needs_loop(condition):
             with code.block(f"if not {keep}"):
                 code.line("continue")
             keep = None
-        _note_fault(code, generator.value(condition).fault, keep)
+        note_fault(code, generator.value(condition).fault, keep)
         keep = code.all_of(keep, generator.is_true(condition))
     return keep
 
 
-class FilterLoop(_Loop):
+class FilterLoop(Loop):
     def run(self, batch: Batch) -> Array | None:
-        kept = np.empty(len(batch), np.int64)
-        count = self._call(Evaluator(batch), [kept])
-        if count is None:
-            return None
-        return kept[:count] if 2 * count > len(kept) else kept[:count].copy()
+        kept = np.zeros(len(batch), bool)
+        return None if self._call(Evaluator(batch), [kept]) is None else np.flatnonzero(kept)
 
     def _write(self, generator: Generator) -> None:
         code = generator.code
         kept = code.parameter("kept")
-        code.line("count = 0")
         with code.block("for row in range(rows)"):
-            keep = _write_conditions(generator, self._exprs)
-            code.line(f"{element(kept, 'count')} = row")
-            code.line(f"count += {keep}")
-        code.line("return -1 if failed else count")
+            keep = write_conditions(generator, self._exprs)
+            code.line(f"{kept}[row] = {keep}")
+        code.line("return -1 if failed else rows")
 
 
-class ProjectLoop(_Loop):
+def _is_view(expr: Expr) -> bool:
+    """Whether the first tier has it without any work."""
+    base = expr.args[0]
+    is_of_dense = isinstance(base, ColumnRef) and base.type.fixed_shape is not None and not base.nullable
+    return isinstance(expr, Subscript) and is_of_dense and not expr.nullable
+
+
+class ProjectLoop(Loop):
     """Computes the scalars among some expressions."""
 
     def __init__(self, exprs: Sequence[Expr]) -> None:
-        super().__init__([expr for expr in exprs if expr.args and not expr.rank and is_generated(expr)])
+        super().__init__(
+            [expr for expr in exprs if expr.args and not (expr.rank or _is_view(expr)) and is_generated(expr)]
+        )
 
     def run(self, evaluator: Evaluator) -> None:
         """Leave the results with the evaluator, which computes whatever it does not find."""
@@ -134,58 +160,60 @@ class ProjectLoop(_Loop):
         with code.block("for row in range(rows)"):
             for expr, (values, valid) in zip(self._exprs, outputs, strict=True):
                 value = generator.value(expr)
-                _note_fault(code, value.fault, None)
+                note_fault(code, value.fault, None)
                 code.line(f"{values}[row] = {value.scalar}")
                 code.line(f"{valid}[row] = {value.valid or True}")
         code.line("return -1 if failed else rows")
 
 
-class AggregateLoop(_Loop):
-    def __init__(self, conditions: Sequence[Expr], states: Sequence[Accumulate], keys: Sequence[Expr]) -> None:
-        super().__init__([*conditions, *(state.args[0] for state in states)])
-        self._conditions, self._states, self._keys = conditions, states, keys
-        self._folds = [state.accumulator for state in states if isinstance(state.accumulator, Fold)]
+class _ItemLoop(Loop):
+    """Computes a reduction by items, a block of rows at a time. In its kernel `row` counts the items."""
 
-    @staticmethod
-    def can_compute(state: Accumulate) -> bool:
-        return isinstance(state.accumulator, Fold) and not state.rank and has_scalar_type(state)
+    def __init__(self, reduction: Expr, plan: ByItem, value: Expr) -> None:
+        assert isinstance(reduction, Reduce)
+        super().__init__([value])
+        self._reduction, self._plan, self._inputs = reduction, plan, list(plan.items.values())
+        self._plain = ProjectLoop([reduction])
+        self._plain._prepare(1, splits_items=False)
 
-    def choose(self, rows: int) -> bool:
-        return self._choose(rows, also_read=self._keys, fewest_operations=0)
+    def run(self, evaluator: Evaluator) -> None:
+        """Leave the result with the evaluator. Rows that must be broadcast go through a plain loop."""
+        tensors = [evaluator.evaluate(tensor).as_ragged() for tensor in self._plan.items]
+        offsets, rows = [frozen(tensor.offsets) for tensor in tensors], len(evaluator.batch)
+        block_ends = np.append(offsets[0][::_BLOCK_ROWS], offsets[0][-1])
+        longest = int(np.diff(block_ends).max()) // self._item_sizes()[0]
+        scratch = np.empty(longest + RUN_PADDING, self._exprs[0].dtype.numpy)
+        output, forms = np.empty(rows, self._reduction.dtype.numpy), (InputForm(False, False),) * len(tensors)
+        if self._run(rows, tensors, forms, [*offsets, scratch, output]) is None:
+            return self._plain.run(evaluator)
+        evaluator.known[self._reduction] = DenseColumn(output, both_valid([tensor.valid for tensor in tensors]))
 
-    def run(self, evaluator: Evaluator, groups: Array | None, count: int) -> dict[Accumulate, Array] | None:
-        if self._inputs is None:
-            return None
-        # One more slot takes the rows that are left out, which costs less than a branch.
-        states = [np.full(count + 1, identity) for identity in self._identities()]
-        if self._call(evaluator, states if groups is None else [*states, frozen(groups), count]) is None:
-            return None
-        return {state: array[:count] for state, array in zip(self._states, states, strict=True)}
-
-    def _identities(self) -> list[Any]:
-        return [fold.identity(state.dtype.numpy) for fold, state in zip(self._folds, self._states, strict=True)]
+    def _item_sizes(self) -> list[int]:
+        return [math.prod(item.type.fixed_shape or ()) for item in self._plan.items.values()]
 
     def _write(self, generator: Generator) -> None:
-        code = generator.code
-        arrays = [code.parameter("states") for _ in self._states]
-        groups, spare = (code.parameter("groups"), code.parameter("spare")) if self._keys else (None, "")
-        # Without groups the states live in registers, and the loop can be vectorized.
-        targets = [] if groups else [code.let(f"{array}[0]") for array in arrays]
-        with code.block("for row in range(rows)"):
-            keep = _write_conditions(generator, self._conditions)
-            if groups:
-                group = f"np.int64({groups}[row])"
-                slot = code.let(code.call(select, keep, group, spare) if keep else group)
-                targets = [element(array, slot) for array in arrays]
-            for target, fold, state, identity in zip(
-                targets, self._folds, self._states, self._identities(), strict=True
-            ):
-                value = generator.value(state.args[0])
-                _note_fault(code, value.fault, keep)
-                operand = converted(value.scalar, state.dtype.numpy)
-                if counts := code.all_of(value.valid, None if groups else keep):
-                    operand = code.call(select, counts, operand, code.constant(identity))
-                code.line(f"{target} = np.{fold.ufunc.__name__}({target}, {operand})")
-        for array, target in zip(arrays, [] if groups else targets, strict=False):
-            code.line(f"{array}[0] = {target}")
+        code, (size, *other_sizes) = generator.code, self._item_sizes()
+        (offsets, *others) = (code.parameter("offsets") for _ in self._plan.items)
+        scratch, output = code.parameter("scratch"), code.parameter("output")
+        identity = code.constant(self._reduction.fold.identity(self._reduction.dtype.numpy))
+
+        def first_item(row: str) -> str:
+            return f"np.int64(np.uint64({element(offsets, row)}) // np.uint64({size}))"
+
+        for other, other_size in zip(others, other_sizes, strict=True):
+            with code.block("for at in range(rows + 1)"):
+                code.line(f"failed |= {offsets}[at] * {other_size} != {other}[at] * {size}")
+        with code.block("if failed"):
+            code.line("return -1")
+        with code.block(f"for block in range(0, rows, {_BLOCK_ROWS})"):
+            code.line(f"block_end = min(block + {_BLOCK_ROWS}, rows)")
+            code.line(f"first = {first_item('block')}")
+            with code.block(f"for at in range({first_item('block_end')} - first)"):
+                code.line("row = first + at")
+                value = generator.value(self._exprs[0])
+                note_fault(code, value.fault, None)
+                code.line(f"{scratch}[at] = {value.scalar}")
+            with code.block("for at in range(block, block_end)"):
+                run = f"{first_item('at')} - first", f"{first_item('at + 1')} - first"
+                code.line(f"{element(output, 'at')} = {code.call(self._plan.fold, scratch, *run, identity)}")
         code.line("return -1 if failed else rows")

@@ -25,6 +25,9 @@ from tql.storage.columns.types import Array
 
 Kernel = Callable[..., Any]
 
+FEWEST_COMPILED_BYTES = 1 << 16
+"""Where NumPy can stand in for a kernel, it does on less than this, so that a small query does not load Numba."""
+
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc"}}
 _lock = threading.RLock()
 _loaded: dict[tuple[str, tuple[Any, ...]], Kernel] = {}
@@ -35,24 +38,34 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 
 def frozen(array: Array) -> Array:
     """A kernel's input: contiguous and read-only, since each other layout would be compiled anew."""
-    view = np.require(array, requirements=["C", "A"]).view()
+    is_ready = array.flags.c_contiguous and array.flags.aligned
+    view = (array if is_ready else np.require(array, requirements=["C", "A"])).view()
     view.flags.writeable = False
     return view
 
 
 def run_source(source: str, arguments: Sequence[Any], callees: Mapping[str, Callable[..., Any]]) -> Any:
     """Run the function `kernel` that `source` defines. It may call NumPy as `np`, and the callees."""
+    return _kernel_for(source, arguments, callees)(*arguments)
+
+
+def _kernel_for(source: str, arguments: Sequence[Any], callees: Mapping[str, Callable[..., Any]]) -> Kernel:
     signature = tuple((a.dtype, a.ndim, a.flags.writeable) if isinstance(a, np.ndarray) else type(a) for a in arguments)
     if (kernel := _loaded.get((source, signature))) is None:
         with _lock:
             kernel = _loaded.get((source, signature)) or _compile(source, arguments, callees)
             _loaded[source, signature] = kernel
-    return kernel(*arguments)
+    return kernel
 
 
-def run_function(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Run a hand-written kernel: a function that refers to nothing but `np`."""
-    return run_source(_source_of(function), arguments, {})
+def run_function(function: Callable[..., Any], *arguments: Any, callees: Sequence[Callable[..., Any]] = ()) -> Any:
+    """Run a hand-written kernel: a function that refers to nothing but `np` and the callees."""
+    return run_source(_source_of(function), arguments, {callee.__name__: callee for callee in callees})
+
+
+def compiled(function: Callable[..., Any], *arguments: Any) -> Kernel:
+    """For many short calls with arguments of the same types as these."""
+    return _kernel_for(_source_of(function), arguments, {})
 
 
 @functools.cache

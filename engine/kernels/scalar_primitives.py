@@ -6,12 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload, register_jitable
 
 from tql.engine.functions import primitives
+from tql.engine.kernels import run_folds
 
-MODULES = (primitives.__name__, __name__, "tql.engine.kernels.compiler")
+MODULES = (primitives.__name__, __name__, run_folds.__name__, "tql.engine.kernels.compiler")
 """Where a change must invalidate every cached kernel."""
 
 # Only a loop's own folds may be reassociated, never what a function's body computes.
@@ -60,6 +62,30 @@ def _overload_checked(primitive: Callable[..., Any], instruction: str) -> None:
 _overload_checked(primitives.checked_add, "sadd_with_overflow")
 _overload_checked(primitives.checked_sub, "ssub_with_overflow")
 _overload_checked(primitives.checked_mul, "smul_with_overflow")
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(_context: Any, values: Any, position: Any, distance: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        first = builder.gep(context.make_array(values)(context, builder, arguments[0]).data, [arguments[1]])
+        address, flag = builder.gep(builder.bitcast(first, ir.IntType(8).as_pointer()), [arguments[2]]), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        # For reading, into every level of the data cache. No address can make it fault.
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), [address, *map(flag, (0, 3, 1))]
+        )
+        return context.get_dummy_value()
+
+    return types.void(values, types.int64, types.int64), generate
+
+
+@overload(primitives.read_ahead, jit_options=_STRICT)
+def _read_ahead(values, position, lines):  # type: ignore[no-untyped-def]
+    def read(values, position, lines):  # type: ignore[no-untyped-def]
+        for line in range(lines):
+            _prefetch(values, position, 4096 + 64 * line)
+
+    return read
 
 
 @functools.cache

@@ -9,7 +9,8 @@ import numpy as np
 
 from tql.engine.execution.pipeline import Pipeline
 from tql.engine.functions.aggregate_states import ROW_COUNT
-from tql.engine.fused.loops import AggregateLoop, ProjectLoop
+from tql.engine.fused.aggregate_loop import AggregateLoop
+from tql.engine.fused.loops import ProjectLoop
 from tql.engine.operators.filter import FilterOperator
 from tql.engine.operators.grouping import Groups, direct_groups, exact_groups, hashed_groups
 from tql.engine.plan import nodes

@@ -11,7 +11,7 @@ import numpy as np
 from tql.engine.kernels.hashing import number_tuples
 from tql.engine.vectorized.ordering import sort_arrays
 from tql.storage.columns.column import Column, DenseColumn
-from tql.storage.columns.types import Array
+from tql.storage.columns.types import Array, narrowest_integer
 
 _ALWAYS_DIRECT = 4096  # slots; beyond this, no more than there are rows
 
@@ -31,18 +31,18 @@ def direct_groups(keys: Sequence[Column]) -> Groups | None:
         return Groups(None, 1, lambda _: [])
     if not len(keys[0]) or any(key.values.dtype.kind not in "biu" for key in keys):
         return None
-    arrays = [key.values.view(np.uint8) if key.values.dtype == bool else key.values for key in keys]
+    arrays = [np.ascontiguousarray(k.values.view(np.uint8) if k.values.dtype == bool else k.values) for k in keys]
     lows = [int(array.min()) for array in arrays]
     lows = [0 if 0 <= low < 16 else low for low in lows]  # then the values serve as they are
     # A key that has NULLs gets one more slot, its last.
     sizes = [int(a.max()) - low + 1 + (k.valid is not None) for a, low, k in zip(arrays, lows, keys, strict=True)]
     if math.prod(sizes) > min(max(_ALWAYS_DIRECT, len(keys[0])), 2**31 - 1):
         return None
-    numbers = None
+    numbers, narrow = None, narrowest_integer(0, math.prod(sizes))
     for key, array, low, size in zip(keys, arrays, lows, sizes, strict=True):
         if low or key.valid is not None or len(keys) > 1 or array.dtype == np.uint64:
             # Wrapping is harmless: the difference is known to fit.
-            array = array.astype(np.int32) - np.array(low, array.dtype).astype(np.int32)
+            array = array.astype(narrow) - np.array(low, array.dtype).astype(narrow)
         if key.valid is not None:
             array = np.where(key.valid, array, size - 1)
         numbers = array if numbers is None else numbers * size + array

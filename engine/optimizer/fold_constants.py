@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from operator import is_
 
 from tql.engine.functions.literals import stored_constant
 from tql.engine.plan.expressions import Constant, Expr
@@ -14,26 +14,30 @@ from tql.storage.errors import ExecutionError
 
 
 def fold_constants(plan: Plan) -> Plan:
+    fold = folding()
+    return rewrite_plan(plan, lambda node: node.with_expressions(fold))
+
+
+def folding() -> Callable[[Expr], Expr]:
     done: dict[Expr, Expr] = {}
+    evaluator = Evaluator(Batch(1))
 
     def fold(expr: Expr) -> Expr:
         """From the top, so that a constant with many parts is evaluated once."""
         if expr.args and expr not in done:
-            result = folded(expr)
-            if result is expr and not all(map(is_, args := tuple(map(fold, expr.args)), expr.args)):
-                result = replace(expr, args=args)
-            done[expr] = result
+            result = folded(expr, evaluator)
+            done[expr] = expr.with_args(tuple(map(fold, expr.args))) if result is expr else result
         return done[expr] if expr.args else expr
 
-    return rewrite_plan(plan, lambda node: node.with_expressions(lambda expr: fold(expr).at(expr.span)))
+    return lambda expr: fold(expr).at(expr.span)
 
 
-def folded(expr: Expr) -> Expr:
+def folded(expr: Expr, evaluator: Evaluator | None = None) -> Expr:
     """The expression's value, if it has one. One that fails is kept: no row may ever reach it."""
     if isinstance(expr, Constant) or not expr.is_constant:
         return expr
     try:
-        column = Evaluator(Batch(1)).evaluate(expr)
+        column = (evaluator or Evaluator(Batch(1))).evaluate(expr)
     except ExecutionError:
         return expr
     if not column.validity()[0]:

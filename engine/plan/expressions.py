@@ -64,6 +64,14 @@ class Expr:
     def rank(self) -> int:
         return self.type.rank
 
+    def with_args(self, args: tuple[Expr, ...]) -> Self:
+        """Itself if they are the same. `dataclasses.replace` takes several times as long."""
+        if all(map(is_, args, self.args)):
+            return self
+        copy, own = object.__new__(type(self)), vars(self)
+        vars(copy).update({name: own[name] for name in self.__dataclass_fields__}, args=args)
+        return copy
+
     def at(self, span: Span | None) -> Self:
         """The copy keeps what has been worked out, since none of that depends on the place."""
         if span is self.span:
@@ -106,6 +114,10 @@ class Expr:
     def calls_user(self) -> bool:
         return isinstance(self, UserCall) or any(arg.calls_user for arg in self.args)
 
+    @cached_property
+    def has_parameter(self) -> bool:
+        return isinstance(self, Parameter) or any(arg.has_parameter for arg in self.args)
+
     @property
     def is_constant(self) -> bool:
         return not (self.columns or self.has_aggregate or self.has_window or self.has_subquery)
@@ -135,7 +147,7 @@ class Expr:
                 return False
             case Accumulate():
                 return self.accumulator.makes_nulls
-            case Subscript() if "index" in self.steps:
+            case Subscript() if None in self.sure_positions:
                 return True
             case Columnwise(makes_nulls=True) | Windowed() | Planned():
                 return True
@@ -175,6 +187,13 @@ class Constant(Expr):
         if isinstance(self.value, np.ndarray):
             return self.type, tuple(self.value.flat) if self.value.dtype == object else self.value.tobytes()
         return self.type, repr(self.value)
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter(Expr):
+    """A constant, not NULL, whose value is put in before the plan runs."""
+
+    key: int | str
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,6 +258,18 @@ class Subscript(Expr):
 
     steps: tuple[Literal["index", "all", "new"] | int, ...]
 
+    @cached_property
+    def sure_positions(self) -> tuple[int | None, ...]:
+        """For each "index", its position if that is a constant within an axis of a fixed length."""
+        positions, bounds = list[int | None](), iter(self.args[1:])
+        for step, length in zip((step for step in self.steps if step != "new"), self.args[0].type.shape, strict=True):
+            if step == "index":
+                index = bound.value if isinstance(bound := next(bounds), Constant) else None
+                positions.append(index % length if length and index is not None and -length <= index < length else None)
+            elif step != "all":
+                next(bounds), next(bounds)
+        return tuple(positions)
+
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Expr):
@@ -295,8 +326,7 @@ def rewrite(expr: Expr, change: Callable[[Expr], Expr], done: dict[Expr, Expr] |
     """Apply `change` to each node after its arguments. Shared subexpressions are visited once."""
     done = {} if done is None else done
     if expr not in done:
-        args = tuple([rewrite(arg, change, done) for arg in expr.args])
-        done[expr] = change(expr if all(map(is_, args, expr.args)) else replace(expr, args=args))
+        done[expr] = change(expr.with_args(tuple([rewrite(arg, change, done) for arg in expr.args])))
     return done[expr]
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from tql.engine.plan.expressions import ColumnRef, Expr
-from tql.engine.plan.nodes import Unary
+from tql.engine.plan.nodes import Plan, Unary
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,9 @@ class Nearest(Unary):
     @property
     def expressions(self) -> Sequence[Expr]:
         return [self.query]
+
+    def with_expressions(self, change: Callable[[Expr], Expr]) -> Plan:
+        return replace(self, query=change(self.query))
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,11 @@ them, and the error of an estimate has a known size, as in Gao and Long's RaBitQ
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
-from tql.engine.kernels.compiler import frozen, run_function
+from tql.engine.kernels.compiler import compiled, frozen
 from tql.engine.tables.draws import uniform
 from tql.storage.columns.types import Array
 
@@ -62,68 +63,69 @@ def encoded(differences: Array, centroids: Array, turned_centroids: Array, entri
 
 
 def estimated(
-    records: Array, ends: Array, centroids: Array, query: Array, metric: str, allowed: Array
+    lists: Sequence[Array], centroids: Array, query: Array, metric: str, allowed: Array
 ) -> tuple[Array, Array, Array]:
     """The allowed entries, and the likely least and greatest distance of each. An empty `allowed` allows all.
 
-    The records are those of some lists, one after the other, and each list has its end and its centroid.
+    Each list is its records, flat and frozen, and has a centroid.
     """
-    turned = np.zeros(2 * _code_bytes(len(query)), np.float32)
-    turned[: len(query)] = rotated(query)
-    entries, bounds = np.empty(len(records), np.int64), np.empty((2, len(records)), np.float64)
-    flat = frozen(records).reshape(-1)
-    inputs = flat, flat.view(np.float32), flat.view(np.uint32), *map(frozen, (ends, centroids, query, turned, allowed))
-    count = run_function(_estimate, *inputs, METRICS.index(metric), _ERRORS_ALLOWED, entries, bounds)
+    # In whole numbers, which the processor multiplies twice as many of at once. No sum can overflow.
+    turned, levels = rotated(query), np.zeros(2 * _code_bytes(len(query)), np.int16)
+    unit = float(np.abs(turned).max()) / min(2**15 - 1, 2**27 // len(levels))
+    levels[: len(query)] = np.rint(turned / unit)
+    records = sum(map(len, lists)) // record_bytes(len(query))
+    entries, bounds, count = np.empty(records, np.int64), np.empty((2, records), np.float64), 0
+    inputs = (*map(frozen, (centroids, query, levels, allowed)), unit, METRICS.index(metric), _ERRORS_ALLOWED)
+    kernel = compiled(_estimate, lists[0], 0, *inputs, entries, bounds, count)
+    for number, codes in enumerate(lists):
+        count = kernel(codes, number, *inputs, entries, bounds, count)
     return entries[:count], bounds[0, :count], bounds[1, :count]
 
 
 def _estimate(
     codes: Array,
-    factors: Array,
-    words: Array,
-    ends: Array,
+    number: int,
     centroids: Array,
     query: Array,
-    turned: Array,
+    levels: Array,
     allowed: Array,
+    unit: float,
     metric: int,
     errors: float,
     entries: Array,
     bounds: Array,
+    count: int,
 ) -> int:
-    half, count, record = len(turned) // 2, 0, 0
-    for each in range(len(ends)):
-        centroid, own, product, apart, aside = centroids[each], 0.0, 0.0, 0.0, 0.0
-        for axis in range(len(query)):
-            own += np.float64(centroid[axis]) ** 2
-            product += query[axis] * centroid[axis]
-            apart += (query[axis] - centroid[axis]) ** 2
-        share = product / own if own else 0.0
-        for axis in range(len(query)):
-            aside += (query[axis] - share * centroid[axis]) ** 2
-        reach = errors * (2 * np.sqrt(apart) if metric == 0 else np.sqrt(aside))
-        while record < ends[each]:
-            start, at = record * (half + 24), np.uint64((record * (half + 24) + half) // 4)
-            entry = words[at + np.uint64(5)]
-            record += 1
-            if len(allowed) and not (entry < len(allowed) and allowed[entry]):
-                continue
-            total = np.float32(0)
-            for axis in range(half):
-                code = np.int32(codes[np.uint64(start + axis)])
-                low, high = np.float32(np.int32(code & 15)), np.float32(np.int32(code >> 4))
-                total += (low - np.float32(7.5)) * turned[np.uint64(axis)]
-                total += (high - np.float32(7.5)) * turned[np.uint64(half + axis)]
-            along, shift = np.float64(factors[at]) * total, np.float64(factors[at + np.uint64(1)])
-            cross, square = np.float64(factors[at + np.uint64(2)]), np.float64(factors[at + np.uint64(3)])
-            error = reach * factors[at + np.uint64(4)]
-            if metric == 0:
-                distance = apart + square - 2 * (along - shift)
-            else:
-                distance = -(product + along + share * (cross - shift))
-            if metric == 2:
-                length = np.sqrt(max(own + 2 * cross + square, 1e-300))
-                distance, error = distance / length, error / length
-            entries[count], bounds[0, count], bounds[1, count] = entry, distance - error, distance + error
-            count += 1
+    half, factors, words = len(levels) // 2, codes.view(np.float32), codes.view(np.uint32)
+    centroid, own, product, apart, aside, middle = centroids[number], 0.0, 0.0, 0.0, 0.0, 7.5 * levels.sum()
+    for axis in range(len(query)):
+        own += centroid[axis] ** 2
+        product += query[axis] * centroid[axis]
+        apart += (query[axis] - centroid[axis]) ** 2
+    share = product / own if own else 0.0
+    for axis in range(len(query)):
+        aside += (query[axis] - share * centroid[axis]) ** 2
+    reach = errors * (2 * np.sqrt(apart) if metric == 0 else np.sqrt(aside))
+    for start in range(0, len(codes), half + 24):
+        at = np.uint64((start + half) // 4)
+        entry = words[at + np.uint64(5)]
+        if len(allowed) and not (entry < len(allowed) and allowed[entry]):
+            continue
+        total = np.int32(0)
+        for axis in range(half):
+            code = codes[np.uint64(start + axis)]
+            low = np.int32(np.int32(np.uint8(code & 15)) * np.int32(levels[np.uint64(axis)]))
+            high = np.int32(np.int32(np.uint8(code >> 4)) * np.int32(levels[np.uint64(half + axis)]))
+            total = np.int32(total + np.int32(low + high))
+        along, shift = factors[at] * unit * (total - middle), np.float64(factors[at + np.uint64(1)])
+        cross, square = np.float64(factors[at + np.uint64(2)]), np.float64(factors[at + np.uint64(3)])
+        error = reach * factors[at + np.uint64(4)]
+        dot = product + along + share * (cross - shift)
+        distance = apart + square - 2 * (along - shift) if metric == 0 else -dot
+        if metric == 2:
+            inverse = 1 / np.sqrt(max(own + 2 * cross + square, 1e-300))
+            distance, error = distance * inverse, error * inverse
+        place = np.uint64(count)
+        entries[place], bounds[0, place], bounds[1, place] = entry, distance - error, distance + error
+        count += 1
     return count

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from tql.engine.kernels.compiler import frozen
 from tql.engine.search.vector_building import TRIED_COUNTS, build_vector_index, is_regular, list_order
 from tql.engine.search.vector_codes import METRICS, estimated, record_bytes
 from tql.storage.columns.column import Rows
@@ -17,6 +18,7 @@ _ALL = np.zeros(0, bool)
 _SHARE_OF_MISSES = 0.6  # the rest is left for the codes' errors, and for queries that differ from the trial's
 _FINEST_TRIED = 0.01
 _FEWEST_LISTS = 3
+_MOST_KEPT_BYTES = 128 << 20
 _CODES_FOR_A_VECTOR = 4  # ranking a vector exactly costs about as much as estimating this many
 
 
@@ -36,6 +38,8 @@ class VectorIndex:
         coverage.require(self._recalls.shape == (len(METRICS) * len(TRIED_COUNTS), lists))
         coverage.require(coverage.part("centroids").type.dtype == FLOAT32)
         self._squares = np.einsum("ij,ij->i", self._centroids, self._centroids)
+        self._records: dict[int, Array] = {}
+        self._kept_bytes = 0
 
     @staticmethod
     def fits(values: ColumnType) -> bool:
@@ -63,11 +67,14 @@ class VectorIndex:
         for start, end in pairwise([0, *(stop << doublings for doublings in range(32))]):
             found.append(self._estimated(order[start:end], query, metric, _ALL if allowed is None else allowed))
             entries, least, greatest = found[0] if not start else map(np.concatenate, zip(*found, strict=True))
-            if end >= len(order) or (len(entries) > max(count, 0.8 * needed) and _late(greatest, count) <= most_late):
+            nearest = np.argpartition(greatest, count - 1)[:count] if len(entries) > count else None
+            # If several of the nearest were in the last third of the search, the next lists likely have more.
+            late = math.inf if nearest is None else np.count_nonzero(nearest >= 2 * len(entries) // 3)
+            if end >= len(order) or (len(entries) > 0.8 * needed and late <= most_late):
                 break
-        if len(entries) <= count:
+        if nearest is None:
             return None
-        entries = entries[~(least > np.partition(greatest, count - 1)[count - 1])]
+        entries = entries[~(least > greatest[nearest].max())]
         rows = coverage.rows_of(np.concatenate([entries, self._irregular]))
         return rows[rows >= 0]
 
@@ -82,13 +89,20 @@ class VectorIndex:
         return min(max(_FEWEST_LISTS, math.ceil(lists)), len(self._sizes))
 
     def _estimated(self, lists: Array, query: Array, metric: str, allowed: Array) -> tuple[Array, Array, Array]:
-        spans = list(map(range, self._starts[lists].tolist(), self._starts[lists + 1].tolist()))
-        parts = self.coverage.store.for_each(lambda span: self.coverage.read("records", span), spans)
-        records, ends = np.concatenate(parts), self._sizes[lists].cumsum()
-        self.coverage.require(records.shape == (ends[-1], record_bytes(len(query))))
-        return estimated(records, ends, self._centroids[lists], query, metric, allowed)
+        return estimated(self._records_of(lists.tolist()), self._centroids[lists], query, metric, allowed)
 
+    def _records_of(self, lists: list[int]) -> list[Array]:
+        kept = self._records
+        if missing := [each for each in lists if each not in kept]:
+            read = dict(zip(missing, self.coverage.store.for_each(self._read_list, missing), strict=True))
+            self._kept_bytes += sum(records.nbytes for records in read.values())
+            kept.update(read)
+            if self._kept_bytes > _MOST_KEPT_BYTES:
+                self._records, self._kept_bytes = {}, 0
+        return [kept[each] for each in lists]
 
-def _late(distances: Array, count: int) -> int:
-    """How many of the nearest were in the last third of the search. If several, the next lists likely have more."""
-    return int(np.count_nonzero(np.argpartition(distances, count - 1)[:count] >= 2 * len(distances) // 3))
+    def _read_list(self, number: int) -> Array:
+        """A copy, which does not keep a whole chunk alive."""
+        records = self.coverage.read("records", range(*self._starts[number : number + 2].tolist()))
+        self.coverage.require(records.shape == (self._sizes[number], record_bytes(self._centroids.shape[1])))
+        return frozen(records.flatten())

@@ -67,10 +67,10 @@ class Batch:
         return Batch(len(rows), tuple(source.take(rows) for source in self.sources), computed)
 
     def with_columns(self, columns: Mapping[int, Column]) -> Batch:
-        return replace(self, computed={**self.computed, **columns})
+        return Batch(self.length, self.sources, {**self.computed, **columns})
 
     def with_source(self, fields: Mapping[int, Field]) -> Batch:
-        return replace(self, sources=(*self.sources, Source(fields, range(self.length))))
+        return Batch(self.length, (*self.sources, Source(fields, range(self.length))), self.computed)
 
     def beside(self, other: Batch) -> Batch:
         """With the columns of another batch of the same length."""

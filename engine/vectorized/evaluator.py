@@ -79,6 +79,8 @@ class Evaluator:
         match expr:
             case ex.ColumnRef():
                 return self.batch.read(expr.id)
+            case ex.Parameter():
+                raise ExecutionError("a parameter has no value yet")
             case ex.Logical():
                 return self._logical(expr)
             case ex.Case():

@@ -104,7 +104,7 @@ class Chunk:
     def read(self, rows: Rows) -> Column | EncodedColumn:
         if not self._payload.is_loaded:
             if isinstance(rows, range):
-                self._payload.load_span(*self._byte_offsets(np.array([rows.start, rows.stop])))
+                self._payload.load_span(self._byte_offsets(rows.start), self._byte_offsets(rows.stop))
             else:
                 self._payload.load_spans(self._byte_offsets(rows), self._byte_offsets(rows + 1))
         if self.encoding == "files":
@@ -143,7 +143,7 @@ class Chunk:
         valid = None if self.valid is None else pick(self.valid, rows)
         return EncodedColumn(files, pick(self.shapes, rows), pick(self.hints, rows).astype(np.int64), valid)
 
-    def _byte_offsets(self, rows: Array) -> Array:
+    def _byte_offsets(self, rows: Array | int) -> Any:
         if self.encoding == "files":
             return self._file_offsets[rows]
         column = self._column

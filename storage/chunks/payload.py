@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from tql.storage.errors import CorruptionError
 
 _LONGEST_GAP = 128 << 10  # bytes that are fetched for nothing, to save a request
 _SMALL_BUFFER = 256 << 10
+_FEW_SPANS = 16
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Payload:
         size = header_size + int(self._stored_offsets[-1])
         if source.fetch is None and len(source.start) != size:
             raise source.damaged(f"it has {len(source.start)} bytes, not {size}")
-        self._missing = np.ones(len(self._checksums), bool)
+        self._missing = bytearray([True]) * len(self._checksums)
         self.is_loaded = False
         self.is_in_place = compression is None and len(source.start) >= size
         self._buffer = source.start[header_size:size] if self.is_in_place else _untouched(int(self._offsets[-1]))
@@ -66,21 +68,28 @@ class Payload:
         if self.is_in_place:  # other bytes were counted as they were loaded
             self._source.on_use(size)
 
+    def _blocks_of(self, start: int, stop: int) -> range:
+        offsets = self._offsets.data  # bisecting one number costs a fraction of a NumPy call
+        return range(bisect_right(offsets, start) - 1, bisect_left(offsets, stop)) if start < stop else range(0)
+
     def load_span(self, start: int, stop: int) -> None:
-        if not self.is_loaded and start < stop:
-            first = np.searchsorted(self._offsets, start, "right") - 1
-            past = np.searchsorted(self._offsets, stop, "left")
-            self._load((first + np.flatnonzero(self._missing[first:past])).tolist())
+        if not self.is_loaded:
+            self._load([block for block in self._blocks_of(start, stop) if self._missing[block]])
 
     def load_spans(self, starts: Array, stops: Array) -> None:
+        if len(starts) <= _FEW_SPANS:
+            spans = map(self._blocks_of, starts.tolist(), stops.tolist())
+            return self._load(sorted({block for span in spans for block in span if self._missing[block]}))
         filled = starts < stops
         first = np.searchsorted(self._offsets, starts[filled], "right") - 1
         past = np.searchsorted(self._offsets, stops[filled], "left")
         edges = len(self._offsets) + 1
         touched = np.cumsum(np.bincount(first, minlength=edges) - np.bincount(past, minlength=edges)) > 0
-        self._load(np.flatnonzero(touched[: self.blocks] & self._missing).tolist())
+        return self._load(np.flatnonzero(touched[: self.blocks] & np.frombuffer(self._missing, bool)).tolist())
 
     def _load(self, blocks: Sequence[int]) -> None:
+        if not blocks:
+            return
         for group in self._neighbours(blocks):
             start, stop = int(self._stored_offsets[group[0]]), int(self._stored_offsets[group[-1] + 1])
             stored = self._stored(start, stop)
@@ -88,8 +97,7 @@ class Payload:
                 self._admit(
                     block, stored[self._stored_offsets[block] - start : self._stored_offsets[block + 1] - start]
                 )
-        if blocks:
-            self.is_loaded = not self._missing.any()
+        self.is_loaded = True not in self._missing
 
     def _neighbours(self, blocks: Sequence[int]) -> Iterator[Sequence[int]]:
         first = 0
@@ -97,8 +105,7 @@ class Payload:
             if self._stored_offsets[blocks[at]] - self._stored_offsets[blocks[at - 1] + 1] > _LONGEST_GAP:
                 yield blocks[first:at]
                 first = at
-        if blocks:
-            yield blocks[first:]
+        yield blocks[first:]
 
     def _stored(self, start: int, stop: int) -> memoryview:
         source, start, stop = self._source, self._header_size + start, self._header_size + stop

@@ -218,9 +218,9 @@ def sizes_of(shapes: Array) -> Array:
 
 
 def offsets_of(sizes: Array) -> Array:
-    offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
-    return offsets
+    offsets = np.empty(len(sizes) + 1, np.int64)
+    offsets[0], offsets[1:] = 0, sizes  # NumPy sums another type through a slow buffer
+    return np.cumsum(offsets, out=offsets)
 
 
 def from_flat(values: Array, shapes: Array, dictionary: pa.Array | None = None) -> Column:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple, cast
 
@@ -68,6 +68,9 @@ class Locator:
                 [range(max(start - starts[at], 0), min(stop, starts[at + 1]) - starts[at]) for at in places],
                 None,
             )
+        if len(positions) > 1 and not (positions[1:] < positions[:-1]).any():
+            owned = dict(_in_order(positions, starts))
+            return list(owned), list(owned.values()), None
         first = bisect_right(starts, int(positions.min())) - 1
         if positions.max() < starts[first + 1]:
             return [first], [positions - starts[first]], None
@@ -83,3 +86,13 @@ class Locator:
         local = positions - cached[1][owners]
         cuts = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), len(positions)]
         return owners[cuts[:-1]].tolist(), [local[a:b] for a, b in pairwise(cuts)], order
+
+
+def _in_order(positions: Array, starts: Sequence[int]) -> Iterator[tuple[int, Rows]]:
+    """For ascending positions, by one search for each leaf that has some. A lone row is a range, which reads faster."""
+    numbers, done = positions.data, 0
+    while done < len(numbers):
+        at = bisect_right(starts, numbers[done]) - 1
+        past, row = bisect_left(numbers, starts[at + 1], done), numbers[done] - starts[at]
+        yield at, range(row, row + 1) if past == done + 1 else positions[done:past] - starts[at]
+        done = past

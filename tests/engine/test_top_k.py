@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 
 import tql
+from tql.engine.execution.settings import configured
 
 ROWS = 20_000
 
@@ -34,4 +35,12 @@ def test_the_first_rows_of_many_are_duckdbs(table, key, order):
         with duckdb.connect() as peer:
             peer.from_arrow(table).create("t")
             expected = [row[0] for row in peer.sql(query).fetchall()]
-        assert tql.query(query, tables={"t": table})["id"].numpy().tolist() == expected
+        for size in (2 << 20, 8000):  # small morsels pass a bound on to each other
+            with configured(vectorized_morsel_bytes=size, fused_morsel_bytes=size):
+                view = tql.query(query.replace("FROM t", "FROM t WHERE id >= 0"), tables={"t": table})
+            assert view["id"].numpy().tolist() == expected
+
+
+def test_the_first_intervals_of_many(table):
+    view = tql.query("SELECT id FROM t ORDER BY to_days((id % 977)::INT) DESC LIMIT 2", tables={"t": table})
+    assert view["id"].numpy().tolist() == [976, 976 + 977]

@@ -14,7 +14,7 @@ from tql.engine.tables.relation import Relation, relation_of_arrow, relation_of_
 from tql.federation.files import split_name
 from tql.federation.formats import names_files, paths_of_call, table_at, table_of_call
 from tql.federation.streams import collected
-from tql.handles.origins import NO_TABLE, Origin, OutsideOrigin, QueryOrigin, Traced, VersionOrigin, versions_of
+from tql.handles.origins import NO_TABLE, OutsideOrigin, QueryOrigin, Traced, VersionOrigin, versions_of
 from tql.handles.outside_tables import as_arrow_table
 from tql.handles.saved_parameters import encoded_parameters
 from tql.language import syntax
@@ -61,18 +61,16 @@ class TableCatalog:
     def run(self, text: str, parameters: Parameters) -> tuple[Traced, str]:
         """A query's result, and its plan."""
         catalog = replace(self)  # with nothing opened yet
-        origins: list[Origin] = []
-        names: list[str] = []
 
         def look_up(source: syntax.Source | None) -> tuple[str, Relation]:
-            name, (relation, origin) = catalog.look_up(source)
-            origins.append(origin)
-            names.append(name)
-            return name, relation
+            name, traced = catalog.look_up(source)
+            return name, traced.relation
 
         with stopped_clock() as time, drawing() as chance:
-            relation, plan = run_query(text, parameters, look_up)
-        origin = QueryOrigin(tuple(origins), tuple(names), text, encoded_parameters(parameters), time, chance.recorded)
+            relation, plan, sources = run_query(text, parameters, look_up, look_up(None)[1] if self.default else None)
+        tables = list(map(catalog.look_up, sources))
+        origins, names = tuple(traced.origin for _, traced in tables), tuple(name for name, _ in tables)
+        origin = QueryOrigin(origins, names, text, encoded_parameters(parameters), time, chance.recorded)
         return Traced(relation, origin), plan
 
     def look_up(self, source: syntax.Source | None) -> tuple[str, Traced]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -19,6 +20,7 @@ from tql.language.binder.context import Catalog, Context, Options, StoredQuery
 from tql.language.binder.planned import with_draws
 from tql.language.binder.queries import bind_query
 from tql.language.binder.scope import with_unique_names
+from tql.language.kept_plans import Values, planned_once
 from tql.language.parsing.parser import parse
 from tql.storage.columns.types import ColumnType
 from tql.storage.errors import UnsupportedError
@@ -28,38 +30,60 @@ __all__ = ["Catalog", "Options", "StoredQuery", "describe_statement", "run_query
 _DEFAULTS = Options()
 
 
-def run_query(text: str, parameters: Parameters, catalog: Catalog) -> tuple[Relation, str]:
-    return run_statement(parse(text), parameters, catalog)
+class Result(NamedTuple):
+    relation: Relation
+    plan: str
+    sources: tuple[syntax.Source | None, ...]
+    """What the query asked its catalog for, in order."""
+
+
+def run_query(text: str, parameters: Parameters, catalog: Catalog, own: Relation | None = None) -> Result:
+    """A plan that reads only `own`, the rows that are being queried, is kept for the next time."""
+    return _run(parse(text), parameters, catalog, _DEFAULTS, own)
 
 
 def run_statement(
     statement: syntax.Statement, parameters: Parameters, catalog: Catalog, options: Options = _DEFAULTS
 ) -> tuple[Relation, str]:
     """The result, and the plan that produced it."""
+    return _run(statement, parameters, catalog, options, None)[:2]
+
+
+def _run(
+    statement: syntax.Statement, parameters: Parameters, catalog: Catalog, options: Options, own: Relation | None
+) -> Result:
+    def planner(values: Values, catalog: Catalog) -> tuple[Output, str]:
+        plan = optimize(_bound(statement, values, catalog, options))
+        return plan, explain(plan)
+
     with _refusing_deep_nesting(statement):
-        plan = optimize(_bound(statement, parameters, catalog, options))
-        described = explain(plan)
+        plan, described, sources, _ = planned_once(statement, _values(statement, parameters), planner, catalog, own)
         if not statement.is_explain:
-            return execute(plan), described
+            return Result(execute(plan), described, sources)
         if statement.is_analyze:
             execute(plan, profile := Profile())
             described = explain(plan, profile.describe)
-    return relation_of_arrow(pa.table({"plan": described.splitlines()})), described
+    return Result(relation_of_arrow(pa.table({"plan": described.splitlines()})), described, sources)
 
 
 def describe_statement(
     statement: syntax.Statement, parameters: Parameters, catalog: Catalog, options: Options = _DEFAULTS
 ) -> dict[str, ColumnType]:
     with _refusing_deep_nesting(statement):
-        return {name: expr.type for name, expr in _bound(statement, parameters, catalog, options).columns}
+        plan = _bound(statement, _values(statement, parameters), catalog, options)
+    return {name: expr.type for name, expr in plan.columns}
 
 
-def _bound(statement: syntax.Statement, parameters: Parameters, catalog: Catalog, options: Options) -> Output:
+def _values(statement: syntax.Statement, parameters: Parameters) -> Values:
     if not isinstance(statement.body, syntax.Query):
         word = statement.body.span.text.split()[0].upper()
         raise UnsupportedError(f"{word} is not supported here", statement.body.span, "Run it on a tql.connect().")
-    constants = parameter_constants(statement.parameters, parameters)
-    context = Context(catalog, constants, options, statement.mentions, bind_query)
+    return parameter_constants(statement.parameters, parameters)
+
+
+def _bound(statement: syntax.Statement, values: Values, catalog: Catalog, options: Options) -> Output:
+    assert isinstance(statement.body, syntax.Query)
+    context = Context(catalog, values, options, statement.mentions, bind_query)
     bound = with_draws(bind_query(statement.body, context), context)
     return Output(bound.plan, tuple(with_unique_names(bound.columns).items()))
 

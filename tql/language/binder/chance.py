@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from xxhash import xxh3_64_intdigest
 
+from tql.engine.plan.reuse import forbid_reuse
 from tql.storage.errors import Span
 
 
@@ -21,6 +22,7 @@ class Chance:
 
     def seed_at(self, place: Span) -> int:
         """Another one for each place in the text, and the same one when an alias binds a place again."""
+        forbid_reuse()
         return xxh3_64_intdigest(f"{place.start} {place.query}".encode(), self.seed) >> 1
 
     @property

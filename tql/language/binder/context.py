@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from tql.engine.functions.box_formats import type_to_hold
-from tql.engine.plan.expressions import ColumnRef, Constant, Expr, reads_wide
+from tql.engine.plan.expressions import ColumnRef, Expr, reads_wide
 from tql.engine.plan.nodes import Plan
 from tql.engine.tables.relation import Relation, computed_column
 from tql.language import syntax
@@ -63,7 +63,7 @@ class ColumnIds:
 @dataclass(frozen=True)
 class Context:
     catalog: Catalog
-    parameters: Mapping[int | str, Constant]
+    parameters: Mapping[int | str, Expr]
     options: Options
     mentions: Mapping[str, int]
     bind_query: Callable[[syntax.Query, Context], Bound]
