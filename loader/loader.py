@@ -1,100 +1,133 @@
-"""Streams a relation as batches. Each thread builds a whole batch, and batches come out in order."""
+"""Streams a relation as batches. Rows are fetched ahead, each worker builds a whole batch, and they come in order."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tql.engine.execution.pool import ordered_map, temporary_pool
-from tql.engine.execution.reading import list_depth, read_rows, read_samples, read_values
-from tql.engine.plan.expressions import ColumnRef, Expr
-from tql.engine.tables.batch import Batch
+from tql.engine.execution.reading import has_files
 from tql.engine.tables.draws import drawn_anew
 from tql.engine.tables.relation import Relation
-from tql.loader import order, transforms
-from tql.loader.collate import collate_column, collate_samples, lengths_key
-from tql.loader.layout import Layout, layout_of
-from tql.loader.options import LoaderOptions, whole_number
-from tql.storage.columns.column import Column, Rows, row_array
-from tql.storage.columns.python import for_user
-from tql.storage.errors import ArgumentError
-
-_PROBED_ROWS = 16
+from tql.loader.budget import RowCosts, budget_for, row_costs
+from tql.loader.building import Builder, Built, warn_of
+from tql.loader.devices import Mover
+from tql.loader.epochs import Epochs, Pass
+from tql.loader.options import LoaderOptions
+from tql.loader.order import Plan, lanes_for
+from tql.loader.prefetching import Prefetcher, Step
+from tql.loader.processes import TransformProcesses
+from tql.loader.sharing import step_count
+from tql.loader.stats import LoaderStats, Tally
+from tql.loader.torch_support import to_torch
+from tql.loader.transforms import Runner, Transform
+from tql.storage.errors import ArgumentError, UnknownNameError, suggest
 
 
 class Loader:
     """An iterable of batches, each a dict by column name. A batch stays valid for as long as it is kept."""
 
-    def __init__(self, relation: Relation, options: LoaderOptions, convert: Callable[[Any], Any] | None = None) -> None:
-        names = relation.columns if options.tensors is None else options.tensors
-        self._relation = replace(relation, columns={name: relation.column(name) for name in names})
-        self._options, self._convert = options, convert
-        self._epoch, self._epoch_is_unused = 0, True
-        self._layouts = {} if options.collate_fn else self._decide_layouts()
+    def __init__(self, whole: Relation, options: LoaderOptions, gives_torch: bool) -> None:
+        names = whole.columns if options.tensors is None else options.tensors
+        relation = self._relation = replace(whole, columns={name: whole.column(name) for name in names})
+        _check_raw(relation, options)
+        self._options, self._converts, self._tally = options, gives_torch and not options.collate_fn, Tally()
+        self._mover = None
+        if options.device is not None or options.pin_memory:
+            if not gives_torch:
+                raise ArgumentError("NumPy arrays have no device or pinned memory", hint="Use pytorch() for those.")
+            self._mover = Mover(options.device, options.pin_memory)
+        costs = row_costs(relation, options)
+        self._budget = budget_for(costs, options)
+        self._epochs = Epochs(whole, options, _plan_for(len(relation), costs, options))
+        self._builder = Builder(relation, options, self._tally)
+        self._transform: Transform | TransformProcesses | None = None
+        if options.transform is not None:
+            self._transform = transform = Transform.of(options)
+            if options.scheduler == "processes":
+                self._transform = TransformProcesses(transform, max(1, self._budget.workers))
 
     def __len__(self) -> int:
-        return order.step_count(len(self._relation), self._options)
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch, and so the shuffled order, of the next pass."""
-        self._epoch, self._epoch_is_unused = whole_number("epoch", epoch, 0), True
+        """The steps of a whole epoch."""
+        return step_count(self._epochs.order.length, self._options)
 
     def __iter__(self) -> Iterator[Any]:
-        # With several ranks only a finished pass counts: one rank peeking at a batch must not leave the others behind.
-        if not self._epoch_is_unused and self._options.world_size == 1:
-            self._epoch += 1
-        self._epoch_is_unused = False
-        return self._pass(self._epoch)
+        return self._pass(self._epochs.begin())
 
-    def _pass(self, epoch: int) -> Iterator[Any]:
-        steps, workers = order.steps(len(self._relation), self._options, epoch), self._options.num_workers
-        rows = drawn_anew(self._relation.rows, self._options.seed, epoch)
-        batch = partial(self._batch, replace(self._relation, rows=rows))
-        if workers:
-            with temporary_pool(workers, "tql-loader") as pool:
-                yield from ordered_map(pool, batch, steps, ahead=2 * workers)
-        else:
-            yield from map(batch, steps)
-        if self._epoch == epoch and not self._epoch_is_unused:
-            self.set_epoch(epoch + 1)
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch, and so the order and the augmentations, of the next pass."""
+        self._epochs.choose(epoch)
 
-    def _batch(self, whole: Relation, positions: Rows) -> Any:
-        relation, options = whole.take(positions), self._options
-        if options.transform is None and options.collate_fn is None:
-            batch: dict[str, Any] = {}
-            for name, expr in relation.columns.items():
-                if list_depth(relation.rows, expr):
-                    batch |= collate_samples(name, read_samples(relation.rows, expr), self._layouts[name])
-                else:
-                    batch |= collate_column(name, _read(relation.rows, expr), self._layouts[name])
-        else:
-            samples, rows = read_rows(relation), row_array(positions).tolist()
-            if options.transform is not None:
-                samples = transforms.transformed(options.transform, samples, rows)
-            if options.collate_fn is not None:
-                return options.collate_fn(samples)
-            batch = transforms.collate_results(samples, self._layouts, rows)
-        return batch if self._convert is None else {name: self._convert(value) for name, value in batch.items()}
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loader is, by the batches that it has handed out. It is plain JSON, and the same on all ranks."""
+        return self._epochs.state()
 
-    def _decide_layouts(self) -> dict[str, Layout]:
-        relation, options = self._relation, self._options
-        layouts = {name: layout_of(relation.rows, expr, options.ragged) for name, expr in relation.columns.items()}
-        if options.transform is not None:
-            rows = np.linspace(0, len(relation) - 1, min(len(relation), _PROBED_ROWS)).astype(np.int64)
-            samples = read_rows(relation.take(rows))
-            shapes = {name: transforms.shapes_in(samples, name) for name in layouts}  # a transform may change its input
-            results = transforms.transformed(options.transform, samples, rows.tolist())
-            layouts = transforms.layouts_after(layouts, shapes, results, options.ragged)
-        for name, layout in layouts.items():
-            if layout.form == "pad" and lengths_key(name) in layouts:
-                raise ArgumentError(f'the lengths of "{name}" would hide the column "{lengths_key(name)}": rename it')
-        return layouts
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Let the next pass go on from there. The numbers of ranks and workers, and the batch size, may differ."""
+        self._epochs.restore(state)
+
+    def stats(self) -> LoaderStats:
+        """Where the time has gone, how long the loop has waited, and which stage is the bottleneck."""
+        return self._tally.snapshot()
+
+    def _pass(self, this: Pass) -> Iterator[Any]:
+        asked = time.perf_counter()
+        with closing(self._built(this)) as batches:
+            for batch, samples, skipped in batches:
+                warn_of(skipped)
+                batch = self._mover.receive(batch) if self._mover else batch
+                this.note_step()
+                given = time.perf_counter()
+                self._tally.add(batches=1, samples=samples, skipped=len(skipped), waited=given - asked)
+                yield batch
+                self._tally.add(training=(asked := time.perf_counter()) - given)
+        this.note_end()
+
+    def _built(self, this: Pass) -> Generator[Built, None, None]:
+        budget = self._budget
+        relation = replace(self._relation, rows=drawn_anew(self._relation.rows, this.seed, this.epoch))
+        transform = self._transform.runner(this.seed, this.epoch) if self._transform else None
+        build = partial(self._build, relation, transform)
+        with ExitStack() as stack:
+            fetching = stack.enter_context(temporary_pool(budget.fetch_threads, "tql-loader-fetch"))
+            steps = Prefetcher(relation, this.steps, budget, fetching)
+            batches: Iterator[Built] = map(build, steps)
+            if budget.workers:
+                pool = stack.enter_context(temporary_pool(budget.workers, "tql-loader"))
+                batches = stack.enter_context(closing(ordered_map(pool, build, steps, budget.batches_ahead)))
+            # First of all, so that no worker goes on waiting for a fetch.
+            stack.callback(fetching.shutdown, wait=False, cancel_futures=True)
+            for built in batches:
+                steps.note_done()
+                yield built
+
+    def _build(self, relation: Relation, transform: Runner | None, step: Step) -> Built:
+        built = self._builder.build(relation, transform, step)
+        if self._converts:
+            with self._tally.timing("collate"):
+                built = built._replace(batch={name: to_torch(value) for name, value in built.batch.items()})
+        if self._mover:
+            with self._tally.timing("device"):
+                built = built._replace(batch=self._mover.send(built.batch))
+        return built
 
 
-def _read(rows: Batch, expr: Expr) -> Column:
-    # A stored tensor is read in one piece, so that images are decoded straight into the batch.
-    return for_user(rows.read(expr.id), expr.dtype) if isinstance(expr, ColumnRef) else read_values(rows, expr)
+def _plan_for(rows: int, costs: RowCosts, options: LoaderOptions) -> Plan:
+    if options.sampler is not None or options.weights is not None:
+        return Plan("weights" if options.sampler is None else "sampler")
+    if options.shuffle == "lanes" or (options.shuffle is True and costs.is_in_bucket):
+        return lanes_for(rows, costs.stored, options.global_batch)
+    return Plan("permutation" if options.shuffle else "stored")
+
+
+def _check_raw(relation: Relation, options: LoaderOptions) -> None:
+    for name in options.raw:
+        if name not in relation.columns:
+            hint = suggest(name, relation.columns, "columns")
+            raise UnknownNameError(f'raw names "{name}", which is not loaded', hint=hint)
+        if not has_files(relation.rows, relation.columns[name]):
+            raise ArgumentError(f'raw names "{name}", which is not a tensor of files as they are stored')

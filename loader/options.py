@@ -3,30 +3,52 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any
 
-from tql.engine.execution.settings import thread_count
 from tql.storage.errors import ArgumentError, suggest
 
 Sample = dict[str, Any]
 
 
-@dataclass(frozen=True)
+_LEAST = {"batch_size": 1, "num_workers": 0, "rank": 0, "world_size": 1, "seed": 0, "memory_budget": 1}
+_CHOICES = {
+    "shuffle": (False, True, "permutation", "lanes"),
+    "tail": ("pad", "drop", "exact"),
+    "ragged": ("list", "pad"),
+    "on_error": ("raise", "skip"),
+    "scheduler": ("threads", "processes"),
+    "pin_memory": (False, True),
+}
+
+
+@dataclass(frozen=True, eq=False)
 class LoaderOptions:
     batch_size: int
-    num_workers: int
     rank: int
     world_size: int
-    shuffle: bool = False
+    shuffle: bool | str = False
     seed: int = 0
+    sampler: Any = None
+    weights: Any = None
     tensors: Sequence[str] | None = None
-    transform: Callable[[Sample], Sample] | None = None
+    raw: Sequence[str] = ()
+    transform: Callable[..., Any] | None = None
     collate_fn: Callable[[list[Any]], Any] | None = None
+    num_workers: int | None = None
+    scheduler: str = "threads"
     tail: str = "pad"
     ragged: str = "list"
+    memory_budget: int | None = None
+    pin_memory: bool = False
+    device: Any = None
+    on_error: str = "raise"
+
+    @property
+    def global_batch(self) -> int:
+        return self.batch_size * self.world_size
 
     @staticmethod
     def checked(batch_size: int, given: Mapping[str, Any]) -> LoaderOptions:
@@ -37,29 +59,58 @@ class LoaderOptions:
         chosen = {name: value for name, value in given.items() if value is not None}
         if chosen.pop("drop_last", False) and chosen.setdefault("tail", "drop") != "drop":
             raise ArgumentError(f'drop_last=True means tail="drop", and so contradicts tail={chosen["tail"]!r}')
-        if ("rank" in chosen) != ("world_size" in chosen) and _distributed_place() is None:
-            raise ArgumentError("rank and world_size must be given together")
         rank, world_size = _distributed_place() or (0, 1)
-        values = {"batch_size": batch_size, "num_workers": thread_count(), "rank": rank, "world_size": world_size}
-        values |= {"seed": 0} | chosen
-        for name, least in {"batch_size": 1, "num_workers": 0, "rank": 0, "world_size": 1, "seed": 0}.items():
-            values[name] = whole_number(name, values[name], least)
-        options = LoaderOptions(**values)  # type: ignore[arg-type]
+        if chosen.get("world_size") == 1:  # as for an evaluation that one rank runs alone
+            rank = 0
+        elif ("rank" in chosen) != ("world_size" in chosen) and _distributed_place() is None:
+            raise ArgumentError("rank and world_size must be given together")
+        values: dict[str, Any] = {"batch_size": batch_size, "rank": rank, "world_size": world_size} | chosen
+        if isinstance(budget := values.get("memory_budget"), float) and budget.is_integer():  # such as 2e9
+            values["memory_budget"] = int(budget)
+        values |= {name: whole_number(name, values[name], least) for name, least in _LEAST.items() if name in values}
+        for name in _CHOICES.keys() & values.keys():
+            values[name] = _choice(name, values[name])
+        options = LoaderOptions(**values)
         options._check()
         return options
 
     def _check(self) -> None:
         if self.rank >= self.world_size:
             raise ArgumentError(f"rank must be below world_size, {self.world_size}, not {self.rank}")
-        choices = {"shuffle": (False, True), "tail": ("pad", "drop", "exact"), "ragged": ("list", "pad")}
-        for name, allowed in choices.items():
-            if getattr(self, name) not in allowed:
-                raise ArgumentError(f"{name} is one of {', '.join(map(repr, allowed))}, not {getattr(self, name)!r}")
         for name in ("transform", "collate_fn"):
             if getattr(self, name) is not None and not callable(getattr(self, name)):
                 raise ArgumentError(f"{name} is a function, not a {type(getattr(self, name)).__name__}")
-        if self.tensors is not None and not (isinstance(self.tensors, list | tuple) and self.tensors):
+        if self.tensors is not None and not (_are_names(self.tensors) and self.tensors):
             raise ArgumentError(f"tensors is a list of one or more names, not {self.tensors!r}")
+        if not _are_names(self.raw):
+            raise ArgumentError(f"raw is a list of names, not {self.raw!r}")
+        if self.sampler is not None:
+            self._check_sampler()
+
+    def _check_sampler(self) -> None:
+        if self.shuffle or self.weights is not None:
+            raise ArgumentError(f"a sampler decides the order, so {'shuffle' if self.shuffle else 'weights'} cannot")
+        if isinstance(self.sampler, Iterator | str) or not (
+            callable(self.sampler) or isinstance(self.sampler, Iterable)
+        ):
+            message = (
+                "sampler is row numbers that can be gone through in each epoch, or a function from the epoch to them"
+            )
+            raise ArgumentError(f"{message}, not a {type(self.sampler).__name__}")
+        if getattr(self.sampler, "num_replicas", 1) > 1 and self.world_size > 1:
+            hint = "Leave it out and pass shuffle=True."
+            raise ArgumentError("the loader shares rows among ranks, which this sampler would do again", hint=hint)
+
+
+def _are_names(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
+
+
+def _choice(name: str, value: Any) -> Any:
+    allowed = _CHOICES[name]
+    if not isinstance(value, Hashable) or value not in allowed:
+        raise ArgumentError(f"{name} is one of {', '.join(map(repr, allowed))}, not {value!r}")
+    return allowed[allowed.index(value)]
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -1,44 +1,85 @@
-"""Which rows each step gets: a pure function of the row count, the options and the epoch."""
+"""Which row each position of an epoch has: a pure function of the row count, the seed, the epoch and the plan.
+
+Any position can be worked out alone, so an epoch starts or resumes at once, and no order is held in memory.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
-from tql.loader.options import LoaderOptions
-from tql.storage.columns.column import Rows
+from tql.engine.tables.draws import derived_seed, mixed
 from tql.storage.columns.types import Array
 
-
-def permutation(rows: int, seed: int, epoch: int) -> Array:
-    """The rows sorted by a hash of their positions. NumPy's generators may change between its releases."""
-    keys = np.arange(rows, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    keys += np.uint64(xxh3_64_intdigest(f"{seed},{epoch}".encode()))
-    # SplitMix64's mixing is a bijection, so there are no ties for the sort to break.
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        keys ^= keys >> np.uint64(shift)
-        keys *= np.uint64(multiplier)
-    return np.argsort(keys ^ (keys >> np.uint64(31)))
+_LANES = 192  # 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64 or 96 ranks each have lanes of their own
+_BLOCK_BYTES = 384 << 10
+_MOST_BLOCK_ROWS = 256
+_FEWEST_BLOCKS_IN_A_LANE = 4
+_ROUNDS = 4
+_ORDER_STREAM = 1  # apart from the seeds of augmentations
 
 
-def step_count(rows: int, options: LoaderOptions) -> int:
-    global_batch = options.batch_size * options.world_size
-    return rows // global_batch if options.tail == "drop" else -(-rows // global_batch)
+class Plan(NamedTuple):
+    name: str
+    """"stored", "permutation", "lanes", "weights" or "sampler"."""
+    lanes: int = 1
+    block_rows: int = 1
 
 
-def steps(rows: int, options: LoaderOptions, epoch: int) -> Iterator[Rows]:
-    """This rank's rows for each step. Rank r of R takes the positions r, r + R, ... of the epoch's order."""
-    order = permutation(rows, options.seed, epoch) if options.shuffle else None
-    ranks = options.world_size
-    # Padding wraps around to the first positions, until every rank has as many as the others.
-    end = rows + -rows % ranks if options.tail == "pad" else rows
-    for step in range(step_count(rows, options)):
-        start = step * options.batch_size * ranks
-        stop = min(start + options.batch_size * ranks, end)
-        if order is None and ranks == 1:
-            yield range(start, stop)
-        else:
-            positions = np.arange(start + options.rank, stop, ranks) % rows
-            yield positions if order is None else order[positions]
+class Order(NamedTuple):
+    length: int
+    rows_at: Callable[[Array], Array] | None = None
+    """None for the view's own order."""
+    digest: str = ""
+    """Of whatever else the order depends on."""
+
+
+def lanes_for(rows: int, row_bytes: int, global_batch: int) -> Plan:
+    """No batch has two rows of one lane, and a block is about as long as makes a request worth its cost."""
+    lanes = _LANES * -(-global_batch // _LANES)
+    block_rows = min(_BLOCK_BYTES // max(1, row_bytes), _MOST_BLOCK_ROWS, rows // (_FEWEST_BLOCKS_IN_A_LANE * lanes))
+    return Plan("lanes", lanes, max(1, block_rows))
+
+
+def order_seed(seed: int, epoch: int) -> int:
+    return derived_seed(seed, epoch, _ORDER_STREAM)
+
+
+def shuffled(rows: int, plan: Plan, seed: int, epoch: int) -> Order:
+    key = order_seed(seed, epoch)
+    if plan.name == "permutation":
+        return Order(rows, partial(_permuted, count=rows, keys=np.uint64(key)))
+    return Order(rows, partial(_dealt, rows, plan, key))
+
+
+def _dealt(rows: int, plan: Plan, key: int, positions: Array) -> Array:
+    """Blocks of neighbouring rows are shuffled, laid end to end and cut into lanes. Position p is from lane p mod L."""
+    (length, longer), (turn, lane) = divmod(rows, plan.lanes), np.divmod(positions, plan.lanes)
+    places, size = lane * length + np.minimum(lane, longer) + turn, plan.block_rows
+    is_in_block = places < rows - rows % size
+    blocks, within = np.divmod(places[is_in_block], size)
+    blocks = _permuted(blocks, rows // size, np.uint64(key))
+    places[is_in_block] = blocks * size + _permuted(
+        within, size, mixed(np.uint64(~key % 2**64), blocks.astype(np.uint64))
+    )
+    # Blocks start elsewhere in each epoch, so that no two rows always travel together.
+    return (places + derived_seed(key) % rows) % rows
+
+
+def _permuted(numbers: Array, count: int, keys: Any) -> Array:
+    """A Feistel network on a grid of at least `count` cells. A result beyond the count goes through it again."""
+    width = np.uint64(max(4, math.isqrt(count)))
+    height = np.uint64(max(4, -(-count // int(width))))
+    results, keys, open_places = numbers.astype(np.uint64), np.broadcast_to(keys, len(numbers)), np.arange(len(numbers))
+    while len(open_places):
+        (row, column), own = np.divmod(results[open_places], width), keys[open_places]
+        for turn in range(_ROUNDS):
+            row = (row + (mixed(own, column + np.uint64(2 * turn << 40)) >> np.uint64(1))) % height
+            column = (column + (mixed(own, row + np.uint64(2 * turn + 1 << 40)) >> np.uint64(1))) % width
+        results[open_places] = cells = row * width + column
+        open_places = open_places[cells >= count]
+    return results.astype(np.int64)

@@ -2,29 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tql.engine.tables.draws import derived_seed, mixed
 from tql.loader.collate import collate_samples
 from tql.loader.layout import Layout, layout_for
-from tql.loader.options import Sample
+from tql.loader.options import LoaderOptions, Sample
 from tql.storage.columns.types import common_shape
 from tql.storage.errors import SampleError
 
 _USE_COLLATE_FN = "To batch such samples, pass a collate_fn."
+_TRANSFORM_STREAM = 2  # apart from the seeds of the order and of augmentations
 
 
-def transformed(transform: Callable[[Sample], Any], samples: Sequence[Sample], rows: Iterable[int]) -> list[Any]:
-    results = []
-    for row, sample in zip(rows, samples, strict=True):
+Runner = Callable[[list[Sample], list[int]], list[Any]]
+"""From samples and their rows to a result or a `Failure` for each. It may stop after a failure that is not skipped."""
+
+
+class Failure(NamedTuple):
+    cause: Exception
+
+    def error_at(self, row: int) -> SampleError:
+        error = SampleError(f"the transform failed on row {row} of the view: {self.cause!r}")
+        error.__cause__ = self.cause
+        return error
+
+
+@dataclass(frozen=True)
+class Transform:
+    function: Callable[..., Any]
+    takes_rng: bool
+    goes_on: bool
+
+    @staticmethod
+    def of(options: LoaderOptions) -> Transform:
+        assert options.transform is not None
         try:
-            results.append(transform(sample))
-        except Exception as error:
-            raise SampleError(f"the transform failed on row {row} of the view: {error!r}") from error
-    return results
+            rng = inspect.signature(options.transform).parameters.get("rng")
+        except (ValueError, TypeError):  # some built-ins have no signature
+            rng = None
+        takes_rng = rng is not None and (rng.default is rng.empty or rng.default is None)
+        return Transform(options.transform, takes_rng, options.on_error == "skip")
+
+    def runner(self, seed: int, epoch: int) -> Runner:
+        return partial(self.apply, seed, epoch)
+
+    def apply(
+        self,
+        seed: int,
+        epoch: int,
+        samples: list[Sample],
+        rows: list[int],
+        prepare: Callable[[int], None] | None = None,
+    ) -> list[Any]:
+        """`prepare` is given each sample's seed."""
+        results: list[Any] = []
+        seeds = mixed(np.uint64(derived_seed(seed, epoch, _TRANSFORM_STREAM)), np.array(rows, np.uint64)).tolist()
+        for sample, own in zip(samples, seeds, strict=True):
+            if prepare:
+                prepare(own)
+            try:
+                results.append(self.function(sample, **{"rng": np.random.default_rng(own)} if self.takes_rng else {}))
+            except Exception as error:
+                results.append(Failure(error))
+                if not self.goes_on:
+                    break
+        return results
 
 
 def shapes_in(samples: Sequence[Any], name: str) -> list[tuple[int, ...] | None]:

@@ -37,6 +37,17 @@ def temporary_pool(threads: int, name: str) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+@contextmanager
+def on_this_thread() -> Iterator[None]:
+    """Within the block, no work is handed to the engine's threads."""
+    was_worker, _thread.is_worker = hasattr(_thread, "is_worker"), True
+    try:
+        yield
+    finally:
+        if not was_worker:
+            del _thread.is_worker
+
+
 def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result, None, None]:
     """`map` on the engine's threads."""
     threads = 1 if len(items) < 2 or hasattr(_thread, "is_worker") else thread_count()

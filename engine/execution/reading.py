@@ -141,13 +141,28 @@ def read_shapes(rows: Batch, expr: Expr) -> Array:
 
 def read_bytes(row: Batch, expr: Expr) -> bytes | None:
     """One row's file as it was stored, or else its text in UTF-8 or its elements in C order."""
-    if stored := stored_tensor(row, expr):
-        reader, positions = stored
-        if reader.spec.encoded:
-            stored_file = reader.read_files(positions).sample(0)
-            with naming_place(reader, positions[0]):
-                return None if stored_file is None else file_of(reader.codec, stored_file, expr.dtype.numpy)
+    if (stored := stored_tensor(row, expr)) and stored[0].spec.encoded:
+        return read_files(row, expr)[0]
     return raw_bytes_of(read_column(row, expr), expr.dtype)
+
+
+def has_files(rows: Batch, expr: Expr) -> bool:
+    found = [stored_tensor(branch.rows, branch.expr) for branch in branches_of(rows.take(range(0)), expr)]
+    return all(stored and stored[0].spec.encoded for stored in found)
+
+
+def read_files(rows: Batch, expr: Expr) -> list[bytes | None]:
+    """Each row's file as it was given, of a column that `has_files`."""
+    files, branches = list[bytes | None](), branches_of(rows, expr)
+    for branch in branches:
+        if len(branch.rows) and (stored := stored_tensor(branch.rows, branch.expr)):
+            reader, positions = stored
+            column, codec = reader.read_files(positions), reader.codec
+            for at, position in enumerate(positions):
+                with naming_place(reader, position):
+                    sample = column.sample(at)
+                    files.append(None if sample is None else file_of(codec, sample, expr.dtype.numpy))
+    return [files[at] for at in original_order(branches)]
 
 
 def pieces_of(relation: Relation, most_rows: int = _PIECE_ROWS) -> Iterator[Relation]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tql.engine.execution.columns import read_column
+from tql.engine.operators.union import Branch, Derived
 from tql.engine.optimizer.use_hidden_shapes import is_slice_of_items, shapes_of
 from tql.engine.plan import clauses
 from tql.engine.plan.expressions import ColumnRef, Constant, Expr, Subscript
@@ -106,7 +107,13 @@ class _ShapesField(_Grouped):
         return DenseColumn(self._shapes(members, item_shapes), members.valid)
 
 
-class _SequenceField(_Grouped, Subscriptable):
+class _SequenceField(_Grouped, Subscriptable, Derived):
+    def made_from(self, rows: Array) -> list[Branch]:
+        members = self.members.take(rows)
+        return [
+            Branch(np.repeat(np.arange(len(rows)), np.diff(members.offsets)), self.rows.take(members.values), self.expr)
+        ]
+
     def read(self, rows: Rows) -> Column:
         return self._stacked(self.members.take(rows))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -50,6 +50,14 @@ class Branch(NamedTuple):
     expr: Expr
 
 
+class Derived(ABC):
+    """A field whose values are read, when they are needed, from other rows."""
+
+    @abstractmethod
+    def made_from(self, rows: Array) -> list[Branch]:
+        """What reading these rows reads. A place may occur several times, or not at all."""
+
+
 class Branching(Subscriptable):
     """A field that shows other rows' values as they are."""
 
@@ -87,7 +95,7 @@ def original_order(branches: Sequence[Branch]) -> Array:
 
 
 @dataclass(eq=False)
-class _ChainedField(Unindexed, Branching):
+class _ChainedField(Unindexed, Branching, Derived):
     branches: Sequence[Batch]
     exprs: Sequence[Expr]
     starts: Array
@@ -101,6 +109,9 @@ class _ChainedField(Unindexed, Branching):
         split = self.split(rows)
         split = [each for each in split if len(each.rows)] or split[:1]
         return concat([read_column(each.rows, each.expr) for each in split]).take(original_order(split))
+
+    def made_from(self, rows: Array) -> list[Branch]:
+        return self.split(rows)
 
     def split(self, rows: Array) -> list[Branch]:
         owners = np.searchsorted(self.starts, rows, "right") - 1

@@ -14,7 +14,7 @@ from tql.engine.execution.reading import has_ragged_items, read_items
 from tql.engine.functions.indexing import Slice, subscript
 from tql.engine.functions.shapes import shape_of
 from tql.engine.operators.sequences import Collected, collected
-from tql.engine.operators.union import Branch, Branching
+from tql.engine.operators.union import Branch, Branching, Derived
 from tql.engine.optimizer.use_hidden_shapes import shapes_of
 from tql.engine.plan import clauses
 from tql.engine.plan.caching import cached_property
@@ -158,7 +158,7 @@ class _ItemShapesField(_Items):
         return DenseColumn(shapes.values.reshape(len(distinct), -1)[at, 1:])
 
 
-class _ItemField(_Items, Branching):
+class _ItemField(_Items, Branching, Derived):
     def read(self, rows: Rows) -> Column:
         if not len(rows):
             return null_column(self.item.type, 0).with_valid(None)
@@ -177,6 +177,11 @@ class _ItemField(_Items, Branching):
     def _is_read_whole(self) -> bool:
         stored = stored_tensor(self.rows, self.tensor)
         return not (self._has_parts or self._sequences) and not (stored and has_ragged_items(stored[0]))
+
+    def made_from(self, rows: Array) -> list[Branch]:
+        if self._sequences or self._has_parts:
+            return self.split(rows) or []
+        return [Branch(np.arange(len(rows)), self.rows.take(_owners_of(self.offsets, rows)), self.tensor)]
 
     def split(self, rows: Array) -> list[Branch] | None:
         original = self._original_rows(*self._located(rows)) if self.lengths is None else None

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,19 @@ class Chunk:
             description, arrays = unpack_header(self.header)
             if (description["name"], description["rows"]) != (name, rows):
                 raise self.damaged("it is not the chunk that the index describes")
-            self._parse(rows, description, arrays)
+            self._parsed = rows, description, arrays
+            self._parse(*self._parsed)
         except _MALFORMED as error:
             raise self.damaged(f"its header is malformed ({error})") from error
+
+    def apart(self) -> Chunk:
+        """The same chunk with a payload of its own, which nobody else keeps."""
+        if self._payload.is_in_place:
+            return self
+        chunk = copy.copy(self)
+        chunk._source = replace(self._source, on_load=lambda _: None)
+        chunk._parse(*self._parsed)
+        return chunk
 
     def _parse(self, rows: int, description: dict[str, Any], arrays: dict[str, Array]) -> None:
         self._payload = Payload(self._source, len(self.header), arrays, description.get("compression"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +10,11 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from tql.storage.chunks.compression import decompress, is_known
+from tql.storage.columns.buffers import untouched
 from tql.storage.columns.types import Array
 from tql.storage.errors import CorruptionError
 
-_LONGEST_GAP = 128 << 10  # bytes that are fetched for nothing, to save a request
-_SMALL_BUFFER = 256 << 10
+LONGEST_GAP = 128 << 10  # bytes that are fetched for nothing, to save a request
 _FEW_SPANS = 16
 
 
@@ -44,7 +43,7 @@ class Payload:
         self, source: ChunkSource, header_size: int, arrays: Mapping[str, Array], compression: str | None
     ) -> None:
         self._source, self._header_size, self._compression = source, header_size, compression
-        self._checksums = arrays["block_checksums"]
+        self._checksums = arrays["block_checksums"].astype(np.uint64)
         self._offsets = self._stored_offsets = offsets_from_ends(arrays["block_ends"], len(self._checksums))
         if compression is not None:
             if not is_known(compression):
@@ -56,7 +55,7 @@ class Payload:
         self._missing = bytearray([True]) * len(self._checksums)
         self.is_loaded = False
         self.is_in_place = compression is None and len(source.start) >= size
-        self._buffer = source.start[header_size:size] if self.is_in_place else _untouched(int(self._offsets[-1]))
+        self._buffer = source.start[header_size:size] if self.is_in_place else untouched(int(self._offsets[-1]))
         self.data = self._buffer.toreadonly()
 
     @property
@@ -90,19 +89,23 @@ class Payload:
     def _load(self, blocks: Sequence[int]) -> None:
         if not blocks:
             return
+        offsets, checksums = self._stored_offsets.data, self._checksums.data  # whose items are plain integers
         for group in self._neighbours(blocks):
-            start, stop = int(self._stored_offsets[group[0]]), int(self._stored_offsets[group[-1] + 1])
-            stored = self._stored(start, stop)
+            start = offsets[group[0]]
+            stored = self._stored(start, offsets[group[-1] + 1])
             for block in group:
-                self._admit(
-                    block, stored[self._stored_offsets[block] - start : self._stored_offsets[block + 1] - start]
-                )
+                data = stored[offsets[block] - start : offsets[block + 1] - start]
+                if xxh3_64_intdigest(data) != checksums[block]:
+                    raise self._source.damaged(f"block {block} does not match its checksum")
+                if not self.is_in_place:
+                    self._admit(block, data)
+                self._missing[block] = False
         self.is_loaded = True not in self._missing
 
     def _neighbours(self, blocks: Sequence[int]) -> Iterator[Sequence[int]]:
         first = 0
         for at in range(1, len(blocks) if self._source.fetch else 0):
-            if self._stored_offsets[blocks[at]] - self._stored_offsets[blocks[at - 1] + 1] > _LONGEST_GAP:
+            if self._stored_offsets[blocks[at]] - self._stored_offsets[blocks[at - 1] + 1] > LONGEST_GAP:
                 yield blocks[first:at]
                 first = at
         yield blocks[first:]
@@ -114,17 +117,13 @@ class Payload:
         return memoryview(source.fetch(start, stop))
 
     def _admit(self, block: int, stored: memoryview) -> None:
-        if xxh3_64_intdigest(stored) != int(self._checksums[block]):
-            raise self._source.damaged(f"block {block} does not match its checksum")
-        if not self.is_in_place:
-            target = self._buffer[self._offsets[block] : self._offsets[block + 1]]
-            try:
-                target[:] = decompress(stored, len(target), self._compression) if self._compression else stored
-            except ValueError as error:
-                raise self._source.damaged(f"block {block} does not decompress ({error})") from error
-            self._source.on_use(len(stored))
-            self._source.on_load(len(target))
-        self._missing[block] = False
+        target = self._buffer[self._offsets[block] : self._offsets[block + 1]]
+        try:
+            target[:] = decompress(stored, len(target), self._compression) if self._compression else stored
+        except ValueError as error:
+            raise self._source.damaged(f"block {block} does not decompress ({error})") from error
+        self._source.on_use(len(stored))
+        self._source.on_load(len(target))
 
 
 def offsets_from_ends(ends: Array, count: int) -> Array:
@@ -132,10 +131,3 @@ def offsets_from_ends(ends: Array, count: int) -> Array:
     if offsets.shape != (count + 1,) or (np.diff(offsets) < 0).any():
         raise ValueError("its offsets are out of order, or too few or too many")
     return offsets
-
-
-def _untouched(size: int) -> memoryview:
-    """Memory that takes up room only where it has been written."""
-    if size <= _SMALL_BUFFER:
-        return memoryview(bytearray(size))
-    return memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE))

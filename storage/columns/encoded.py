@@ -8,7 +8,8 @@ from typing import cast
 
 import numpy as np
 
-from tql.storage.columns.column import Rows, pick
+from tql.storage.columns.buffers import untouched
+from tql.storage.columns.column import Column, Rows, pick
 from tql.storage.columns.types import Array
 
 
@@ -57,6 +58,15 @@ class EncodedColumn:
         valid = None if self.valid is None else pick(self.valid, rows)
         return EncodedColumn([self.files[row] for row in rows], pick(self.shapes, rows), pick(self.hints, rows), valid)
 
+    def compact(self) -> EncodedColumn:
+        """With a copy of the files, which keeps alive nothing that they were cut from."""
+        room, files = untouched(sum(len(file) for file in self.files if not isinstance(file, Tiles))), list(self.files)
+        for row, file in enumerate(files):
+            if not isinstance(file, Tiles):
+                room[: len(file)] = file
+                files[row], room = room[: len(file)].toreadonly(), room[len(file) :]
+        return EncodedColumn(files, self.shapes.copy(), self.hints.copy(), self.valid)
+
     def with_bytes(self, change: Callable[[bytes | memoryview, int], bytes]) -> EncodedColumn:
         """The same rows, each with other bytes that are made from its bytes and hint. None may be tiled."""
         files: list[bytes] = []
@@ -88,3 +98,6 @@ class EncodedColumn:
             np.concatenate([column.hints for column in columns]),
             valid,
         )
+
+
+Stored = Column | EncodedColumn

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from tql.storage.columns.column import Rows, row_array
+from tql.storage.columns.encoded import Stored
 from tql.storage.columns.types import Array
 from tql.storage.index.entries import Node, NullEntry
 from tql.storage.reading.locating import Piece
-from tql.storage.reading.tensor_reader import Stored, TensorReader
+from tql.storage.reading.tensor_reader import TensorReader
 
 
 class PaddedReader(TensorReader):
@@ -25,7 +26,7 @@ class PaddedReader(TensorReader):
     def __reduce__(self) -> tuple[Any, ...]:
         return PaddedReader, (self._reader,)
 
-    def read_stored(self, rows: Rows) -> Stored:
+    def _read_rows(self, rows: Rows) -> Stored:
         return self._read_positions(self._positions_of(rows))
 
     def pieces(self, rows: Rows) -> tuple[list[Piece], Array | None]:

@@ -25,7 +25,7 @@ from tql.storage.columns.column import (
     typed_if_empty,
     unpadded_null_column,
 )
-from tql.storage.columns.encoded import EncodedColumn
+from tql.storage.columns.encoded import EncodedColumn, Stored
 from tql.storage.columns.rows import runs_of, shifted
 from tql.storage.columns.types import Array, ColumnType, narrowest_integer
 from tql.storage.commits.version import TensorVersion
@@ -37,16 +37,18 @@ from tql.storage.index.statistics import Block
 from tql.storage.reading.chunk_checks import are_within_bounds, check_chunk, check_elements
 from tql.storage.reading.deletions import NO_DELETIONS, Deletions
 from tql.storage.reading.locating import Locator, Piece
+from tql.storage.reading.staging import staged
 from tql.storage.reading.tiles import TiledSample
 from tql.storage.store import Store
 
 T = TypeVar("T")
-Stored = Column | EncodedColumn
 
 _NARROW_ROW = 256
 
 
 class TensorReader:
+    _reads_apart = False
+
     def __init__(self, store: Store, tensor: TensorVersion, deletions: Deletions = NO_DELETIONS) -> None:
         self.store, self.tensor, self.deletions = store, tensor, deletions
         self.spec, self.summary, self.links = tensor.spec, tensor.summary, store.links
@@ -120,6 +122,20 @@ class TensorReader:
 
     def read_stored(self, rows: Rows) -> Stored:
         """One or more rows, with any files left as they are."""
+        found = staged(self, rows)
+        return self._read_rows(rows) if found is None else found
+
+    def read_apart(self, rows: Rows) -> Stored:
+        """As `read_stored`, but what is fetched is held by the result alone, and not by the handle's open chunks."""
+        reader = object.__new__(type(self))
+        vars(reader).update(vars(self), _reads_apart=True)
+        stored = reader._read_rows(rows)
+        if isinstance(stored, EncodedColumn):
+            return stored.compact()
+        stored = stored if stored.dictionary is None else stored.compact()
+        return stored.with_values(stored.values.copy(), stored.dictionary)
+
+    def _read_rows(self, rows: Rows) -> Stored:
         is_narrow = not self.spec.encoded and self.tensor.row_size <= _NARROW_ROW
         if is_narrow and isinstance(rows, range) and (among := self.deletions.among(rows)):
             # Reading past deleted rows is faster than finding each live one, but their damage must not matter.
@@ -210,7 +226,8 @@ class TensorReader:
         column: Stored
         match entry := piece.leaf:
             case ChunkEntry():
-                column = self._open(entry).read(shifted(piece.rows, entry.start))
+                chunk = self._open(entry).apart() if self._reads_apart else self._open(entry)
+                column = chunk.read(shifted(piece.rows, entry.start))
             case HeldEntry():
                 column = entry.column.take(piece.rows)
             case RunEntry():

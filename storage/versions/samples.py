@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tql.storage.columns.column import Column, Rows, concat, row_array, sizes_of
-from tql.storage.columns.encoded import EncodedColumn, EncodedSample, Tiles
+from tql.storage.columns.encoded import EncodedColumn, EncodedSample, Stored, Tiles
 from tql.storage.columns.rows import in_steps
 from tql.storage.columns.types import Array
 from tql.storage.index.entries import ChunkEntry, TiledEntry
-from tql.storage.reading.tensor_reader import Stored, TensorReader
+from tql.storage.reading.tensor_reader import TensorReader
 from tql.storage.writing.tensor_edits import batch_rows
 
 _POSITIONS_AT_ONCE = 1 << 20

@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 from tql.storage.codecs.links import LinkedFiles
+from tql.storage.columns.encoded import Stored
 from tql.storage.commits.version import TensorVersion
-from tql.storage.reading.tensor_reader import Stored
 from tql.storage.schema import TensorSpec
 
 

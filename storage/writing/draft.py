@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tql.storage.columns.column import Rows
-from tql.storage.columns.encoded import EncodedSample
+from tql.storage.columns.encoded import EncodedSample, Stored
 from tql.storage.columns.types import Array
 from tql.storage.commits.version import Version
 from tql.storage.constraints import Constraint
@@ -20,7 +20,6 @@ from tql.storage.errors import Error, SampleError, UnknownNameError, suggest
 from tql.storage.index.entries import RunEntry
 from tql.storage.reading.deletions import Deletions
 from tql.storage.reading.snapshot import Snapshot, deletions_of
-from tql.storage.reading.tensor_reader import Stored
 from tql.storage.schema import TensorSpec
 from tql.storage.writing import editing
 from tql.storage.writing.conforming import Sample, column_of, conform_column, conform_sample

@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from tql.storage.columns.column import DenseColumn, Rows
+from tql.storage.columns.encoded import Stored
 from tql.storage.columns.rows import in_steps
 from tql.storage.commits.version import TensorVersion, Version
 from tql.storage.htypes import htype_named
 from tql.storage.ids import new_id
 from tql.storage.index.entries import RunEntry
 from tql.storage.index.statistics import shape_bounds
-from tql.storage.reading.tensor_reader import Stored
 from tql.storage.schema import DELETED, ROW_ID, TensorSpec
 from tql.storage.writing.defragmenting import defragmented
 from tql.storage.writing.flushing import flushed

@@ -14,7 +14,7 @@ import numpy as np
 from tql.storage.chunks.packing import lie_end_to_end
 from tql.storage.codecs.tiling import needs_tiles
 from tql.storage.columns.column import Column, typed_if_empty
-from tql.storage.columns.encoded import EncodedColumn, Tiles
+from tql.storage.columns.encoded import EncodedColumn, Stored, Tiles
 from tql.storage.columns.python import stacked
 from tql.storage.commits.version import TensorVersion
 from tql.storage.htypes import htype_named
@@ -31,7 +31,7 @@ from tql.storage.index.entries import (
     rounded_up,
 )
 from tql.storage.index.statistics import Block, blocks_of
-from tql.storage.reading.tensor_reader import Stored, joined_columns
+from tql.storage.reading.tensor_reader import joined_columns
 from tql.storage.schema import TensorSpec
 from tql.storage.writing.sizes import byte_offsets, held
 from tql.storage.writing.writer import Writer

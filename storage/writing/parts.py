@@ -11,6 +11,7 @@ import numpy as np
 
 from tql.storage.codecs.tiling import encode_changed
 from tql.storage.columns.column import Column, DenseColumn, Rows, row_array
+from tql.storage.columns.encoded import Stored
 from tql.storage.columns.python import column_of_array
 from tql.storage.columns.rows import chosen_from, in_steps
 from tql.storage.columns.samples import as_elements
@@ -22,7 +23,7 @@ from tql.storage.htypes.downsampling import downsampled, downsampled_specs
 from tql.storage.index import tree
 from tql.storage.index.entries import TiledEntry
 from tql.storage.index.statistics import Summary
-from tql.storage.reading.tensor_reader import Stored, TensorReader
+from tql.storage.reading.tensor_reader import TensorReader
 from tql.storage.reading.tiles import Selection, TiledSample, is_basic_index
 from tql.storage.schema import TensorSpec
 from tql.storage.writing import editing

@@ -9,14 +9,14 @@ from itertools import pairwise
 import numpy as np
 
 from tql.storage.columns.column import Rows, null_column, row_array
-from tql.storage.columns.encoded import EncodedColumn
+from tql.storage.columns.encoded import EncodedColumn, Stored
 from tql.storage.columns.rows import in_steps, run_cuts
 from tql.storage.columns.types import ColumnType
 from tql.storage.commits.version import TensorVersion
 from tql.storage.index import tree
 from tql.storage.index.entries import HeldEntry, NullEntry, RunEntry, sliced
 from tql.storage.index.statistics import Summary
-from tql.storage.reading.tensor_reader import Stored, TensorReader, joined_columns
+from tql.storage.reading.tensor_reader import TensorReader, joined_columns
 from tql.storage.schema import TensorSpec
 from tql.storage.writing.defragmenting import defragmented
 from tql.storage.writing.flushing import flushed

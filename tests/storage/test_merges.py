@@ -6,7 +6,7 @@ import pytest
 import tql
 from tests.storage.checking import contents, plain, stored
 from tql.storage.providers import provider_for
-from tql.storage.versions import transaction
+from tql.storage.writing.rechunking import rechunked
 
 
 def forked(url, ours, theirs, values=(0, 1, 2, 3), **options):
@@ -219,14 +219,13 @@ def test_a_conflict_that_both_sides_settled_alike_is_none(memory_url):
 def test_rechunking_survives_a_commit_that_lands_meanwhile(memory_url, monkeypatch):
     with stored(memory_url, range(10)) as ds:
         ds.delete([0, 4])
-    rechunked = transaction.rechunked
 
     def interrupted(*arguments):
         with tql.open(memory_url) as other:
             both(setting(0, -1), deleting(1), lambda ds: ds.append({"x": 10}))(other)
         return rechunked(*arguments)
 
-    monkeypatch.setattr(transaction, "rechunked", interrupted)
+    monkeypatch.setattr("tql.handles.dataset.rechunked", interrupted)
     ds.rechunk()
     assert plain(ds["x"][:]) == [-1, 3, 5, 6, 7, 8, 9, 10]
     assert ds._transaction.head.commit.version.positions == 9

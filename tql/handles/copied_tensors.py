@@ -16,12 +16,11 @@ from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import stored_tensor
 from tql.storage.codecs.files import FileSample
 from tql.storage.codecs.links import LinkedFiles
-from tql.storage.columns.encoded import EncodedColumn
+from tql.storage.columns.encoded import EncodedColumn, Stored
 from tql.storage.columns.types import INT128, NULL, decimal_type
 from tql.storage.errors import SampleError
 from tql.storage.htypes import define_tensor, htype_named
 from tql.storage.ids import new_id
-from tql.storage.reading.tensor_reader import Stored
 from tql.storage.schema import DEFAULT_CHUNK_SIZE, TensorSpec
 from tql.storage.writing.conforming import conform_column, conform_computed
 

@@ -21,11 +21,10 @@ from tql.handles.tensor import Tensor
 from tql.handles.view import Queryable
 from tql.storage.codecs.links import LinkedFiles
 from tql.storage.columns.column import Column
-from tql.storage.columns.encoded import EncodedColumn
+from tql.storage.columns.encoded import EncodedColumn, Stored
 from tql.storage.commits.version import TensorVersion
 from tql.storage.errors import Error, SampleError
 from tql.storage.htypes import htype_named
-from tql.storage.reading.tensor_reader import Stored
 from tql.storage.schema import TensorSpec
 from tql.storage.versions.definitions import DivergenceError, combined_spec
 from tql.storage.versions.samples import class_conversion

@@ -26,7 +26,7 @@ from tql.language.parsing.parser import parse
 from tql.language.syntax import Query
 from tql.loader.loader import Loader
 from tql.loader.options import LoaderOptions
-from tql.loader.torch_support import TorchDataset, require_torch, to_torch
+from tql.loader.torch_support import TorchDataset, require_torch
 from tql.storage.columns.types import Array
 from tql.storage.errors import UnsupportedError
 from tql.storage.lifecycle import Location, StorageOptions, store_at
@@ -154,16 +154,16 @@ class Queryable(ABC):
 
     def batches(self, batch_size: int = 1, **options: Any) -> Loader:
         """Stream batches as dicts of NumPy arrays. The options are those of `pytorch`."""
-        return Loader(self._relation(), LoaderOptions.checked(batch_size, options))
+        return Loader(self._relation(), LoaderOptions.checked(batch_size, options), gives_torch=False)
 
     def pytorch(self, batch_size: int = 1, **options: Any) -> Loader:
         """Stream batches as dicts of torch tensors.
 
-        The options are shuffle, seed, tensors, transform, collate_fn, num_workers, ragged, tail,
-        drop_last, rank and world_size.
+        The options are shuffle, seed, sampler, weights, tensors, raw, transform, collate_fn, num_workers, scheduler,
+        ragged, tail, drop_last, memory_budget, pin_memory, device, rank, world_size and on_error.
         """
         require_torch()
-        return Loader(self._relation(), LoaderOptions.checked(batch_size, options), to_torch)
+        return Loader(self._relation(), LoaderOptions.checked(batch_size, options), gives_torch=True)
 
     def torch_dataset(self) -> TorchDataset:
         """A map-style dataset for torch's own DataLoader."""

@@ -1,0 +1,82 @@
+"""How one memory budget is shared between batches and fetched rows, and how many threads work on each."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tql.engine.execution.settings import thread_count
+from tql.engine.execution.stored_reads import stored_reads
+from tql.engine.tables.relation import Relation
+from tql.loader.fetches import is_fetched_ahead
+from tql.loader.options import LoaderOptions
+
+_USUAL_BUDGET = 1 << 30
+_PROBED_ROWS = 16
+_REQUESTS_AT_ONCE = 32
+_WAITING_WORKERS = 16
+_REMOTE_WINDOW = 256 << 20, 1 << 18  # bytes and rows
+_LOCAL_WINDOW = 32 << 20, 1 << 11
+_FETCH_BYTES = 128 << 10, 2 << 20
+
+
+@dataclass(frozen=True)
+class RowCosts:
+    stored: int
+    fetched: int
+    decoded: int
+    is_remote: bool
+    is_in_bucket: bool
+    makes_requests: bool
+    """Whether decoding it does: for a linked file, or for parts of a remote one."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    is_remote: bool
+    workers: int
+    batches_ahead: int
+    fetch_threads: int
+    running_fetches: int
+    fetched_bytes: int
+    bytes_in_a_fetch: int
+    window_steps: int
+
+
+def row_costs(relation: Relation, options: LoaderOptions) -> RowCosts:
+    count = min(len(relation), _PROBED_ROWS)
+    rows = relation.rows.take(np.linspace(0, len(relation) - 1, count).astype(np.int64))
+    reads = {read.reader: read for expr in relation.columns.values() for read in stored_reads(rows, expr)}.values()
+    sizes = {read.reader: len(read.rows) * read.reader.tensor.row_size // max(1, count) for read in reads}
+    stored, fetched = sum(sizes.values()), sum(size for reader, size in sizes.items() if is_fetched_ahead(reader))
+    decoded = 0
+    for name, expr in relation.columns.items():
+        shape = None if name in options.raw else expr.type.fixed_shape
+        decoded += math.prod(shape) * expr.dtype.numpy.itemsize if shape else sum(c.row_bytes for c in expr.columns)
+    remote = [read for read in reads if read.reader.store.provider.is_remote]
+    makes_requests = any("link[" in read.reader.spec.htype for read in reads) or any(
+        read.reader.reads_parts and len(read.rows) < count for read in remote
+    )
+    is_in_bucket = any(read.reader.store.is_bucket for read in reads)
+    return RowCosts(stored, max(1, fetched), max(1, decoded), bool(remote), is_in_bucket, makes_requests)
+
+
+def budget_for(costs: RowCosts, options: LoaderOptions) -> Budget:
+    """Batches get up to half. That counts the one that the caller holds, and the one being handed over."""
+    workers, batch = options.num_workers, options.batch_size * costs.decoded
+    if workers is None:
+        workers = max(thread_count(), _WAITING_WORKERS * (costs.makes_requests and options.scheduler == "threads"))
+    total = options.memory_budget or max(_USUAL_BUDGET, 2 * (min(workers, thread_count()) + 3) * batch)
+    ahead = max(1, min(2 * workers, total // 2 // batch - 2))
+    # A request's bytes are held three times over while they arrive.
+    in_a_fetch = min(max(_FETCH_BYTES[0], total // (8 * _REQUESTS_AT_ONCE)), _FETCH_BYTES[1])
+    arriving = min(total // 8, 2 * _REQUESTS_AT_ONCE * in_a_fetch)
+    fetched = max(0, total - (ahead + 2) * batch - arriving)
+    # Half, so that the next window arrives while the rows of this one are used.
+    most_bytes, most_rows = _REMOTE_WINDOW if costs.is_remote else _LOCAL_WINDOW
+    window_steps = max(1, min(min(fetched // 2, most_bytes) // costs.fetched, most_rows) // options.batch_size)
+    threads = _REQUESTS_AT_ONCE if costs.is_remote else 2
+    running = 4 * max(threads, options.batch_size)
+    return Budget(costs.is_remote, workers, ahead, threads, running, fetched, in_a_fetch, window_steps)

@@ -1,0 +1,123 @@
+"""Where a loader is: its epoch and the positions that it has handed out. That, with the plan, is a checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_64
+
+from tql.engine.execution.stored_reads import stored_reads
+from tql.engine.tables.relation import Relation
+from tql.loader import sharing
+from tql.loader.options import LoaderOptions, whole_number
+from tql.loader.order import Order, Plan, shuffled
+from tql.loader.sampling import Weights, sampled
+from tql.storage.columns.column import Rows, row_array
+from tql.storage.columns.rows import in_steps
+from tql.storage.errors import ArgumentError
+
+_STATE_VERSION = 1
+_SHUFFLES = {"permutation", "lanes"}
+_WAYS = {"stored": "does not shuffle", "weights": "draws by weights", "sampler": "has a sampler"}
+
+
+class Pass(NamedTuple):
+    seed: int
+    epoch: int
+    steps: Iterator[Rows]
+    note_step: Callable[[], None]
+    note_end: Callable[[], None]
+
+
+class Epochs:
+    def __init__(self, relation: Relation, options: LoaderOptions, plan: Plan) -> None:
+        self._relation, self._options, self._plan, self._seed = relation, options, plan, options.seed
+        self._weights = None if options.weights is None else Weights(options.weights, relation)
+        self._known: tuple[tuple[Plan, int, int], Order] | None = None
+        self._go_to(0, 0)
+
+    def _go_to(self, epoch: int, start: int) -> None:
+        self._epoch, self._start, self._offset = epoch, start, start
+        self._running: object = None
+
+    def _order(self, plan: Plan, seed: int, epoch: int) -> Order:
+        """The last one is kept, so that a sampler is asked once for an epoch."""
+        if self._known is None or self._known[0] != (plan, seed, epoch):
+            rows = len(self._relation)
+            if self._options.sampler is not None:
+                order = sampled(self._options.sampler, rows, seed, epoch)
+            elif self._weights:
+                order = self._weights.order(seed, epoch)
+            else:
+                order = shuffled(rows, plan, seed, epoch) if plan.name in _SHUFFLES else Order(rows)
+            self._known = (plan, seed, epoch), order
+        return self._known[1]
+
+    @property
+    def order(self) -> Order:
+        return self._order(self._plan, self._seed, self._epoch)
+
+    def choose(self, epoch: int) -> None:
+        """A loop that sets each epoch must not undo the checkpoint that was loaded before it."""
+        if (epoch := whole_number("epoch", epoch, 0)) != self._epoch or self._running:
+            self._go_to(epoch, 0)
+
+    def begin(self) -> Pass:
+        # With several ranks only a finished pass counts: one rank peeking at a batch must not leave the others behind.
+        if self._running and self._options.world_size == 1:
+            self._go_to(self._epoch + 1, 0)
+        order = self.order
+        this = self._running = object()
+        self._offset = self._start
+
+        def note_step() -> None:
+            if self._running is this:
+                self._offset = min(order.length, self._offset + self._options.global_batch)
+
+        def note_end() -> None:
+            if self._running is this:
+                self._go_to(self._epoch + 1, 0)
+
+        return Pass(self._seed, self._epoch, sharing.steps(order, self._start, self._options), note_step, note_end)
+
+    def state(self) -> dict[str, Any]:
+        place = {"version": _STATE_VERSION, "epoch": self._epoch, "offset": self._offset, "seed": self._seed}
+        return place | {"plan": self._plan._asdict(), "view": self._fingerprint, "order": self.order.digest}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        try:
+            if state["version"] != _STATE_VERSION:
+                raise ArgumentError(f"the state has the version {state['version']!r}", hint="Upgrade TQL to load it.")
+            epoch, offset, seed = (whole_number(name, state[name], 0) for name in ("epoch", "offset", "seed"))
+            sizes = (whole_number(name, state["plan"][name], 1) for name in ("lanes", "block_rows"))
+            plan, view, digest = Plan(str(state["plan"]["name"]), *sizes), state["view"], state["order"]
+        except (KeyError, TypeError, IndexError) as error:
+            raise ArgumentError(f"this is not what a loader's state_dict() gives ({error!r})") from None
+        if view != self._fingerprint:
+            hint = "Open the dataset at the same version and run the same query. An unseeded draw gives other rows."
+            raise ArgumentError("the state is of a loader over other rows", hint=hint)
+        if plan.name != self._plan.name and not {plan.name, self._plan.name} <= _SHUFFLES:
+            theirs, ours = (_WAYS.get(each.name, "shuffles") for each in (plan, self._plan))
+            raise ArgumentError(f"the state is of a loader that {theirs}, but this one {ours}")
+        order = self._order(plan, seed, epoch)
+        if order.digest != digest and (offset or self._weights):
+            hint = "To resume, the weights must be the same, and a sampler's rows must depend on the epoch alone."
+            raise ArgumentError(f"epoch {epoch} has other rows now than when the state was saved", hint=hint)
+        if offset > order.length:
+            raise ArgumentError(f"the state's offset, {offset}, lies beyond the epoch's {order.length} rows")
+        self._plan, self._seed = plan, seed
+        self._go_to(epoch, offset)
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        """Of which rows the view has, and not of their values: it survives a corrected label, and a copy."""
+        rows, digest = self._relation.rows, xxh3_64(str(len(self._relation)).encode())
+        reads = (read for expr in self._relation.columns.values() for read in stored_reads(rows.take(range(0)), expr))
+        digest.update(repr(sorted({read.reader.spec.id for read in reads})).encode())
+        for source in rows.sources:
+            if not (isinstance(source.rows, range) and not source.rows.start):
+                for part in in_steps(source.rows, 1 << 20):
+                    digest.update(row_array(part).astype("<i8").data)
+        return digest.hexdigest()
