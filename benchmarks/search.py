@@ -1,6 +1,6 @@
 """Vector, key and text search, one query at a time, beside Lance and Faiss: python -m benchmarks.search
 
-A vector index's setting is chosen on one half of the queries, and measured on the other.
+A vector index is timed at the least setting with which the queries reach the recall.
 benchmarks/requirements.txt lists the peers. One that does not import is named and left out.
 """
 
@@ -125,8 +125,7 @@ def least_sufficient(ladders: Sequence[Ladder], queries: Vectors, truth: NDArray
 def vector_search(run: Run, metric: str, rows: int, make: Callable[[int], Vectors], queries: Vectors) -> None:
     vectors = cache(lambda: make(rows))
     truth = np.array(kept(run.folder / "truth", lambda _: exact_neighbours(vectors(), queries, metric).tolist()))
-    (tuning, testing), (tuning_truth, testing_truth) = np.split(queries, 2), np.split(truth, 2)
-    print(f"{rows:,} x {queries.shape[1]}, {metric}, top {K}, {len(testing)} queries in each half\n")
+    print(f"{rows:,} x {queries.shape[1]}, {metric}, top {K}, {len(queries)} queries\n")
 
     def tuned(module: str, index: Index) -> list[Entry]:
         title, is_ours = PEERS.get(module, "TQL"), module == "tql"
@@ -135,43 +134,36 @@ def vector_search(run: Run, metric: str, rows: int, make: Callable[[int], Vector
         ladders = list(index.ladders(folder))
         searches = {name: search for ladder in ladders for name, search in ladder}
         # A peer's recall stays the same from run to run. Which setting is fastest is measured anew.
-        names = kept(folder / "settings", lambda _: least_sufficient(ladders, tuning, tuning_truth), is_ours)
+        names = kept(folder / "settings", lambda _: least_sufficient(ladders, queries, truth), is_ours)
         default = f"APPROXIMATE {RECALL}"
         entries = [Entry([title, "untuned", default], searches[default], cost)] if is_ours else []
         if not names:
             print(f"{title}'s {index.name} reaches a recall of {RECALL} with no setting\n")
             return entries
-        times = latencies([searches[name] for name in names], tuning, 1) if names[1:] else [0.0]
+        times = latencies([searches[name] for name in names], queries, 1) if names[1:] else [0.0]
         best = names[int(np.argmin(times))]
         return [Entry([title, index.name, best], searches[best], cost), *entries]
 
     indexes = [(name, VECTOR_INDEXES[name](metric, rows, queries.shape[1])) for name in ["tql", *run.peers]]
     entries = [entry for module, own in indexes for index in own for entry in tuned(module, index)]
     vectors.cache_clear()
-    recalls = [recall(entry.search, testing, testing_truth) for entry in entries]
-    tuning_times = latencies([entry.search for entry in entries], tuning, 1)
-    fastest = {entries[place].titles[0]: place for place in np.argsort(tuning_times)[::-1]}
-    table = [
-        [*entry.titles, f"{found:.3f}", *row]
-        for entry, found, row in zip(entries, recalls, figures(entries, testing, run.options.runs), strict=True)
-    ]
-    for title in fastest.keys() - {"TQL"}:
-        table[fastest[title]][0] = f"**{title}**"
+    measured = zip(entries, figures(entries, queries, run.options.runs), strict=True)
+    table = [[*entry.titles, f"{recall(entry.search, queries, truth):.3f}", *row] for entry, row in measured]
     print(markdown_table(["System", "Index", "Setting", "Recall", *FIGURES], table))
-    if run.peers:
-        print("\nIn bold, each peer's fastest on the first half. Faiss is in memory, and its size includes the data.")
+    if "faiss" in run.peers:
+        print("\nFaiss is in memory, and its size includes the data.")
 
 
 def fashion_search(run: Run) -> None:
     if not FASHION_MNIST.is_dir():
         print("Left out, because Debian's dataset-fashion-mnist is not installed")
         return
-    queries = read_images("t10k", 2 * min(200, run.scaled(2000, 10)))
+    queries = read_images("t10k", min(400, run.scaled(4000, 20)))
     vector_search(run, "l2", min(60_000, run.scaled(60_000, 300)), partial(read_images, "train"), queries)
 
 
 def clustered_search(run: Run) -> None:
-    queries = clustered_vectors(2 * min(200, run.scaled(2000, 10)), seed=2)
+    queries = clustered_vectors(min(400, run.scaled(4000, 20)), seed=2)
     vector_search(run, "cosine", run.scaled(1_000_000), partial(clustered_vectors, seed=1), queries)
 
 

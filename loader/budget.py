@@ -70,9 +70,9 @@ def budget_for(costs: RowCosts, options: LoaderOptions) -> Budget:
         workers = max(thread_count(), _WAITING_WORKERS * (costs.makes_requests and options.scheduler == "threads"))
     total = options.memory_budget or max(_USUAL_BUDGET, 2 * (min(workers, thread_count()) + 3) * batch)
     ahead = max(1, min(2 * workers, total // 2 // batch - 2))
-    # A request's bytes are held three times over while they arrive.
+    # A request's bytes are held three times over while they arrive, and its thread has memory of its own.
     in_a_fetch = min(max(_FETCH_BYTES[0], total // (8 * _REQUESTS_AT_ONCE)), _FETCH_BYTES[1])
-    arriving = min(total // 8, 2 * _REQUESTS_AT_ONCE * in_a_fetch)
+    arriving = min(total // 4, 2 * _REQUESTS_AT_ONCE * in_a_fetch)
     fetched = max(0, total - (ahead + 2) * batch - arriving)
     # Half, so that the next window arrives while the rows of this one are used.
     most_bytes, most_rows = _REMOTE_WINDOW if costs.is_remote else _LOCAL_WINDOW

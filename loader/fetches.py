@@ -19,7 +19,8 @@ from tql.storage.columns.column import Rows, row_array
 from tql.storage.columns.encoded import EncodedColumn, Stored
 from tql.storage.columns.types import Array
 from tql.storage.errors import CorruptionError
-from tql.storage.reading.tensor_reader import TensorReader, joined_columns
+from tql.storage.reading.joining import joined_columns
+from tql.storage.reading.tensor_reader import TensorReader
 
 _NARROW_ROW = 512
 _SMALL_TENSOR = 32 << 20
@@ -74,10 +75,11 @@ class Window:
             if (result := tensor.fetches[owners[start]].result) is None:
                 return None
             try:
-                parts.append(wait_for(result).take(places[start:stop]))
+                only = int(places[start])
+                parts.append(wait_for(result).take(places[start:stop] if stop > start + 1 else range(only, only + 1)))
             except CorruptionError:
                 return None  # the damage may be in a row of a later step
-        return parts[0] if len(parts) == 1 else joined_columns(parts).take(np.argsort(by_owner))
+        return parts[0] if len(parts) == 1 else joined_columns(parts, np.argsort(by_owner))
 
 
 def is_fetched_ahead(reader: TensorReader) -> bool:

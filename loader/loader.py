@@ -25,6 +25,7 @@ from tql.loader.sharing import step_count
 from tql.loader.stats import LoaderStats, Tally
 from tql.loader.torch_support import to_torch
 from tql.loader.transforms import Runner, Transform
+from tql.storage.columns.buffers import Recycler, recycling
 from tql.storage.errors import ArgumentError, UnknownNameError, suggest
 
 
@@ -91,7 +92,7 @@ class Loader:
         budget = self._budget
         relation = replace(self._relation, rows=drawn_anew(self._relation.rows, this.seed, this.epoch))
         transform = self._transform.runner(this.seed, this.epoch) if self._transform else None
-        build = partial(self._build, relation, transform)
+        build = partial(self._build, relation, transform, Recycler(budget.batches_ahead + 2))
         with ExitStack() as stack:
             fetching = stack.enter_context(temporary_pool(budget.fetch_threads, "tql-loader-fetch"))
             steps = Prefetcher(relation, this.steps, budget, fetching)
@@ -105,8 +106,9 @@ class Loader:
                 steps.note_done()
                 yield built
 
-    def _build(self, relation: Relation, transform: Runner | None, step: Step) -> Built:
-        built = self._builder.build(relation, transform, step)
+    def _build(self, relation: Relation, transform: Runner | None, recycler: Recycler, step: Step) -> Built:
+        with recycling(recycler):
+            built = self._builder.build(relation, transform, step)
         if self._converts:
             with self._tally.timing("collate"):
                 built = built._replace(batch={name: to_torch(value) for name, value in built.batch.items()})

@@ -8,6 +8,7 @@ import numpy as np
 
 from tql.storage.codecs.codec import Codec
 from tql.storage.codecs.tiling import tile_windows
+from tql.storage.columns.buffers import result_array
 from tql.storage.columns.column import Column, Rows, from_flat, sizes_of, with_null_rows
 from tql.storage.columns.encoded import EncodedColumn, EncodedSample, Tiles
 from tql.storage.columns.python import column_of_samples
@@ -19,10 +20,11 @@ def decode_column(codec: Codec, encoded: EncodedColumn, dtype: np.dtype[Any], ro
     """Decode every row into one new buffer. Errors name the row by `row_numbers`."""
     present = np.arange(len(encoded)) if encoded.valid is None else np.flatnonzero(encoded.valid)
     shapes = encoded.shapes[present]
-    column = from_flat(np.empty(sizes_of(shapes).sum(), object if codec.coded_type else dtype), shapes)
+    column = from_flat(result_array(sizes_of(shapes).sum(), object if codec.coded_type else dtype), shapes)
+    files, hints = encoded.files, encoded.hints.tolist()
     for position, row in enumerate(present.tolist()):
         try:
-            _decode_into(codec, encoded.files[row], int(encoded.hints[row]), column.row(position))
+            _decode_into(codec, files[row], hints[row], column.row(position))
         except Error as error:
             raise error.within(f"row {row_numbers[row]}") from error.__cause__
     if codec.coded_type:

@@ -20,6 +20,7 @@ from tql.storage.providers.faults import Fault, Kind, network_fault, reply_fault
 from tql.storage.providers.options import Options
 from tql.storage.providers.provider import ObjectInfo, Parts
 from tql.storage.providers.remote import CONNECTIONS, Page, RemoteProvider
+from tql.storage.providers.s3_ranges import RangeReader
 
 _BY_CODE = {
     "NoSuchKey": Kind.MISSING_KEY,
@@ -89,9 +90,11 @@ class S3Provider(RemoteProvider):
             response_checksum_validation="when_required",
         )
         try:
-            return session.client("s3", endpoint_url=options.endpoint_url, config=config)
+            client = session.client("s3", endpoint_url=options.endpoint_url, config=config)
         except ValueError as error:  # a malformed endpoint or region
             raise Fault(Kind.REFUSED, str(error)) from None
+        client.ranges = RangeReader(client, self._bucket)  # so that signatures go when their credentials do
+        return client
 
     def _fault(self, error: Exception) -> Fault | None:
         if isinstance(error, exceptions.ClientError):
@@ -110,11 +113,9 @@ class S3Provider(RemoteProvider):
         return None
 
     def _get(self, client: Any, name: str, start: int, stop: int | None) -> bytes:
-        is_whole = start == 0 and stop is None
-        wanted = {} if is_whole else {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"}
-        reply = client.get_object(Bucket=self._bucket, Key=name, **wanted)
-        data = reply["Body"].read()
-        return data if "ContentRange" in reply else data[start:stop]  # HTTP lets a server ignore the range
+        if start or stop is not None:
+            return client.ranges.get(name, start, stop)
+        return client.get_object(Bucket=self._bucket, Key=name)["Body"].read()
 
     def _size(self, client: Any, name: str) -> int:
         # Not HEAD, whose reply has no body to tell a missing key from a missing bucket.

@@ -14,11 +14,11 @@ from tql.storage.chunks.chunk import Chunk
 from tql.storage.codecs.codec import Codec
 from tql.storage.codecs.decoding import decode_column
 from tql.storage.codecs.tiling import needs_tiles
+from tql.storage.columns.buffers import untouched
 from tql.storage.columns.column import (
     Column,
     DenseColumn,
     Rows,
-    concat,
     null_column,
     pick,
     row_array,
@@ -36,6 +36,7 @@ from tql.storage.index.entries import ChunkEntry, HeldEntry, NullEntry, RunEntry
 from tql.storage.index.statistics import Block
 from tql.storage.reading.chunk_checks import are_within_bounds, check_chunk, check_elements
 from tql.storage.reading.deletions import NO_DELETIONS, Deletions
+from tql.storage.reading.joining import joined_columns
 from tql.storage.reading.locating import Locator, Piece
 from tql.storage.reading.staging import staged
 from tql.storage.reading.tiles import TiledSample
@@ -133,7 +134,9 @@ class TensorReader:
         if isinstance(stored, EncodedColumn):
             return stored.compact()
         stored = stored if stored.dictionary is None else stored.compact()
-        return stored.with_values(stored.values.copy(), stored.dictionary)
+        values = np.ndarray(stored.values.shape, stored.values.dtype, untouched(stored.values.nbytes))
+        values[...], values.flags.writeable = stored.values, False
+        return stored.with_values(values, stored.dictionary)
 
     def _read_rows(self, rows: Rows) -> Stored:
         is_narrow = not self.spec.encoded and self.tensor.row_size <= _NARROW_ROW
@@ -145,10 +148,10 @@ class TensorReader:
 
     def _read_positions(self, positions: Rows) -> Stored:
         pieces, order = self._locator.pieces(positions)
-        column = joined_columns(self._for_each(self._read_piece, pieces))
+        column = joined_columns(self._for_each(self._read_piece, pieces), order)
         if self._width is not None and isinstance(column, Column) and column.values.dtype != self._width:
-            column = self._at_one_width(column, self._width)
-        return column if order is None else column.take(order)
+            return self._at_one_width(column, self._width)
+        return column
 
     def _at_one_width(self, column: Column, width: np.dtype[Any]) -> Column:
         if column.values.size and not np.can_cast(column.values.dtype, width):
@@ -279,12 +282,6 @@ def place_of(name: str, rows: range) -> str:
     if not rows:
         return f'tensor "{name}", deleted rows'
     return f'tensor "{name}", ' + (f"rows {rows[0]} to {rows[-1]}" if len(rows) > 1 else f"row {rows[0]}")
-
-
-def joined_columns(columns: Sequence[Stored]) -> Stored:
-    if isinstance(columns[0], EncodedColumn):
-        return EncodedColumn.concat([column for column in columns if isinstance(column, EncodedColumn)])
-    return concat([column for column in columns if isinstance(column, Column)])
 
 
 def _column_type(tensor: TensorVersion) -> ColumnType:

@@ -31,7 +31,7 @@ from tql.storage.index.entries import (
     rounded_up,
 )
 from tql.storage.index.statistics import Block, blocks_of
-from tql.storage.reading.tensor_reader import joined_columns
+from tql.storage.reading.joining import joined_columns
 from tql.storage.schema import TensorSpec
 from tql.storage.writing.sizes import byte_offsets, held
 from tql.storage.writing.writer import Writer

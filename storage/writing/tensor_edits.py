@@ -16,7 +16,8 @@ from tql.storage.commits.version import TensorVersion
 from tql.storage.index import tree
 from tql.storage.index.entries import HeldEntry, NullEntry, RunEntry, sliced
 from tql.storage.index.statistics import Summary
-from tql.storage.reading.tensor_reader import TensorReader, joined_columns
+from tql.storage.reading.joining import joined_columns
+from tql.storage.reading.tensor_reader import TensorReader
 from tql.storage.schema import TensorSpec
 from tql.storage.writing.defragmenting import defragmented
 from tql.storage.writing.flushing import flushed

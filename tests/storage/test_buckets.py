@@ -31,8 +31,8 @@ def opened(place, cache=None, **options):
 
 
 def batches_of(ds):
-    """Without workers, the loader fetches nothing ahead."""
-    return (batch["x"].tobytes() for batch in ds.batches(8, shuffle=True, seed=1, num_workers=0))
+    """Without workers or memory, the loader fetches nothing ahead."""
+    return (batch["x"].tobytes() for batch in ds.batches(8, shuffle=True, seed=1, num_workers=0, memory_budget=1))
 
 
 def is_log_write(request):
