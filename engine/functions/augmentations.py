@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tql.engine.functions import coordinates, pixels
+from tql.engine.functions import coordinates
 from tql.engine.functions import image_geometry as geometry
 from tql.engine.functions.building import is_untyped_null, mismatch, null_of, require_numbers
 from tql.engine.functions.coordinates import as_boxes, coordinates_of, known_format, moved_boxes, with_coordinates
@@ -17,18 +17,16 @@ from tql.engine.functions.images import (
     as_image,
     as_size,
     image_type,
-    made_of,
     may_be_boxes,
     resampler_for,
     resized_shapes,
-    shapes_of_images,
-    windows_of,
 )
 from tql.engine.functions.literals import stored_constant
 from tql.engine.functions.registry import function
 from tql.engine.functions.shapes import shape_of
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
 from tql.engine.tables.draws import DRAW
+from tql.engine.vectorized.cuts import Cuts, cutting, shapes_of_images
 from tql.engine.vectorized.subscripts import shape_matrix
 from tql.storage.columns.column import Column, DenseColumn
 from tql.storage.columns.types import FLOAT64, Array, ColumnType
@@ -59,13 +57,13 @@ def _fitting_shapes(shapes: Column, image_shapes: Column, *_others: Any) -> Colu
 
 def _own_shapes(shapes: Column, _draws: Column, *rest: Any) -> Column:
     """The shapes of the image that a mask follows are an argument only where there is one."""
-    return _fitting_shapes(shapes, rest[0] if isinstance(rest[0], Column) else shapes)
+    return _fitting_shapes(shapes, rest[0] if rest and isinstance(rest[0], Column) else shapes)
 
 
-def _flip_pixels(images: Column, draws: Column, *rest: Any) -> Column:
-    shapes = _own_shapes(shapes_of_images(images), draws, *rest)
-    steps = np.where(geometry.flips(draws.values), -1, 1)
-    return made_of((images.row(row)[:, ::step] for row, step in enumerate(steps)), shapes, pixels.crop, rest[-1])
+@cutting
+def _flip_pixels(images: Cuts, draws: Column, *followed: Column) -> Cuts:
+    _own_shapes(shapes_of_images(images), draws, *followed)
+    return images.flipped(geometry.flips(draws.values))
 
 
 def _flip_boxes(boxes: Column, image_shapes: Column, draws: Column, result: ColumnType) -> Column:
@@ -91,7 +89,7 @@ def random_flip(x: Expr, image: Expr | None = None) -> Expr:
         return moved_boxes("random_flip", _flip_boxes, boxes, *followed, DRAW, box_format=known_format(boxes))
     x = _own_image(x, "RANDOM_FLIP")
     result, args = image_type(x, x.type.shape), (x, DRAW, *followed)
-    return Columnwise(result, "random_flip", _flip_pixels, (result,), may_fail=True, shape_rule=_own_shapes, args=args)
+    return Columnwise(result, "random_flip", _flip_pixels, may_fail=True, shape_rule=_own_shapes, args=args)
 
 
 def _as_scale(scale: Expr) -> Expr:
@@ -112,11 +110,11 @@ def _crop_shapes(shapes: Column, heights: Column, widths: Column, _scales: Colum
     return resized_shapes(_own_shapes(shapes, *rest), heights, widths)
 
 
-def _crop_pixels(images: Column, heights: Column, widths: Column, scales: Column, draws: Column, *rest: Any) -> Column:
-    *_, result, fill = rest
+@cutting
+def _crop_pixels(images: Cuts, heights: Column, widths: Column, scales: Column, draws: Column, *rest: Any) -> Cuts:
     shapes = _crop_shapes(shapes_of_images(images), heights, widths, scales, draws, *rest)
     windows = geometry.random_windows(images.row_shapes()[:, :2], geometry.checked_scales(scales.values), draws.values)
-    return made_of(windows_of(images, windows), shapes, fill, result)
+    return images.cropped(windows).resized(shapes.values[:, :2], rest[-1])
 
 
 def _crop_boxes(
@@ -138,6 +136,7 @@ def random_resized_crop(image: Expr, height: Expr, width: Expr, *rest: Expr) -> 
     An optional last argument bounds its share of the area, by default `[0.08, 1]`; its aspect ratio is 3/4 to 4/3.
     `RANDOM_RESIZED_CROP(boxes, image, height, width)` takes the same part, given the same bounds, and reads only the
     image's shape; so does a mask. Boxes are clipped to the part, and one outside it is left without area.
+    The part is resized as by RESIZE: that of a stored JPEG is decoded at a reduced scale from twice the size up.
     """
     name, x, others = "RANDOM_RESIZED_CROP", image, [height, width, *rest]
     has_image = height.rank > 1 or (is_untyped_null(height) and bool(rest) and not rest[0].rank)
@@ -152,5 +151,5 @@ def random_resized_crop(image: Expr, height: Expr, width: Expr, *rest: Expr) -> 
         return moved_boxes(name.lower(), _crop_boxes, boxes, *args, box_format=known_format(boxes))
     x = _own_image(x, name)
     result, *size = as_size(x, *others[:2])
-    args, parameters = (x, *size, scale, DRAW, *followed), (result, resampler_for(x))
+    args, parameters = (x, *size, scale, DRAW, *followed), (resampler_for(x),)
     return Columnwise(result, name.lower(), _crop_pixels, parameters, may_fail=True, shape_rule=_crop_shapes, args=args)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -14,9 +13,10 @@ from tql.engine.functions.building import is_untyped_null, mismatch, null_of, re
 from tql.engine.functions.casts import as_integer
 from tql.engine.functions.registry import function
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
+from tql.engine.vectorized.cuts import Cuts, cutting, shapes_of_images
 from tql.engine.vectorized.subscripts import shape_matrix
 from tql.storage.columns.column import Column, DenseColumn, from_flat, sizes_of
-from tql.storage.columns.types import BOOL, NULL, UINT8, Array, ColumnType, Shape
+from tql.storage.columns.types import BOOL, NULL, UINT8, ColumnType, Shape
 from tql.storage.errors import BindError, ExecutionError
 
 _KEPT_HTYPES = ("image", "segment_mask", "binary_mask", "class_label")
@@ -76,28 +76,6 @@ def resampler_for(image: Expr) -> pixels.Resampler:
     return pixels.bilinear_with_alpha if _htype_of(image) == "image" and image.dtype == UINT8 else pixels.bilinear
 
 
-def shapes_of_images(images: Column) -> Column:
-    """What a shape rule takes."""
-    return DenseColumn(images.row_shapes())
-
-
-def made_of(sources: Iterable[Array], shapes: Column, fill: pixels.Resampler, result: ColumnType) -> Column:
-    """Each row is made in its place in one buffer."""
-    dtype = result.dtype.numpy
-    try:
-        output = from_flat(np.empty(sizes_of(shapes.values).sum(), dtype), shapes.values)
-        for row, source in enumerate(sources):
-            if (place := output.row(row)).size:
-                fill(source.astype(dtype, copy=False), place)
-    except MemoryError:
-        raise ExecutionError("there is not enough memory for images of this size") from None
-    return output
-
-
-def windows_of(images: Column, windows: Array) -> Iterable[Array]:
-    return (pixels.window_of(images.row(row), window) for row, window in enumerate(windows))
-
-
 def _cropped_shapes(shapes: Column, heights: Column, widths: Column, *_options: Any) -> Column:
     return DenseColumn(np.hstack([geometry.checked_sizes(heights.values, widths.values), shape_matrix(shapes)[:, 2:]]))
 
@@ -108,27 +86,29 @@ def resized_shapes(shapes: Column, heights: Column, widths: Column, *_options: A
     return _cropped_shapes(shapes, heights, widths)
 
 
-def _resize(images: Column, heights: Column, widths: Column, result: ColumnType, fill: pixels.Resampler) -> Column:
-    shapes = resized_shapes(shapes_of_images(images), heights, widths)
-    return made_of(map(images.row, range(len(images))), shapes, fill, result)
+@cutting
+def _resize(images: Cuts, heights: Column, widths: Column, fill: pixels.Resampler) -> Cuts:
+    return images.resized(resized_shapes(shapes_of_images(images), heights, widths).values[:, :2], fill)
 
 
 @function("RESIZE", example="RESIZE(images, 2, 2)")
 def resize(image: Expr, height: Expr, width: Expr) -> Expr:
     """The image at this size and in its own dtype, by Pillow's bilinear filter, which averages when it shrinks.
 
-    Masks, class labels and booleans take the nearest pixel.
+    Masks, class labels and booleans take the nearest pixel. A stored JPEG, also one that is sliced, cropped or flipped
+    first, is decoded at 1/2, 1/4 or 1/8 of its size if that leaves at least the height and the width. Its pixels then
+    differ slightly from those of decoding it in full, but are the same however the query is run.
     """
     image = as_image(image)
     result, *size = as_size(image, height, width)
-    parameters, args = (result, resampler_for(image)), (image, *size)
+    parameters, args = (resampler_for(image),), (image, *size)
     return Columnwise(result, "resize", _resize, parameters, may_fail=True, shape_rule=resized_shapes, args=args)
 
 
-def _center_crop(images: Column, heights: Column, widths: Column, result: ColumnType) -> Column:
-    shapes = _cropped_shapes(shapes_of_images(images), heights, widths)
-    windows = geometry.central_windows(images.row_shapes()[:, :2], shapes.values[:, :2])
-    return made_of(windows_of(images, windows), shapes, pixels.crop, result)
+@cutting
+def _center_crop(images: Cuts, heights: Column, widths: Column) -> Cuts:
+    wanted = geometry.checked_sizes(heights.values, widths.values)
+    return images.cropped(geometry.central_windows(images.row_shapes()[:, :2], wanted))
 
 
 @function("CENTER_CROP", example="CENTER_CROP(images, 2, 2)")
@@ -137,9 +117,7 @@ def center_crop(image: Expr, height: Expr, width: Expr) -> Expr:
     image = as_image(image)
     result, *size = as_size(image, height, width)
     args = (image, *size)
-    return Columnwise(
-        result, "center_crop", _center_crop, (result,), may_fail=True, shape_rule=_cropped_shapes, args=args
-    )
+    return Columnwise(result, "center_crop", _center_crop, may_fail=True, shape_rule=_cropped_shapes, args=args)
 
 
 def _recoloured_shapes(shapes: Column, result: ColumnType, *_options: Any) -> Column:
@@ -150,8 +128,16 @@ def _recoloured_shapes(shapes: Column, result: ColumnType, *_options: Any) -> Co
 
 
 def _recolour(images: Column, result: ColumnType, fill: pixels.Resampler) -> Column:
-    shapes = _recoloured_shapes(shapes_of_images(images), result)
-    return made_of(map(images.row, range(len(images))), shapes, fill, result)
+    """Each row is made in its place in one buffer."""
+    shapes, dtype = _recoloured_shapes(shapes_of_images(images), result).values, result.dtype.numpy
+    try:
+        output = from_flat(np.empty(sizes_of(shapes).sum(), dtype), shapes)
+        for row in range(len(images)):
+            if (place := output.row(row)).size:
+                fill(images.row(row).astype(dtype, copy=False), place)
+    except MemoryError:
+        raise ExecutionError("there is not enough memory for images of this size") from None
+    return output
 
 
 def _recoloured(name: str, image: Expr, channels: Shape, fill: pixels.Resampler) -> Expr:

@@ -1,4 +1,4 @@
-"""The work on one image's pixels. Pillow does what it can, as it releases the GIL."""
+"""The work on one image's pixels. Pillow does it, as it releases the GIL, until there is enough for kernels."""
 
 from __future__ import annotations
 
@@ -9,27 +9,70 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from tql.engine.execution.settings import settings
 from tql.storage.columns.types import Array
 
 Resampler = Callable[[Array, Array], None]
 """Fills its second argument, whose shape says what is wanted, from the first."""
 
+Box = tuple[float, float, float, float]
+"""x, y, width and height."""
+
 _BILINEAR = Image.Resampling.BILINEAR
+_WORTH_LOADING = 24_000_000
+_pixels_seen = 0
 
 
-def crop(image: Array, output: Array) -> None:
-    output[...] = image
+def are_kernels_worth_loading(pixels: int) -> bool:
+    """Counts this work. They change no pixel, and loading them costs what they save on some hundred photos."""
+    global _pixels_seen
+    _pixels_seen += pixels
+    return _pixels_seen >= _WORTH_LOADING if settings.fusion == "auto" else settings.fusion == "always"
 
 
-def window_of(image: Array, window: Array) -> Array:
-    """Zeros where it reaches beyond the image."""
-    x, y, width, height = window.tolist()
-    part = image[max(y, 0) : y + height, max(x, 0) : x + width]
-    if part.shape[:2] == (height, width):
-        return part
-    padded = np.zeros((height, width, *image.shape[2:]), image.dtype)
-    padded[max(-y, 0) :, max(-x, 0) :][: part.shape[0], : part.shape[1]] = part
-    return padded
+def copy(image: Array, flip: bool, output: Array, use_kernels: bool) -> None:
+    if not flip or image.ndim == 2 or image.shape[2] > 4:
+        output[...] = image[:, ::-1] if flip else image
+    elif use_kernels and image.dtype == np.uint8 and image.shape[2] == 3:
+        from tql.engine.kernels.resampling import mirror
+
+        mirror(image, output)
+    else:  # NumPy is slow where its innermost loop is over the channels
+        for channel in range(image.shape[2]):
+            output[:, :, channel] = image[:, ::-1, channel]
+
+
+def resize_part(
+    resampler: Resampler,
+    image: Array,
+    box: Box,
+    size: tuple[int, int],
+    corner: tuple[int, int],
+    flip: bool,
+    output: Array,
+    use_kernels: bool,
+) -> None:
+    """Makes the box this high and wide, and writes the part of that from the corner (x, y).
+
+    Only for 8 bits and a bilinear filter may the box be less than the image.
+    """
+    channels = image.shape[2] if image.ndim == 3 else 1
+    has_alpha = resampler is bilinear_with_alpha and channels == 4
+    if use_kernels and resampler is not nearest and not has_alpha:
+        from tql.engine.kernels.resampling import LANES, resample
+
+        if min(image.shape[1], output.shape[1]) * channels >= LANES:
+            return resample(image, box, size, corner, flip, output)
+    is_all = not flip and output.shape[:2] == tuple(size)
+    whole = output if is_all else np.empty((*size, *image.shape[2:]), output.dtype)
+    if box == (0, 0, image.shape[1], image.shape[0]):
+        resampler(image, whole)
+    elif has_alpha:
+        whole[...] = _by_pillow(image, whole, box)
+    else:
+        _bilinear_in_eight_bits(image, whole, box)
+    if not is_all:
+        copy(whole[corner[1] :, corner[0] :][: output.shape[0], : output.shape[1]], flip, output, False)
 
 
 def nearest(image: Array, output: Array) -> None:
@@ -56,21 +99,31 @@ def bilinear(image: Array, output: Array) -> None:
     """Each channel apart. When shrinking, the filter widens to take in every pixel."""
     if image.shape == output.shape:
         output[...] = image
-    elif image.dtype == np.uint8 and image.shape[2:] == (3,):
-        output[...] = _by_pillow(image, output)
+    elif image.dtype == np.uint8:
+        _bilinear_in_eight_bits(image, output, (0, 0, image.shape[1], image.shape[0]))
     elif image.ndim == 3:
         for channel in range(image.shape[2]):
             bilinear(image[:, :, channel], output[:, :, channel])
-    elif image.dtype == np.uint8:
-        output[...] = _by_pillow(image, output)
     elif np.can_cast(image.dtype, np.float32):
         output[...] = _rounded(_by_pillow(image.astype(np.float32), output), output.dtype)
     else:  # Pillow has nothing that is this precise
         output[...] = _rounded(_stretched(_stretched(image.T, output.shape[1]).T, output.shape[0]), output.dtype)
 
 
-def _by_pillow(image: Array, output: Array) -> Array:
-    return np.asarray(Image.fromarray(image).resize((output.shape[1], output.shape[0]), _BILINEAR))
+def _bilinear_in_eight_bits(image: Array, output: Array, box: Box) -> None:
+    """Along the rows first. Left to itself, Pillow chooses the order by its version, and that changes the rounding."""
+    if image.shape[2:] not in ((), (3,)):
+        for channel in range(image.shape[2]):
+            _bilinear_in_eight_bits(image[:, :, channel], output[:, :, channel], box)
+        return
+    (x, y, width, height), (down, across) = box, output.shape[:2]
+    rows = Image.fromarray(image).resize((across, len(image)), _BILINEAR, (x, 0, x + width, len(image)))
+    output[...] = np.asarray(rows.resize((across, down), _BILINEAR, (0, y, across, y + height)))
+
+
+def _by_pillow(image: Array, output: Array, box: Box | None = None) -> Array:
+    edges = box and (box[0], box[1], box[0] + box[2], box[1] + box[3])
+    return np.asarray(Image.fromarray(image).resize((output.shape[1], output.shape[0]), _BILINEAR, edges))
 
 
 def _stretched(plane: Array, wanted: int) -> Array:

@@ -11,6 +11,8 @@ from tql.engine.tables.batch import Batch
 from tql.engine.tables.fields import Subscriptable
 from tql.engine.tables.relation import stored_tensor
 from tql.engine.vectorized.broadcasting import apply_map
+from tql.engine.vectorized.image_chains import evaluate_cut, is_cut
+from tql.engine.vectorized.pixel_tables import looked_up
 from tql.engine.vectorized.reductions import reduce_rows
 from tql.engine.vectorized.stored_parts import read_part
 from tql.engine.vectorized.subscripts import subscript
@@ -87,6 +89,10 @@ class Evaluator:
                 return self._case(expr)
             case ex.Subscript(args=(ex.ColumnRef(has_parts=True) as base, *_)) if base not in self.known:
                 return self._stored_parts(expr, base)
+            case ex.Columnwise() if is_cut(expr):
+                return evaluate_cut(self, expr)
+            case ex.Map() | ex.Columnwise() if expr.rank == 3 and (scaled := looked_up(self, expr)) is not None:
+                return scaled
         return self._from_arguments(expr)
 
     def _from_arguments(self, expr: ex.Expr) -> Column:

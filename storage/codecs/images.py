@@ -94,7 +94,7 @@ def decode_into(data: bytes | memoryview, orientation: int, pixels: Array) -> No
     """Decode into a contiguous array that has the sample's shape. The GIL is released meanwhile."""
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
     is_deep = pixels.dtype == np.uint16
-    if orientation == 1 and not is_deep and _decode_plain_jpeg(data, pixels, channels):
+    if orientation == 1 and not is_deep and _decode_plain_jpeg(data, pixels.shape, 1, pixels):
         return
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
@@ -130,18 +130,52 @@ def _converted(image: Image.Image, channels: int, orientation: int = 1) -> Array
     return np.asarray(image if image.mode == _MODES[channels] else image.convert(_MODES[channels]))
 
 
-def _decode_plain_jpeg(data: bytes | memoryview, pixels: Array, channels: int) -> bool:
+def is_jpeg(data: bytes | memoryview) -> bool:
+    return data[:2] == b"\xff\xd8"
+
+
+def decode_jpeg(data: bytes | memoryview, shape: tuple[int, ...], scale: int) -> Array:
+    """At 1 / `scale` of its size, rounded up, where that is 1, 2, 4 or 8. Neither it nor `shape` is turned."""
+    if (pixels := decode_plain_jpeg(data, shape, scale)) is not None:
+        return pixels
+    reduced = _reduced(shape, scale)
+    try:
+        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+            image.draft(None, (max(1, shape[1] // scale), max(1, shape[0] // scale)))
+            pixels = _converted(image, shape[2] if len(shape) == 3 else 1)
+    except Exception as error:  # Pillow's decoders raise many types
+        raise SampleError(f"the image cannot be decoded: {error}") from error
+    if pixels.shape[:2] != reduced[:2]:
+        raise SampleError(f"the image decodes to the shape {pixels.shape}, but its header said {reduced}")
+    return pixels.reshape(reduced)
+
+
+def decode_plain_jpeg(data: bytes | memoryview, shape: tuple[int, ...], scale: int) -> Array | None:
+    """As `decode_jpeg`, but None for one that needs Pillow, such as one with any damage."""
+    pixels = np.empty(_reduced(shape, scale), np.uint8)
+    return pixels if _decode_plain_jpeg(data, shape, scale, pixels) else None
+
+
+def _reduced(shape: tuple[int, ...], scale: int) -> tuple[int, ...]:
+    return -(-shape[0] // scale), -(-shape[1] // scale), *shape[2:]
+
+
+def _decode_plain_jpeg(data: bytes | memoryview, shape: tuple[int, ...], scale: int, pixels: Array) -> bool:
     """Decode with libjpeg-turbo where it gives Pillow's pixels; False leaves the image to Pillow."""
-    if data[:2] != b"\xff\xd8":
+    # simplejpeg takes the least scale that gives a size, which for a tiny image may be less than ours.
+    if not is_jpeg(data) or (scale > 1 and max(shape[:2]) < 16):
         return False
+    channels = shape[2] if len(shape) == 3 else 1
+    least_height, least_width = pixels.shape[:2] if scale > 1 else (0, 0)
     try:
         height, width, colorspace, _ = simplejpeg.decode_jpeg_header(data)
-        if (height, width) != pixels.shape[:2] or (colorspace, channels) not in _PLAIN_JPEGS:
+        if (height, width) != shape[:2] or (colorspace, channels) not in _PLAIN_JPEGS:
             return False
-        simplejpeg.decode_jpeg(data, "RGB" if channels == 3 else "GRAY", buffer=pixels)
+        wanted = "RGB" if channels == 3 else "GRAY"
+        decoded = simplejpeg.decode_jpeg(data, wanted, min_height=least_height, min_width=least_width, buffer=pixels)
     except (ValueError, KeyError):  # KeyError: a subsampling that simplejpeg has no name for
         return False
-    return True
+    return bool(decoded.shape[:2] == pixels.shape[:2])
 
 
 _PLAIN_JPEGS = {("YCbCr", 3), ("RGB", 3), ("Gray", 3), ("Gray", 1)}
