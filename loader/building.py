@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,7 +58,7 @@ class Builder:
                 samples, numbers = self._transformed(transform, samples, numbers, skipped)
         with self._tally.timing("collate"):
             if self._options.collate_fn is not None:
-                return Built(self._options.collate_fn(samples), len(samples), skipped)
+                return Built(_collated_by(self._options.collate_fn, samples), len(samples), skipped)
             return Built(transforms.collate_results(samples, self._layouts, numbers), len(samples), skipped)
 
     def _decoded(self, relation: Relation, rows: Rows, skipped: list[tuple[int, Error]]) -> tuple[Rows, Columns]:
@@ -136,7 +136,14 @@ class Builder:
         if skipped and not results:  # which is a fault in the program, and not in some samples
             raise skipped[0][1]
         shapes = {name: [each[numbers.index(row)] for row in kept] for name, each in shapes.items()}
-        return transforms.layouts_after(layouts, shapes, results, self._options.ragged)
+        return transforms.layouts_after(layouts, shapes, results, kept, self._options.ragged)
+
+
+def _collated_by(collate_fn: Callable[[list[Any]], Any], samples: list[Any]) -> Any:
+    try:
+        return collate_fn(samples)
+    except StopIteration as error:  # which would pass for the end of the epoch
+        raise SampleError(f"collate_fn raised StopIteration for a batch of {len(samples)} samples") from error
 
 
 def _samples_of(columns: Columns) -> list[Sample]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 from xxhash import xxh3_64
 
 from tql.engine.execution.stored_reads import stored_reads
@@ -19,6 +20,7 @@ from tql.storage.columns.rows import in_steps
 from tql.storage.errors import ArgumentError
 
 _STATE_VERSION = 1
+_PROBED_ROWS = 16
 _SHUFFLES = {"permutation", "lanes"}
 _WAYS = {"stored": "does not shuffle", "weights": "draws by weights", "sampler": "has a sampler"}
 
@@ -66,7 +68,7 @@ class Epochs:
 
     def begin(self) -> Pass:
         # With several ranks only a finished pass counts: one rank peeking at a batch must not leave the others behind.
-        if self._running and self._options.world_size == 1:
+        if self._running and (self._options.world_size == 1 or self._has_given_all_steps()):
             self._go_to(self._epoch + 1, 0)
         order = self.order
         this = self._running = object()
@@ -81,6 +83,11 @@ class Epochs:
                 self._go_to(self._epoch + 1, 0)
 
         return Pass(self._seed, self._epoch, sharing.steps(order, self._start, self._options), note_step, note_end)
+
+    def _has_given_all_steps(self) -> bool:
+        """As to a loop that counts `len(loader)` steps, and so never sees the end. An only step may be a peek."""
+        length, options = self.order.length, self._options
+        return sharing.step_count(length, options) > 1 and not sharing.step_count(length - self._offset, options)
 
     def state(self) -> dict[str, Any]:
         place = {"version": _STATE_VERSION, "epoch": self._epoch, "offset": self._offset, "seed": self._seed}
@@ -114,10 +121,17 @@ class Epochs:
     def _fingerprint(self) -> str:
         """Of which rows the view has, and not of their values: it survives a corrected label, and a copy."""
         rows, digest = self._relation.rows, xxh3_64(str(len(self._relation)).encode())
-        reads = (read for expr in self._relation.columns.values() for read in stored_reads(rows.take(range(0)), expr))
-        digest.update(repr(sorted({read.reader.spec.id for read in reads})).encode())
+        # Evenly spaced rows tell apart the views whose rows are made of others, as by GROUP BY.
+        probed = rows.take(np.linspace(0, len(rows) - 1, min(len(rows), _PROBED_ROWS)).astype(np.int64))
+        reads = (read for expr in self._relation.columns.values() for read in stored_reads(probed, expr))
+        digests = {(read.reader.spec.id, xxh3_64(read.rows.astype("<i8").data).hexdigest()) for read in reads}
+        digest.update(repr(sorted(digests)).encode())
         for source in rows.sources:
-            if not (isinstance(source.rows, range) and not source.rows.start):
+            if not _count_from_zero(source.rows):
                 for part in in_steps(source.rows, 1 << 20):
                     digest.update(row_array(part).astype("<i8").data)
         return digest.hexdigest()
+
+
+def _count_from_zero(rows: Rows) -> bool:
+    return not rows.start if isinstance(rows, range) else np.array_equal(rows, np.arange(len(rows)))

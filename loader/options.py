@@ -21,6 +21,7 @@ _CHOICES = {
     "on_error": ("raise", "skip"),
     "scheduler": ("threads", "processes"),
     "pin_memory": (False, True),
+    "drop_last": (False, True),
 }
 
 
@@ -57,7 +58,7 @@ class LoaderOptions:
             if name not in known:
                 raise ArgumentError(f'a loader has no option "{name}"', hint=suggest(name, known, "options"))
         chosen = {name: value for name, value in given.items() if value is not None}
-        if chosen.pop("drop_last", False) and chosen.setdefault("tail", "drop") != "drop":
+        if _choice("drop_last", chosen.pop("drop_last", False)) and chosen.setdefault("tail", "drop") != "drop":
             raise ArgumentError(f'drop_last=True means tail="drop", and so contradicts tail={chosen["tail"]!r}')
         rank, world_size = _distributed_place() or (0, 1)
         if chosen.get("world_size") == 1:  # as for an evaluation that one rank runs alone

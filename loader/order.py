@@ -72,6 +72,8 @@ def _dealt(rows: int, plan: Plan, key: int, positions: Array) -> Array:
 
 def _permuted(numbers: Array, count: int, keys: Any) -> Array:
     """A Feistel network on a grid of at least `count` cells. A result beyond the count goes through it again."""
+    if count == 1:
+        return numbers
     width = np.uint64(max(4, math.isqrt(count)))
     height = np.uint64(max(4, -(-count // int(width))))
     results, keys, open_places = numbers.astype(np.uint64), np.broadcast_to(keys, len(numbers)), np.arange(len(numbers))

@@ -1,4 +1,8 @@
-"""Runs a transform in other processes, for one that holds the GIL. They get decoded samples, and open no dataset."""
+"""Runs a transform in other processes, for one that holds the GIL. They get decoded samples, and open no dataset.
+
+Each has a pipe of its own. On the shared one of a ProcessPoolExecutor, a process that is killed halfway through
+an answer leaves the reader waiting for ever.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +16,9 @@ import sys
 import threading
 import traceback
 import weakref
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from functools import partial
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -28,45 +32,87 @@ _START_HINT = (
     ' under `if __name__ == "__main__":`.'
 )
 
-_transform: Transform
-
 
 class TransformProcesses:
     """They start with the first pass, and last as long as the loader."""
 
     def __init__(self, transform: Transform, count: int) -> None:
         self._transform, self._count = transform, count
-        self._pool: ProcessPoolExecutor | None = None
+        self._helpers: list[_Helper] = []
+        self._idle: SimpleQueue[_Helper] = SimpleQueue()
 
     def runner(self, seed: int, epoch: int) -> Runner:
-        if self._pool is None:
-            pool = ProcessPoolExecutor(self._count, initializer=_start, initargs=(self._transform,))
-            weakref.finalize(self, pool.shutdown, wait=False, cancel_futures=True)
-            try:
-                pool.submit(int).result()  # forks here, before the pass has threads
-            except (BrokenProcessPool, pickle.PicklingError, AttributeError, TypeError) as error:
-                raise ArgumentError(f"the transform's processes cannot start: {error}", hint=_START_HINT) from error
-            self._pool = pool
-        return partial(self._run, self._pool, seed, epoch)
+        """It forks here, before the pass has threads."""
+        if not self._helpers or not all(helper.is_alive() for helper in self._helpers):
+            self._helpers, self._idle = self._started(), SimpleQueue()
+            for helper in self._helpers:
+                self._idle.put(helper)
+        return partial(_run, self._idle, seed, epoch)
 
-    def _run(
-        self, pool: ProcessPoolExecutor, seed: int, epoch: int, samples: list[Sample], rows: list[int]
-    ) -> list[Any]:
+    def _started(self) -> list[_Helper]:
         try:
-            return pickle.loads(pool.submit(_work, seed, epoch, samples, rows).result())
-        except BrokenProcessPool as error:
-            self._pool = None
-            hint = "It crashed, or was killed, perhaps for lack of memory. The next pass starts new ones."
-            raise OperationalError(f"a transform's process ended, near row {rows[0]} of the view", hint=hint) from error
+            helpers = [_Helper(self._transform) for _ in range(self._count)]
+            for helper in helpers:
+                helper.pipe.recv_bytes()
+        except (EOFError, pickle.PicklingError, AttributeError, TypeError) as error:
+            reason = "one ended at once" if isinstance(error, EOFError) else error
+            raise ArgumentError(f"the transform's processes cannot start: {reason}", hint=_START_HINT) from error
+        return helpers
 
 
-def _start(transform: Transform) -> None:
-    global _transform
-    _transform = transform
+class _Helper:
+    """One process, which ends when this object does."""
+
+    def __init__(self, transform: Transform) -> None:
+        if multiprocessing.current_process().daemon:
+            raise ArgumentError("a daemon process cannot start others for a transform", hint='Use scheduler="threads".')
+        self.pipe, theirs = multiprocessing.Pipe()
+        self._owner = os.getpid()
+        self._process = multiprocessing.Process(target=_serve, args=(transform, theirs), daemon=True)
+        with theirs:
+            self._process.start()
+        self.stop = weakref.finalize(self, _stop, self._process, self._owner)
+
+    def is_alive(self) -> bool:
+        return self._owner == os.getpid() and self.stop.alive and self._process.is_alive()
+
+
+def _stop(process: multiprocessing.Process, owner: int) -> None:
+    if owner == os.getpid():  # and not a fork, which has only a copy of the loader
+        process.kill()
+        process.join()
+
+
+def _run(idle: SimpleQueue[_Helper], seed: int, epoch: int, samples: list[Sample], rows: list[int]) -> list[Any]:
+    if not samples:
+        return []
+    request, helper = pickle.dumps((seed, epoch, samples, rows), protocol=5), idle.get()
+    try:
+        helper.pipe.send_bytes(request)
+        answer = helper.pipe.recv_bytes()
+    except BaseException as error:
+        helper.stop()  # also after Ctrl-C, or its answer would go to the next request
+        if not isinstance(error, EOFError | OSError):
+            raise
+        hint = "It crashed, or was killed, perhaps for lack of memory. The next pass starts new ones."
+        raise OperationalError(f"a transform's process ended, near row {rows[0]} of the view", hint=hint) from error
+    finally:
+        idle.put(helper)
+    if isinstance(results := pickle.loads(answer), SampleError):
+        raise results
+    return results
+
+
+def _serve(transform: Transform, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears it too
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a trainer's own handler would keep it alive at exit
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    with contextlib.suppress(EOFError, ConnectionError):
+        pipe.send_bytes(b"ready")
+        while True:
+            pipe.send_bytes(_answer(transform, *pickle.loads(pipe.recv_bytes())))
 
 
 def _end_with_parent() -> None:
@@ -75,13 +121,13 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _work(seed: int, epoch: int, samples: list[Sample], rows: list[int]) -> bytes:
-    results = _transform.apply(seed, epoch, samples, rows, _seed_globally)
+def _answer(transform: Transform, seed: int, epoch: int, samples: list[Sample], rows: list[int]) -> bytes:
+    results = transform.apply(seed, epoch, samples, rows, _seed_globally)
     try:
-        # Pickled here, or torch would send each tensor through shared memory and a descriptor of its own.
+        # Plain pickle, or torch would send each tensor through shared memory and a descriptor of its own.
         return pickle.dumps([_portable(each) if isinstance(each, Failure) else each for each in results], protocol=5)
-    except (pickle.PicklingError, AttributeError, TypeError) as error:
-        raise SampleError(f"what the transform returns cannot be sent to another process: {error}") from None
+    except Exception as error:
+        return pickle.dumps(SampleError(f"what the transform returns cannot be sent to another process: {error}"))
 
 
 def _seed_globally(seed: int) -> None:

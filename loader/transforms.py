@@ -90,10 +90,14 @@ def _numeric_shape(value: Any) -> tuple[int, ...] | None:
 
 
 def layouts_after(
-    before: Mapping[str, Layout], shapes_before: Mapping[str, Any], results: Sequence[Any], ragged: str
+    before: Mapping[str, Layout],
+    shapes_before: Mapping[str, Any],
+    results: Sequence[Any],
+    rows: Sequence[int],
+    ragged: str,
 ) -> dict[str, Layout]:
     """Layouts judged from a few fixed rows. A ragged column stays so unless the transform gives it one shape."""
-    _check_keys(results, list(results[0]) if results and isinstance(results[0], Mapping) else [])
+    _check_keys(results, list(results[0]) if results and isinstance(results[0], Mapping) else [], rows)
     layouts = {}
     for name in results[0] if results else ():
         shapes, old = shapes_in(results, name), before.get(name)
@@ -101,7 +105,7 @@ def layouts_after(
         if len(known) < len(shapes) or len({len(shape) for shape in known}) > 1:
             layouts[name] = Layout("list")
             continue
-        dtype = np.asarray(results[0][name]).dtype
+        dtype = np.result_type(*{np.asarray(result[name]).dtype for result in results})
         if old is not None and shapes == shapes_before[name]:
             layouts[name] = replace(old, dtype=dtype)
         else:
@@ -110,7 +114,7 @@ def layouts_after(
 
 
 def collate_results(results: Sequence[Any], layouts: Mapping[str, Layout], rows: Sequence[int]) -> dict[str, Any]:
-    _check_keys(results, list(layouts))
+    _check_keys(results, list(layouts), rows)
     batch: dict[str, Any] = {}
     for name, layout in layouts.items():
         for row, shape in zip(rows, shapes_in(results, name) if layout.form != "list" else (), strict=False):
@@ -119,6 +123,8 @@ def collate_results(results: Sequence[Any], layouts: Mapping[str, Layout], rows:
                 message = f'the transform gave "{name}" {found} in row {row} of the view, but {layout.shape} in others'
                 raise SampleError(message, hint=_USE_COLLATE_FN)
         batch |= collate_samples(name, [result[name] for result in results], layout)
+        if layout.form != "list":  # a batch in which a float happens to be 0 throughout holds floats too
+            batch[name] = batch[name].astype(np.result_type(batch[name].dtype, layout.dtype), copy=False)
     return batch
 
 
@@ -127,10 +133,11 @@ def _fits(shape: tuple[int, ...], layout: Layout) -> bool:
     return len(shape) == len(layout.shape) and all(expected in (None, length) for expected, length in pairs)
 
 
-def _check_keys(results: Sequence[Any], names: list[str]) -> None:
-    for result in results:
+def _check_keys(results: Sequence[Any], names: list[str], rows: Sequence[int]) -> None:
+    for row, result in zip(rows, results, strict=True):
         if not isinstance(result, Mapping):
-            raise SampleError(f"a transform returns a dict, not a {type(result).__name__}", hint=_USE_COLLATE_FN)
+            message = f"a transform returns a dict, not a {type(result).__name__} as in row {row} of the view"
+            raise SampleError(message, hint=_USE_COLLATE_FN)
         if result.keys() != set(names):
-            message = f"the transform gave the keys {list(result)} for one sample and {names} for another"
+            message = f"the transform gave the keys {list(result)} in row {row} of the view, but {names} in others"
             raise SampleError(message, hint=_USE_COLLATE_FN)

@@ -1,11 +1,15 @@
+import os
 import re
 import runpy
+import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from tests.boxes import mean_best_overlap
 from tests.conftest import ROOT
@@ -25,6 +29,53 @@ def test_fashion_mnist_passes_85_percent(tmp_path):
 def test_fashion_mnist_says_where_its_data_comes_from(tmp_path):
     done = subprocess.run([*FASHION_MNIST, tmp_path], capture_output=True, text=True)
     assert done.returncode == 1 and "dataset-fashion-mnist" in done.stderr and "Traceback" not in done.stderr
+
+
+# Runs a program whose ranks are forked, and kills all its processes after the first rank's 31st step.
+KILLER = """
+import itertools, os, runpy, signal, sys
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+steps = itertools.count(1)
+register_optimizer_step_post_hook(
+    lambda *_: next(steps) == 31 and torch.distributed.get_rank() == 0 and os.killpg(0, signal.SIGKILL)
+)
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+def train_side_by_side(*commands):
+    """The exit status and the output of each."""
+    options = {"env": os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, "stdout": subprocess.PIPE, "text": True}
+    runs = [subprocess.Popen([sys.executable, *command], start_new_session=True, **options) for command in commands]
+    try:
+        outputs = [run.communicate(timeout=300)[0] for run in runs]
+    finally:
+        for run in runs:
+            if run.poll() is None:
+                os.killpg(run.pid, signal.SIGKILL)
+    return [(run.returncode, output) for run, output in zip(runs, outputs, strict=True)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it names Linux's loopback interface")
+def test_distributed_training_that_is_killed_and_resumed_ends_with_the_same_weights(tmp_path):
+    def weights(folder):
+        return torch.cat([each.flatten() for each in torch.load(folder / "checkpoint.pt")["model"].values()])
+
+    program = ROOT / "examples/distributed_training.py"
+    unbroken, broken, widened = (tmp_path / name for name in ("unbroken", "broken", "widened"))
+    whole, killed = train_side_by_side([program, unbroken], ["-c", KILLER, program, broken])
+    score = whole[1].splitlines()[-1]
+    assert whole[0] == 0 and int(re.match(r"(\d+) of 121 ", score)[1]) > 110
+    assert killed == (-signal.SIGKILL, "Starting in epoch 0, after 0 rows\n")
+    assert not torch.allclose(weights(broken), weights(unbroken), atol=1e-2)
+
+    shutil.copytree(broken, widened)
+    resumed = train_side_by_side([program, broken], [program, widened, "--ranks", "3"])
+    assert resumed == [(0, f"Starting in epoch 1, after 192 rows\n{score}\n")] * 2
+    assert torch.equal(weights(broken), weights(unbroken))
+    assert torch.allclose(weights(widened), weights(unbroken), atol=1e-5)
 
 
 @pytest.fixture

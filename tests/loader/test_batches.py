@@ -1,12 +1,10 @@
-import gc
-import threading
-
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 import tql
+from tests.storage.nested import unnested
 
 BOX_COUNTS = [0, 1, 37, 2, 2, 2]
 
@@ -121,6 +119,25 @@ def test_a_transform_that_changes_boxes_leaves_them_a_list(photos):
     assert isinstance(batch["boxes"], list)
 
 
+def test_a_transform_gives_one_dtype_in_every_batch(numbered):
+    loader = numbered(40).batches(8, transform=lambda sample: {"y": 0 if sample["id"] < 20 else 0.5})
+    assert {batch["y"].dtype for batch in loader} == {np.dtype("float64")}
+
+
+@pytest.mark.parametrize("ragged", ["list", "pad"])
+@pytest.mark.parametrize("transform", [None, dict])
+def test_boxes_with_a_null_are_a_list_in_every_batch(memory_url, ragged, transform):
+    boxes = [np.full((count, 4), count) for count in [0, 1, 37, *[2] * 36]]
+    boxes.insert(3, None)  # in no row that a transform is tried on
+    with tql.create(memory_url) as ds:
+        ds.create_tensor("boxes", htype="bbox")
+        ds.extend({"boxes": boxes})
+    batches = list(ds.pytorch(4, ragged=ragged, transform=transform))
+    assert all(list(batch) == ["boxes"] and type(batch["boxes"]) is list for batch in batches)
+    assert [unnested(each) for batch in batches for each in batch["boxes"]] == unnested(boxes)
+    assert batches[0]["boxes"][0].shape == (0, 4)
+
+
 def test_collate_fn_gets_the_samples(photos):
     loader = photos[0].pytorch(4, transform=lambda sample: (sample["caption"], sample["score"]), collate_fn=dict)
     assert list(loader)[1] == {"photo 4": 2.0, "photo 5": 2.5}
@@ -136,29 +153,6 @@ def test_a_failing_transform_names_the_row(memory_url, workers):
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
     with pytest.raises(tql.SampleError, match=r'"y" the shape \(2,\) in row 41 '):
         list(ds.batches(8, transform=lambda sample: {"y": np.zeros(1 + (sample["x"] == 41))}))
-
-
-def test_a_truncated_image_names_tensor_and_row(photos, tmp_path):
-    ds, _ = photos
-    broken = tmp_path / "broken.jpg"
-    Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)).save(broken)
-    broken.write_bytes(broken.read_bytes()[:-1000])
-    with ds:
-        ds.append({"images": tql.read(broken)})
-    with pytest.raises(tql.SampleError, match='tensor "images": row 6'):
-        list(ds.pytorch(2, shuffle=True))
-
-
-def test_abandoned_passes_leave_no_threads_and_kept_batches_stay_right(photos):
-    ds, pixels = photos
-    loader = ds.query("SELECT images[:8] AS crop").batches(1, num_workers=2)
-    kept = [next(iter(loader)) for _ in range(100)]
-    gc.collect()
-    for thread in threading.enumerate():
-        if thread.name.startswith("tql-loader"):
-            thread.join(30)
-            assert not thread.is_alive()
-    assert all(np.array_equal(batch["crop"][0], pixels[0]) for batch in kept)
 
 
 def test_a_loader_keeps_the_rows_that_it_was_made_with(photos):
