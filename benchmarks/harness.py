@@ -18,7 +18,7 @@ from benchmarks.ingest_peers import QUIET
 from tql.engine.execution.settings import thread_count
 
 
-def parse_options(description: str | None, peers: Mapping[str, str], runs: int) -> argparse.Namespace:
+def option_parser(description: str | None, peers: Mapping[str, str], runs: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of rows")
     parser.add_argument("--runs", type=int, default=runs)
@@ -26,7 +26,11 @@ def parse_options(description: str | None, peers: Mapping[str, str], runs: int) 
     parser.add_argument("--peers", nargs="*", choices=list(peers), default=list(peers), help="none for TQL alone")
     parser.add_argument("--folder", type=Path, help="keep the stored data here, and reuse it")
     parser.add_argument("--rebuild", action="store_true", help="write TQL's data and indexes again")
-    return parser.parse_args()
+    return parser
+
+
+def parse_options(description: str | None, peers: Mapping[str, str], runs: int) -> argparse.Namespace:
+    return option_parser(description, peers, runs).parse_args()
 
 
 def chosen(titles: list[str], options: argparse.Namespace) -> list[str]:
