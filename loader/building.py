@@ -128,7 +128,9 @@ class Builder:
     def _layouts_after_transform(self, relation: Relation, layouts: dict[str, Layout]) -> dict[str, Layout]:
         skipped: list[tuple[int, Error]] = []
         probed = np.linspace(0, len(relation) - 1, min(len(relation), _PROBED_ROWS)).astype(np.int64)
-        rows, columns = self._decoded(relation, probed, skipped)
+        # Or a resize would look like no change at all in a column whose images nearly all have that size.
+        unusual = np.array([row for layout in layouts.values() for row in layout.unusual_rows], np.int64)
+        rows, columns = self._decoded(relation, np.union1d(probed, unusual), skipped)
         samples, numbers = _samples_of(columns), row_array(rows).tolist()
         shapes = {name: transforms.shapes_in(samples, name) for name in layouts}  # a transform may change its input
         transform = transforms.Transform.of(self._options).runner(self._options.seed, 0)

@@ -10,6 +10,7 @@ import numpy as np
 from tql.loader.layout import Layout
 from tql.storage.columns.column import Column
 from tql.storage.columns.python import samples_of, stacked
+from tql.storage.columns.types import Array
 
 
 def lengths_key(name: str) -> str:
@@ -34,10 +35,15 @@ def collate_samples(name: str, samples: Sequence[Any], layout: Layout) -> dict[s
     if layout.form == "stack":
         return {name: np.stack(arrays)}
     shapes = np.array([array.shape for array in arrays], np.int64)
-    padded = np.zeros((len(arrays), *shapes.max(axis=0)), np.result_type(*{array.dtype for array in arrays}))
+    padded = np.zeros((len(arrays), *shapes.max(axis=0)), common_dtype(arrays, layout.dtype))
     for target, array in zip(padded, arrays, strict=True):
         target[tuple(map(slice, array.shape))] = array
     return {name: padded, lengths_key(name): _lengths(shapes, layout)}
+
+
+def common_dtype(arrays: Sequence[Array], otherwise: np.dtype[Any] | None) -> np.dtype[Any]:
+    """Empty ones have no say, as NumPy makes floats of an empty list."""
+    return np.result_type(*({array.dtype for array in arrays if array.size} or {np.dtype(otherwise)}))
 
 
 def _lengths(shapes: Any, layout: Layout) -> Any:

@@ -63,8 +63,8 @@ class Epochs:
 
     def choose(self, epoch: int) -> None:
         """A loop that sets each epoch must not undo the checkpoint that was loaded before it."""
-        if (epoch := whole_number("epoch", epoch, 0)) != self._epoch or self._running:
-            self._go_to(epoch, 0)
+        epoch = whole_number("epoch", epoch, 0)
+        self._go_to(epoch, self._start if epoch == self._epoch else 0)
 
     def begin(self) -> Pass:
         # With several ranks only a finished pass counts: one rank peeking at a batch must not leave the others behind.

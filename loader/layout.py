@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -28,6 +28,8 @@ class Layout:
     dtype: np.dtype[Any] | None = None
     """For a batch that has no sample to take it from."""
     always_ragged: bool = False
+    unusual_rows: tuple[int, ...] = ()
+    """One that is NULL, or else the shortest and the longest on each axis."""
 
 
 def layout_of(rows: Batch, expr: Expr, options: LoaderOptions) -> Layout:
@@ -35,18 +37,21 @@ def layout_of(rows: Batch, expr: Expr, options: LoaderOptions) -> Layout:
         return Layout("list")
     if list_depth(rows, expr):
         return Layout("list")
-    shape = expr.type.shape
+    shape, extremes = expr.type.shape, dict[int, Array]()
     if len(rows) and (expr.nullable or None in shape):
-        low, high = np.full(expr.rank, np.iinfo(np.int64).max), np.zeros(expr.rank, np.int64)
         for start in range(0, len(rows), _ROWS_AT_A_TIME):
-            some = rows.take(range(start, min(start + _ROWS_AT_A_TIME, len(rows))))
-            for shapes in _shapes_of_sound_rows(some, expr, options.on_error == "skip"):
-                if shapes is None:
-                    return Layout("list")
-                low, high = np.minimum(low, shapes.min(axis=0)), np.maximum(high, shapes.max(axis=0))
-        shape = common_shape([tuple(low.tolist()), tuple(high.tolist())])
+            some = range(start, min(start + _ROWS_AT_A_TIME, len(rows)))
+            for first, shapes in _shapes_of_sound_rows(rows, some, expr, options.on_error == "skip"):
+                if (is_null := shapes[:, 0] < 0).any():
+                    return Layout("list", unusual_rows=(first + int(is_null.argmax()),))
+                extremes |= {first + at: shapes[at].copy() for at in _extreme_places(shapes)}
+        numbers, found = list(extremes), np.array(list(extremes.values()))
+        extremes = {numbers[at]: found[at] for at in _extreme_places(found)} if extremes else {}
+        if extremes and expr.rank:
+            shape = common_shape([tuple(each.tolist()) for each in extremes.values()])
     always_ragged = htype_named(expr.type.htype).is_always_ragged(expr.rank)
-    return layout_for(shape, expr.dtype.numpy, always_ragged, options.ragged)
+    layout = layout_for(shape, expr.dtype.numpy, always_ragged, options.ragged)
+    return replace(layout, unusual_rows=tuple(extremes))
 
 
 def layout_for(shape: Shape, dtype: np.dtype[Any], always_ragged: bool, ragged: str) -> Layout:
@@ -55,18 +60,21 @@ def layout_for(shape: Shape, dtype: np.dtype[Any], always_ragged: bool, ragged: 
     return Layout("stack" if None not in shape else "pad" if ragged == "pad" else "list", shape, dtype, always_ragged)
 
 
-def _shapes_of_sound_rows(rows: Batch, expr: Expr, skips: bool) -> Iterator[Array | None]:
+def _extreme_places(shapes: Array) -> list[int]:
+    return [*shapes.argmin(axis=0).tolist(), *shapes.argmax(axis=0).tolist()]
+
+
+def _shapes_of_sound_rows(rows: Batch, some: range, expr: Expr, skips: bool) -> Iterator[tuple[int, Array]]:
+    """Runs of rows: the number of the first, and the shapes of all."""
     try:
-        yield _shapes_unless_null(rows, expr)
+        yield some.start, _shapes(rows.take(some), expr)
     except (SampleError, ExecutionError):
         if not skips:
             raise
-        for half in (range(len(rows) // 2), range(len(rows) // 2, len(rows))) if len(rows) > 1 else ():
-            yield from _shapes_of_sound_rows(rows.take(half), expr, skips)
+        for half in (some[: len(some) // 2], some[len(some) // 2 :]) if len(some) > 1 else ():
+            yield from _shapes_of_sound_rows(rows, half, expr, skips)
 
 
-def _shapes_unless_null(rows: Batch, expr: Expr) -> Array | None:
-    if not expr.rank:
-        return np.zeros((1, 0), np.int64) if read_column(rows, expr).validity().all() else None
-    shapes = read_shapes(rows, expr)
-    return None if (shapes[:, 0] < 0).any() else shapes
+def _shapes(rows: Batch, expr: Expr) -> Array:
+    """-1 for a NULL row. A scalar counts as one element."""
+    return read_shapes(rows, expr) if expr.rank else np.where(read_column(rows, expr).validity(), 1, -1)[:, None]

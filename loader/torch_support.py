@@ -27,6 +27,10 @@ def to_torch(value: Any) -> Any:
     """Arrays of numbers as tensors, without a copy where torch allows. Text and None stay as they are."""
     if isinstance(value, list):
         return [to_torch(item) for item in value]
+    if type(value) is tuple:
+        return tuple(map(to_torch, value))
+    if type(value) is dict:
+        return {key: to_torch(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         return require_torch().from_numpy(np.require(np.asarray(value), requirements=["C", "W"]))
     return value

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tql.engine.tables.draws import derived_seed, mixed
-from tql.loader.collate import collate_samples
+from tql.loader.collate import collate_samples, common_dtype
 from tql.loader.layout import Layout, layout_for
 from tql.loader.options import LoaderOptions, Sample
 from tql.storage.columns.types import common_shape
@@ -105,7 +105,8 @@ def layouts_after(
         if len(known) < len(shapes) or len({len(shape) for shape in known}) > 1:
             layouts[name] = Layout("list")
             continue
-        dtype = np.result_type(*{np.asarray(result[name]).dtype for result in results})
+        arrays = [np.asarray(result[name]) for result in results]
+        dtype = common_dtype(arrays, arrays[0].dtype)
         if old is not None and shapes == shapes_before[name]:
             layouts[name] = replace(old, dtype=dtype)
         else:

@@ -124,11 +124,37 @@ def test_a_transform_gives_one_dtype_in_every_batch(numbered):
     assert {batch["y"].dtype for batch in loader} == {np.dtype("float64")}
 
 
+def test_an_empty_list_does_not_turn_tokens_into_floats(numbered):
+    batches = list(numbered(6).batches(2, ragged="pad", transform=lambda sample: {"x": [7] * int(sample["id"] // 3)}))
+    assert [batch["x"].tolist() for batch in batches] == [[[], []], [[0], [7]], [[7], [7]]]
+    assert {batch["x"].dtype for batch in batches} == {np.dtype("int64")}
+
+
+def test_arrays_within_a_transforms_dicts_and_tuples_become_tensors(numbered):
+    (batch,) = numbered(1).pytorch(transform=lambda sample: {"target": {"pair": (np.ones(2), "text")}})
+    array, text = batch["target"][0]["pair"]
+    assert torch.equal(array, torch.ones(2, dtype=torch.float64)) and text == "text"
+
+
+@pytest.mark.parametrize("odd", [np.ones(2), np.ones(5), None], ids=["short", "long", "NULL"])
+def test_one_odd_row_in_a_hundred_shows_whether_a_transform_evens_out_shapes(memory_url, monkeypatch, odd):
+    def transform(sample):
+        return {"x": np.ones(3), "renamed": sample["x"]}
+
+    monkeypatch.setattr("tql.loader.layout._ROWS_AT_A_TIME", 30)
+    with tql.create(memory_url) as ds:
+        ds.create_tensor("x")
+        ds.extend({"x": [odd if row == 41 else np.ones(3) for row in range(100)]})
+    batches = list(ds.batches(50, transform=transform))
+    assert [(batch["x"].shape, type(batch["renamed"])) for batch in batches] == [((50, 3), list)] * 2
+    assert unnested(batches[0]["renamed"][41]) == unnested(odd)
+
+
 @pytest.mark.parametrize("ragged", ["list", "pad"])
 @pytest.mark.parametrize("transform", [None, dict])
 def test_boxes_with_a_null_are_a_list_in_every_batch(memory_url, ragged, transform):
     boxes = [np.full((count, 4), count) for count in [0, 1, 37, *[2] * 36]]
-    boxes.insert(3, None)  # in no row that a transform is tried on
+    boxes.insert(3, None)
     with tql.create(memory_url) as ds:
         ds.create_tensor("boxes", htype="bbox")
         ds.extend({"boxes": boxes})

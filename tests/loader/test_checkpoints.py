@@ -92,6 +92,16 @@ def test_naming_the_loaded_epoch_keeps_its_place_and_another_starts_anew(ds):
         loader.set_epoch(-1)
 
 
+def test_a_rank_that_peeks_after_loading_stays_with_the_others(ds):
+    loader = ds.batches(400, shuffle=True)
+    next(iter(loader))
+    ranks = [resumed(ds, loader.state_dict(), 200, shuffle=True, rank=rank, world_size=2) for rank in range(2)]
+    next(iter(ranks[0]))
+    for each in ranks:
+        each.set_epoch(0)
+    assert [len(ids(each)) for each in ranks] == [4, 4]
+
+
 def test_a_state_fits_the_same_rows_however_they_were_chosen_and_after_a_correction(numbered):
     ds = numbered(40)
     loader = ds[:20].batches(5)
