@@ -1,3 +1,4 @@
+import importlib.util
 import re
 import subprocess
 import sys
@@ -8,11 +9,27 @@ from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
+# These are no development dependencies, so an example that imports one stands alone.
+FRAMEWORKS = ["jax", "tensorflow"]
+FRAMEWORK = re.compile(rf"^import ({'|'.join(FRAMEWORKS)})\b", re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name)
 def test_examples_run_and_print_what_is_shown_beneath_them(page, tmp_path):
-    examples = EXAMPLE.findall(page.read_text())
+    check([example for example in EXAMPLE.findall(page.read_text()) if not FRAMEWORK.search(example[0])], tmp_path)
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_examples_for_other_frameworks_run_where_those_are_installed(framework, tmp_path):
+    examples = [example for page in PAGES for example in EXAMPLE.findall(page.read_text())]
+    examples = [example for example in examples if framework in FRAMEWORK.findall(example[0])]
+    assert examples
+    if not importlib.util.find_spec(framework):
+        pytest.skip(f"{framework} is not installed")
+    check(examples, tmp_path)
+
+
+def check(examples, tmp_path):
     script = tmp_path / "examples.py"
     script.write_text("\n".join(code for code, _ in examples))
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, check=False)
