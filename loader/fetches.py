@@ -12,6 +12,7 @@ import numpy as np
 
 from tql.engine.execution.stored_reads import StoredRead, stored_reads
 from tql.engine.tables.batch import concat_rows
+from tql.engine.tables.fields import read_only
 from tql.engine.tables.relation import Relation
 from tql.storage.chunks.layout import BLOCK_SIZE
 from tql.storage.chunks.payload import LONGEST_GAP
@@ -37,6 +38,11 @@ class Fetch:
     first_step: int
     last_step: int
     result: Future[Stored] | None = None
+
+    def run(self) -> Stored:
+        """Read-only, so that a batch never shares memory with a row that a later step needs."""
+        stored = self.read(self.rows)
+        return stored if isinstance(stored, EncodedColumn) else read_only(stored)
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ class Prefetcher:
             is_full = self._held + fetch.size > budget.fetched_bytes or len(self._running) >= budget.running_fetches
             if is_full and fetch.first_step > due:
                 return
-            fetch.result = self._pool.submit(fetch.read, fetch.rows)
+            fetch.result = self._pool.submit(fetch.run)
             self._held += fetch.size
             self._running.append(self._waiting.popleft())
             self._ending[fetch.last_step].append(fetch)

@@ -57,6 +57,7 @@ class Payload:
         self.is_in_place = compression is None and len(source.start) >= size
         self._buffer = source.start[header_size:size] if self.is_in_place else untouched(int(self._offsets[-1]))
         self.data = self._buffer.toreadonly()
+        self._bytes = np.frombuffer(self.data or b"\0", np.uint8)
 
     @property
     def blocks(self) -> int:
@@ -90,6 +91,10 @@ class Payload:
         if not blocks:
             return
         offsets, checksums = self._stored_offsets.data, self._checksums.data  # whose items are plain integers
+        if self.is_in_place:
+            # A mapped page may have to come from the disk. NumPy waits for it without the GIL, and the hash would not.
+            edges = [edge for block in blocks for edge in (offsets[block], offsets[block + 1] - 1)]
+            self._bytes.take(edges, mode="clip")
         for group in self._neighbours(blocks):
             start = offsets[group[0]]
             stored = self._stored(start, offsets[group[-1] + 1])
