@@ -53,8 +53,12 @@ def row_costs(relation: Relation, options: LoaderOptions) -> RowCosts:
     stored, fetched = sum(sizes.values()), sum(size for reader, size in sizes.items() if is_fetched_ahead(reader))
     decoded = 0
     for name, expr in relation.columns.items():
-        shape = None if name in options.raw else expr.type.fixed_shape
-        decoded += math.prod(shape) * expr.dtype.numpy.itemsize if shape else sum(c.row_bytes for c in expr.columns)
+        if name in options.raw:
+            decoded += max((read.reader.tensor.row_size for read in stored_reads(rows, expr)), default=0)
+        elif shape := expr.type.fixed_shape:
+            decoded += math.prod(shape) * expr.dtype.numpy.itemsize
+        else:
+            decoded += sum(column.row_bytes for column in expr.columns)
     remote = [read for read in reads if read.reader.store.provider.is_remote]
     makes_requests = any("link[" in read.reader.spec.htype for read in reads) or any(
         read.reader.reads_parts and len(read.rows) < count for read in remote

@@ -10,13 +10,16 @@ import numpy as np
 from xxhash import xxh3_64
 
 from tql.engine.execution.stored_reads import stored_reads
+from tql.engine.plan.expressions import columns_of
 from tql.engine.tables.relation import Relation
+from tql.engine.vectorized.ordering import sorted_rows
 from tql.loader import sharing
 from tql.loader.options import LoaderOptions, whole_number
 from tql.loader.order import Order, Plan, shuffled
 from tql.loader.sampling import Weights, sampled
 from tql.storage.columns.column import Rows, row_array
 from tql.storage.columns.rows import in_steps
+from tql.storage.columns.types import Array
 from tql.storage.errors import ArgumentError
 
 _STATE_VERSION = 1
@@ -52,10 +55,22 @@ class Epochs:
                 order = sampled(self._options.sampler, rows, seed, epoch)
             elif self._weights:
                 order = self._weights.order(seed, epoch)
+            elif plan.name == "lanes" and (stored := self._as_stored) is not None:
+                order = shuffled(rows, plan, seed, epoch).among(stored)
             else:
                 order = shuffled(rows, plan, seed, epoch) if plan.name in _SHUFFLES else Order(rows)
             self._known = (plan, seed, epoch), order
         return self._known[1]
+
+    @cached_property
+    def _as_stored(self) -> Array | None:
+        """The view's rows in the order of its widest column's storage, if that is another. Blocks are cut from this."""
+        columns = columns_of(self._relation.columns.values())
+        widest = max(columns, key=lambda column: (column.row_bytes, column.id), default=None)
+        source = self._relation.rows.source_of(widest.id) if widest else None
+        if source is None or isinstance(source.rows, range) or (source.rows[1:] >= source.rows[:-1]).all():
+            return None
+        return sorted_rows([source.rows])
 
     @property
     def order(self) -> Order:
@@ -104,7 +119,7 @@ class Epochs:
             raise ArgumentError(f"this is not what a loader's state_dict() gives ({error!r})") from None
         if view != self._fingerprint:
             hint = "Open the dataset at the same version and run the same query. An unseeded draw gives other rows."
-            raise ArgumentError("the state is of a loader over other rows", hint=hint)
+            raise ArgumentError("the state is of a loader over other rows or columns", hint=hint)
         if plan.name != self._plan.name and not {plan.name, self._plan.name} <= _SHUFFLES:
             theirs, ours = (_WAYS.get(each.name, "shuffles") for each in (plan, self._plan))
             raise ArgumentError(f"the state is of a loader that {theirs}, but this one {ours}")

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from tql.engine.execution.pool import ordered_map, temporary_pool
 from tql.engine.execution.reading import has_files
@@ -26,7 +26,7 @@ from tql.loader.stats import LoaderStats, Tally
 from tql.loader.torch_support import to_torch
 from tql.loader.transforms import Runner, Transform
 from tql.storage.columns.buffers import Recycler, recycling
-from tql.storage.errors import ArgumentError, UnknownNameError, suggest
+from tql.storage.errors import ArgumentError, UnknownNameError, UnsupportedError, suggest
 
 
 class Loader:
@@ -55,6 +55,16 @@ class Loader:
     def __len__(self) -> int:
         """The steps of a whole epoch."""
         return step_count(self._epochs.order.length, self._options)
+
+    def __repr__(self) -> str:
+        columns, options = ", ".join(self._relation.columns), self._options
+        rank = f", rank {options.rank} of {options.world_size}" * (options.world_size > 1)
+        return f"<Loader of {len(self._relation):,} rows ({columns}) in batches of {options.batch_size}{rank}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError(
+            "a loader cannot be pickled or copied", hint="Pass its view and its state_dict() instead."
+        )
 
     def __iter__(self) -> Iterator[Any]:
         return self._pass(self._epochs.begin())

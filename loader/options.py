@@ -14,6 +14,7 @@ Sample = dict[str, Any]
 
 
 _LEAST = {"batch_size": 1, "num_workers": 0, "rank": 0, "world_size": 1, "seed": 0, "memory_budget": 1}
+_COUNTS = ("batch_size", "world_size", "lanes", "block_rows")
 _CHOICES = {
     "shuffle": (False, True, "permutation", "lanes"),
     "tail": ("pad", "drop", "exact"),
@@ -117,6 +118,8 @@ def _choice(name: str, value: Any) -> Any:
 def whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ArgumentError(f"{name} is an integer of at least {least}, not {value!r}")
+    if name in _COUNTS and int(value) > 2**40:
+        raise ArgumentError(f"{name} is at most 2**40, not {value!r}")
     return int(value)
 
 

@@ -37,6 +37,11 @@ class Order(NamedTuple):
     digest: str = ""
     """Of whatever else the order depends on."""
 
+    def among(self, rows: Array) -> Order:
+        """With its row numbers taken as places in this list."""
+        own = self.rows_at
+        return self._replace(rows_at=lambda positions: rows[own(positions) if own else positions])
+
 
 def lanes_for(rows: int, row_bytes: int, global_batch: int) -> Plan:
     """No batch has two rows of one lane, and a block is about as long as makes a request worth its cost."""

@@ -24,11 +24,11 @@ def sampled(sampler: Any, rows: int, seed: int, epoch: int) -> Order:
     with _torch_seeded(order_seed(seed, epoch)):
         if hasattr(sampler, "set_epoch"):
             sampler.set_epoch(epoch)
-        given = sampler(epoch) if callable(sampler) else sampler
         try:
+            given = sampler(epoch) if callable(sampler) else sampler
             chosen = np.array(without_torch(given) if hasattr(given, "__array__") else list(given))
         except (TypeError, ValueError) as error:
-            raise ArgumentError(f"a sampler gives row numbers, one by one ({error})") from error
+            raise ArgumentError(f"a sampler gives row numbers, one by one, and may take the epoch ({error})") from error
     if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
         raise ArgumentError(f"a sampler gives row numbers, one by one, not {chosen.dtype} in the shape {chosen.shape}")
     if (outside := (chosen < 0) | (chosen >= rows)).any():

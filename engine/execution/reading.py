@@ -148,7 +148,7 @@ def read_bytes(row: Batch, expr: Expr) -> bytes | None:
 
 def has_files(rows: Batch, expr: Expr) -> bool:
     found = [stored_tensor(branch.rows, branch.expr) for branch in branches_of(rows.take(range(0)), expr)]
-    return all(stored and stored[0].spec.encoded for stored in found)
+    return all(stored and stored[0].spec.encoded and "sequence[" not in stored[0].spec.htype for stored in found)
 
 
 def read_files(rows: Batch, expr: Expr) -> list[bytes | None]:

@@ -1,3 +1,4 @@
+import pickle
 from itertools import islice
 
 import numpy as np
@@ -134,3 +135,14 @@ def test_a_step_holds_the_same_rows_on_any_number_of_ranks(numbered, plan):
 def test_bad_options_are_refused_at_once(numbered, options, message):
     with pytest.raises(tql.Error, match=message):
         numbered(3).batches(**options)
+
+
+def test_a_loader_describes_itself_and_refuses_to_be_pickled(numbered):
+    loader = numbered(3).batches(2, rank=1, world_size=2)
+    assert repr(loader) == "<Loader of 3 rows (id) in batches of 2, rank 1 of 2>"
+    with pytest.raises(tql.UnsupportedError, match="state_dict"):
+        pickle.dumps(loader)
+    with pytest.raises(tql.ArgumentError, match="at most"):
+        numbered(3).batches(2**63 - 1, shuffle="lanes")
+    with pytest.raises(tql.ArgumentError, match="may take the epoch"):
+        list(numbered(3).batches(sampler=lambda: [0]))

@@ -167,3 +167,10 @@ def test_memory_levels_off_on_data_ten_times_the_budget(tmp_path):
     output = subprocess.run([sys.executable, "-c", MEASURED, tmp_path], capture_output=True, text=True, check=True)
     peaks = [int(line) for line in output.stdout.split()]
     assert len(peaks) == 3 and max(peaks) <= 1.2 * (32 << 20), peaks
+
+
+def test_lanes_follow_the_storage_whatever_the_views_order(stored):
+    ds = opened(stored[0])
+    view = ds.query("SELECT * ORDER BY RANDOM()")
+    assert sorted(ids_of(view.batches(32, shuffle=True, raw=["images"], memory_budget=24 << 20))) == list(range(ROWS))
+    assert ds.io_stats().requests < 0.3 * ROWS
