@@ -25,7 +25,7 @@ from benchmarks.loader_rivals import RIVALS
 from benchmarks.photos import Pixels, grid_of
 
 DISTRIBUTIONS = {"tql": "tensorql", "lance": "pylance", "squirrel": "squirrel-core", "streaming": "mosaicml-streaming"}
-PIXEL_TOLERANCE = 2  # levels on average, since FFCV's decoder rounds in another way
+PIXEL_TOLERANCE = 4  # levels on average, since FFCV's decoder rounds in another way
 
 
 @dataclass

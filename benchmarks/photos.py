@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,9 +60,9 @@ def grid_of(images: Pixels) -> Pixels:
 
 
 def _canvases(rng: np.random.Generator, side: int, count: int) -> list[Pixels]:
-    from sklearn.datasets import load_sample_images
-
-    photos = np.vstack(load_sample_images().images)
+    # Read as files, since importing scikit-learn takes seconds.
+    folder = Path(str(importlib.metadata.distribution("scikit-learn").locate_file("sklearn/datasets/images")))
+    photos = np.vstack([simplejpeg.decode_jpeg((folder / name).read_bytes()) for name in ("china.jpg", "flower.jpg")])
     # Mirrored and never enlarged, so that a large image has as much detail to a pixel as a small one.
     canvas = np.pad(photos, [(0, side), (0, side), (0, 0)], "symmetric")
     return [(canvas * rng.uniform(0.6, 1, 3).astype(np.float32)).astype(np.uint8) for _ in range(count)]

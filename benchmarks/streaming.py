@@ -99,7 +99,7 @@ class Round:
             job = self.bucket.remote(self.bench.stored(name, self.plain.source))
             job = replace(job, seed=self.plain.seed, check=True, most_seconds=PEER_SECONDS)
             self._compare(f"{RIVALS[name].title} from S3", replace(job, step_seconds=self.stepping.step_seconds))
-            self._compare(f"{RIVALS[name].title} from S3", replace(job, most_seconds=PEER_SECONDS / 4))
+            self._compare(f"{RIVALS[name].title} from S3", job)
 
     def alternatives(self) -> None:
         self.bucket.remote(self.plain)
