@@ -30,13 +30,18 @@ def are_kernels_worth_loading(pixels: int) -> bool:
     return _pixels_seen >= _WORTH_LOADING if settings.fusion == "auto" else settings.fusion == "always"
 
 
+@functools.cache
+def _kernels() -> Any:
+    from tql.engine.kernels import resampling
+
+    return resampling
+
+
 def copy(image: Array, flip: bool, output: Array, use_kernels: bool) -> None:
     if not flip or image.ndim == 2 or image.shape[2] > 4:
         output[...] = image[:, ::-1] if flip else image
     elif use_kernels and image.dtype == np.uint8 and image.shape[2] == 3:
-        from tql.engine.kernels.resampling import mirror
-
-        mirror(image, output)
+        _kernels().mirror(image, output)
     else:  # NumPy is slow where its innermost loop is over the channels
         for channel in range(image.shape[2]):
             output[:, :, channel] = image[:, ::-1, channel]
@@ -58,11 +63,10 @@ def resize_part(
     """
     channels = image.shape[2] if image.ndim == 3 else 1
     has_alpha = resampler is bilinear_with_alpha and channels == 4
-    if use_kernels and resampler is not nearest and not has_alpha:
-        from tql.engine.kernels.resampling import LANES, resample
-
-        if min(image.shape[1], output.shape[1]) * channels >= LANES:
-            return resample(image, box, size, corner, flip, output)
+    is_compiled = use_kernels and resampler is not nearest and not has_alpha
+    if is_compiled and min(image.shape[1], output.shape[1]) * channels >= _kernels().LANES:
+        _kernels().resample(image, box, size, corner, flip, output)
+        return
     is_all = not flip and output.shape[:2] == tuple(size)
     whole = output if is_all else np.empty((*size, *image.shape[2:]), output.dtype)
     if box == (0, 0, image.shape[1], image.shape[0]):

@@ -63,9 +63,9 @@ def run_function(function: Callable[..., Any], *arguments: Any, callees: Sequenc
     return run_source(_source_of(function), arguments, {callee.__name__: callee for callee in callees})
 
 
-def compiled(function: Callable[..., Any], *arguments: Any) -> Kernel:
+def compiled(function: Callable[..., Any], *arguments: Any, callees: Sequence[Callable[..., Any]] = ()) -> Kernel:
     """For many short calls with arguments of the same types as these."""
-    return _kernel_for(_source_of(function), arguments, {})
+    return _kernel_for(_source_of(function), arguments, {callee.__name__: callee for callee in callees})
 
 
 @functools.cache

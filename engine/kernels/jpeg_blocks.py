@@ -14,10 +14,10 @@ import numpy as np
 from tql.engine.kernels.jpeg_bits import word_at
 from tql.storage.columns.types import Array
 
-# A table's parts. A code is `length << 8 | symbol`, or 0 for none.
+# A table's parts, in 16 bits so that all fit the first cache. A code is `length << 8 | symbol`, or 0 for none.
 _BITS = 11
 _SHORT = 0  # the code that these bits begin with
-_STRIDES = 1 << _BITS  # of all codes in these bits: `values before the last << 16 | values << 8 | bits`
+_STRIDES = 1 << _BITS  # of all codes in these bits: `is at the block's end << 15 | values << 8 | bits`
 _LONG = 2 << _BITS  # longer codes by their 16 bits, counted from the first
 _MOST_LONG = 256 << (15 - _BITS)
 _FIRST_LONG = _LONG + _MOST_LONG + 1
@@ -26,6 +26,7 @@ TABLE_SIZE = FIRST_FREE + 1
 
 _TO_INDEX = np.uint64(64 - _BITS)
 _BLOCK = 64
+_AT_END = 128
 
 
 def fill_codes(file: Array, at: int, table: Array) -> bool:
@@ -42,7 +43,7 @@ def fill_codes(file: Array, at: int, table: Array) -> bool:
                 first, count = _SHORT + (free >> (16 - _BITS)), span >> (16 - _BITS)
                 table[_FIRST_LONG] = free + span
             else:
-                first, count = _LONG + free - table[_FIRST_LONG], span
+                first, count = _LONG + free - int(np.int64(table[_FIRST_LONG])), span
             table[first : first + count] = length << 8 | file[symbol]
             free, symbol = free + span, symbol + 1
     table[FIRST_FREE] = free
@@ -50,28 +51,28 @@ def fill_codes(file: Array, at: int, table: Array) -> bool:
 
 
 def values_passed(code: int) -> int:
-    """By an AC code: a run of zeros and one value, or all the rest."""
+    """By an AC code: a run of zeros and one value. That for the block's end stands in the place of one."""
     zeros = code >> 4 & 15
-    return zeros + 1 if code & 15 or zeros == 15 else _BLOCK
+    return zeros + 1 if code & 15 or zeros == 15 else _AT_END + 1
 
 
 def fill_strides(table: Array) -> None:
     for bits in range(1 << _BITS):
-        used, values, before = 0, 0, _BLOCK
+        used = values = 0
         while used < _BITS and values < _BLOCK:
-            code = table[_SHORT + (bits << used & (1 << _BITS) - 1)]
+            code = int(np.int64(table[_SHORT + (bits << used & (1 << _BITS) - 1)]))
             if not code or used + (code >> 8) > _BITS:
                 break
-            used, values, before = used + (code >> 8) + (code & 15), values + values_passed(code), values
-        table[_STRIDES + bits] = before << 16 | values << 8 | used
+            used, values = used + (code >> 8) + (code & 15), values + values_passed(code)
+        table[_STRIDES + bits] = (values if used else _BLOCK) << 8 | used
 
 
 def code_of(tables: Array, table: int, bits: Any) -> Any:
     code = tables[np.uint64(table + _SHORT) + (bits >> _TO_INDEX)]
     if not code:
-        among_long = np.int64(bits >> np.uint64(48)) - tables[np.uint64(table + _FIRST_LONG)]
-        code = tables[np.uint64(table + _LONG + min(among_long, _MOST_LONG))]
-    return code
+        among_long = np.int64(bits >> np.uint64(48)) - np.int64(tables[np.uint64(table + _FIRST_LONG)])
+        code = tables[np.uint64(table + _LONG + min(int(among_long), _MOST_LONG))]
+    return np.int64(code)
 
 
 def pass_blocks(stream: Array, position: int, end: int, blocks: Array, count: int, tables: Array, dc: Array) -> int:
@@ -95,12 +96,12 @@ def pass_blocks(stream: Array, position: int, end: int, blocks: Array, count: in
         bits, held, passed = bits << used, held - used, 1
         while passed < _BLOCK:
             # 25 bits are always left, so the look into the table need not wait for the refill.
-            stride = tables[np.uint64(ac_table + _STRIDES) + (bits >> _TO_INDEX)]
+            stride = int(np.int64(tables[np.uint64(ac_table + _STRIDES) + (bits >> _TO_INDEX)]))
             bits |= word_at(stream, at) >> held
             at, held = at + 7 - int(np.int64(held >> np.uint64(3))), held | np.uint64(56)
-            if passed + (stride >> 16) < _BLOCK:
-                used, passed = np.uint64(stride & 63), passed + (stride >> 8 & 255)
-            else:
+            if passed + (stride >> 8 & _AT_END - 1) <= _BLOCK:
+                used, passed = np.uint64(stride & 63), passed + (stride >> 8)
+            else:  # a long code, or the block is full before the last of these
                 code = code_of(tables, ac_table, bits)
                 if not code:
                     return -1

@@ -7,12 +7,13 @@ of all components for one square of 8 or 16 pixels. Whatever is unusual or damag
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from tql.engine.kernels import jpeg_bits, jpeg_blocks
-from tql.engine.kernels.compiler import run_function
+from tql.engine.kernels.compiler import Kernel, compiled
 from tql.engine.kernels.jpeg_bits import SLACK, bits_at, copy_bits, leading_zeros, put_bits, stuff, unstuff
 from tql.engine.kernels.jpeg_blocks import FIRST_FREE, TABLE_SIZE, code_of, fill_codes, fill_strides, pass_blocks
 from tql.storage.columns.types import Array
@@ -31,9 +32,13 @@ def cropped_jpeg(
 
     The window's pixels stay the same when it is decoded at 1 / `scale`.
     """
-    data = np.frombuffer(memoryview(file).toreadonly(), np.uint8)
-    piece = run_function(_crop, data, *size, *window, scale, callees=_CALLEES)
+    piece = _kernel()(np.frombuffer(file, np.uint8), *size, *window, scale)
     return piece if len(piece[0]) else None
+
+
+@functools.cache
+def _kernel() -> Kernel:
+    return compiled(_crop, np.frombuffer(b"", np.uint8), *[0] * 7, callees=_CALLEES)
 
 
 def _crop(file: Array, full_width: int, full_height: int, x: int, y: int, width: int, height: int, scale: int) -> Any:
@@ -101,7 +106,7 @@ def _find_segments(file: Array, places: Array) -> bool:
 
 def _read_header(file: Array, width: int, height: int) -> tuple[Array, Array, Array, int, int]:
     """The places, the tables, an MCU's blocks as `pass_blocks` takes them, and how many blocks wide and high it is."""
-    places, tables = np.zeros(_TABLES + 8, np.int64), np.empty(8 * TABLE_SIZE, np.int32)
+    places, tables = np.zeros(_TABLES + 8, np.int64), np.empty(8 * TABLE_SIZE, np.uint16)
     blocks, count, across, down, filled = np.empty((_MOST_BLOCKS, 3), np.int64), 0, 1, 1, 0
     declined = places, tables, blocks[:0], 0, 0
     if not _find_segments(file, places):
@@ -163,7 +168,7 @@ def _cut_scan(
             if position < 0 or abs(difference) >= 1 << (_SIZES - 1) or written + position - start > 8 * len(file):
                 return kept[:0]
             code, kept_dc[component] = code_of(tables, table, bits_at(stream, start)), dc[component]
-            written = _put_dc(kept, written, tables[table + FIRST_FREE], difference)
+            written = _put_dc(kept, written, int(np.int64(tables[table + FIRST_FREE])), difference)
             written = copy_bits(stream, start + (code >> 8) + (code & 15), position, kept, written)
         start, count = position, (stop - unit - is_wanted) * len(blocks)
         position, unit = pass_blocks(stream, start, ends[current], blocks, count, tables, dc), stop

@@ -6,6 +6,7 @@ rounded to 8 bits, and then one down the columns.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numpy.lib.stride_tricks import as_strided
 
-from tql.engine.kernels.compiler import frozen, run_function
+from tql.engine.kernels.compiler import Kernel, compiled, frozen, run_function
 from tql.storage.columns.types import Array
 
 LANES = 16
@@ -35,21 +35,22 @@ def resample(
 
     The output is contiguous. It and the image have at least `LANES` bytes in a row.
     """
-    line = image[0].size
-    assert min(line, output[0].size) >= LANES
-    if not image[0].flags.c_contiguous or image.strides[0] < line:
+    if image.ndim == 2:
+        image, output = image[:, :, None], output[:, :, None]
+    if image.strides[1:] != (image.shape[2], 1):
         image = np.ascontiguousarray(image)
-    # The bytes from its first pixel to its last, since a window of a larger image has gaps between its rows.
-    source = as_strided(image, ((len(image) - 1) * image.strides[0] + line,), (1,), writeable=False)
-    geometry = image.strides[0], *image.shape[:2], *box, *size, *corner, output.shape[1]
-    run_function(_resample, source, *geometry, flip, output.reshape(len(output), -1), callees=_CALLEES)
+    _kernel()(image, *box, *size, *corner, flip, output)
+
+
+@functools.cache
+def _kernel() -> Kernel:
+    """For an image with gaps between its rows, as a window has. Numba passes any other to it too."""
+    output = np.zeros((2, 2, 2), np.uint8)
+    return compiled(_resample, frozen(output)[:, :1], *[0.0] * 4, *[0] * 4, False, output, callees=_CALLEES)
 
 
 def _resample(
-    source: Array,
-    stride: int,
-    height: int,
-    width: int,
+    image: Array,
     box_x: float,
     box_y: float,
     box_width: float,
@@ -58,16 +59,12 @@ def _resample(
     new_width: int,
     x: int,
     y: int,
-    columns: int,
     flip: bool,
     output: Array,
 ) -> None:
-    channels = output.shape[1] // columns
-    lefts, across = _weights(width, box_x, box_width, new_width, x, columns, flip)
-    tops, down = _weights(height, box_y, box_height, new_height, y, len(output), False)
-    count = tops[-1] + down.shape[1] - tops[0]
-    between = _along_rows(source[tops[0] * stride :], stride, count, width, channels, lefts, across)
-    _down_columns(between, tops, down, output)
+    lefts, across = _weights(image.shape[1], box_x, box_width, new_width, x, output.shape[1], flip)
+    tops, down = _weights(len(image), box_y, box_height, new_height, y, len(output), False)
+    _down_columns(_along_rows(image[tops[0] : tops[-1] + down.shape[1]], lefts, across), tops, down, output)
 
 
 def _weights(
@@ -99,42 +96,56 @@ def _bytes_at(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any
     )
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _blend(_context: Any, source: Any, at: Any, step: Any, weights: Any, row: Any, target: Any, to: Any) -> Any:
-    """Sums runs of `LANES` bytes that lie `step` apart, by a row of weights. LLVM does not find this by itself."""
+def _blender(runs: int) -> Any:
+    """Sums stretches of so many times `LANES` bytes, which lie `step` apart, by a row of weights.
 
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        pixels, at, step, table, row, output, to = arguments
-        table = context.make_array(weights)(context, builder, table)
-        taps, total = builder.extract_value(table.shape, 1), cgutils.alloca_once(builder, _SUMS)
-        builder.store(_SUMS([1 << (_PRECISION - 1)] * LANES), total)
+    LLVM does not find these vectors by itself.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def run_at(array: int, at: Any, run: int) -> Any:
+            at = builder.add(at, at.type(run * LANES))
+            return _bytes_at(context, builder, signature.args[array], arguments[array], at)
+
+        _, at, step, weights, row, _, to = arguments
+        weights = context.make_array(signature.args[3])(context, builder, weights)
+        taps, most = builder.extract_value(weights.shape, 1), _SUMS([255] * LANES)
+        totals = [cgutils.alloca_once_value(builder, _SUMS([1 << (_PRECISION - 1)] * LANES)) for _ in range(runs)]
         with cgutils.for_range(builder, taps) as loop:
-            run = _bytes_at(context, builder, source, pixels, builder.add(at, builder.mul(loop.index, step)))
-            weight = builder.load(builder.gep(table.data, [builder.add(builder.mul(row, taps), loop.index)]))
+            weight = builder.load(builder.gep(weights.data, [builder.add(builder.mul(row, taps), loop.index)]))
             one = builder.insert_element(_SUMS(None), weight, _SUMS.element(0))
-            spread = builder.shuffle_vector(one, one, _SUMS([0] * LANES))
-            product = builder.mul(builder.zext(builder.load(run, align=1), _SUMS), spread)
-            builder.store(builder.add(builder.load(total), product), total)
-        rounded, most = builder.ashr(builder.load(total), _SUMS([_PRECISION] * LANES)), _SUMS([255] * LANES)
-        rounded = builder.select(builder.icmp_signed(">", rounded, _SUMS(None)), rounded, _SUMS(None))
-        clipped = builder.select(builder.icmp_signed("<", rounded, most), rounded, most)
-        builder.store(builder.trunc(clipped, _BYTES), _bytes_at(context, builder, target, output, to), align=1)
+            spread, first = (
+                builder.shuffle_vector(one, one, _SUMS(None)),
+                builder.add(at, builder.mul(loop.index, step)),
+            )
+            for run, total in enumerate(totals):
+                product = builder.mul(builder.zext(builder.load(run_at(0, first, run), align=1), _SUMS), spread)
+                builder.store(builder.add(builder.load(total), product), total)
+        for run, total in enumerate(totals):
+            rounded = builder.lshr(builder.load(total), _SUMS([_PRECISION] * LANES))
+            clipped = builder.select(builder.icmp_signed("<", rounded, most), rounded, most)
+            builder.store(builder.trunc(clipped, _BYTES), run_at(5, to, run), align=1)
         return context.get_dummy_value()
 
-    return types.void(source, types.int64, types.int64, weights, types.int64, target, types.int64), generate
+    def blend(_context: Any, source: Any, at: Any, step: Any, weights: Any, row: Any, target: Any, to: Any) -> Any:
+        return types.void(source, types.int64, types.int64, weights, types.int64, target, types.int64), generate
+
+    return intrinsic(blend)
+
+
+_blend, _blend_three = _blender(1), _blender(3)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _transpose(_context: Any, source: Any, at: Any, step: Any, last: Any, target: Any, to: Any, gap: Any) -> Any:
-    """A square of `LANES` rows that lie `step` apart, into rows `gap` apart. None is read beyond the one at `last`."""
+    """A square of `LANES` rows that lie `step` apart, into rows `gap` apart. Those after row `last` repeat it."""
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         pixels, at, step, last, output, to, gap = arguments
         rows, half = [], LANES // 2
-        for _ in range(LANES):
-            place = builder.select(builder.icmp_signed("<", at, last), at, last)
+        for row in map(at.type, range(LANES)):
+            place = builder.add(at, builder.mul(builder.select(builder.icmp_signed("<", row, last), row, last), step))
             rows.append(builder.load(_bytes_at(context, builder, source, pixels, place), align=1))
-            at = builder.add(at, step)
         zips = [_SUMS([first + n // 2 + n % 2 * LANES for n in range(LANES)]) for first in (0, half)]
         for _ in range(4):  # each perfect shuffle moves one bit of a byte's row into its column
             rows = [builder.shuffle_vector(rows[n], rows[n + half], order) for n in range(half) for order in zips]
@@ -146,32 +157,39 @@ def _transpose(_context: Any, source: Any, at: Any, step: Any, last: Any, target
     return types.void(source, types.int64, types.int64, types.int64, target, types.int64, types.int64), generate
 
 
-def _along_rows(
-    source: Array, stride: int, rows: int, width: int, channels: int, lefts: Array, weights: Array
-) -> Array:
+def _along_rows(image: Array, lefts: Array, weights: Array) -> Array:
     """`LANES` rows at a time are turned on their side, so that they are blended as the columns are."""
+    (rows, width, channels), stride = image.shape, image.strides[0]
     line, new_line = width * channels, len(lefts) * channels
+    assert min(line, new_line) >= LANES
     target = np.empty((rows + LANES, new_line), np.uint8)
     turned, blended = np.empty((line, LANES), np.uint8), np.empty((new_line, LANES), np.uint8)
     for row in range(0, rows, LANES):
         for start in range(0, line, LANES):
             x = min(start, line - LANES)
-            _transpose(source, row * stride + x, stride, (rows - 1) * stride + x, turned, x * LANES, LANES)
-        for channel in range(channels):
+            _transpose(image, row * stride + x, stride, rows - 1 - row, turned, x * LANES, LANES)
+        if channels == 3:
             for x in range(len(lefts)):
-                at, to = lefts[x] * channels + channel, x * channels + channel
-                _blend(turned, at * LANES, channels * LANES, weights, x, blended, to * LANES)
+                _blend_three(turned, lefts[x] * 3 * LANES, 3 * LANES, weights, x, blended, x * 3 * LANES)
+        else:
+            for channel in range(channels):
+                for x in range(len(lefts)):
+                    at, to = lefts[x] * channels + channel, x * channels + channel
+                    _blend(turned, at * LANES, channels * LANES, weights, x, blended, to * LANES)
         for start in range(0, new_line, LANES):
             x = min(start, new_line - LANES)
-            _transpose(blended, x * LANES, LANES, blended.size, target, row * new_line + x, new_line)
+            _transpose(blended, x * LANES, LANES, LANES, target, row * new_line + x, new_line)
     return target
 
 
 def _down_columns(source: Array, tops: Array, weights: Array, target: Array) -> None:
-    line = target.shape[1]
+    line = source.shape[1]
+    in_threes = line - line % (3 * LANES)
     for y in range(len(tops)):
         first = (tops[y] - tops[0]) * line
-        for start in range(0, line, LANES):
+        for x in range(0, in_threes, 3 * LANES):
+            _blend_three(source, first + x, line, weights, y, target, y * line + x)
+        for start in range(in_threes, line, LANES):
             x = min(start, line - LANES)
             _blend(source, first + x, line, weights, y, target, y * line + x)
 

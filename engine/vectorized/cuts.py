@@ -152,7 +152,7 @@ class Cuts:
                 self._make_one(inside, use_kernels, source, window, size, (left, top, width, height), False, scale)
                 output[:, :: -1 if flip else 1][top - y :, left - x :][:height, :width] = inside
         elif self.resampler is None:
-            if (image := patch_of(source, part, 1, use_kernels, None if flip else output).pixels) is not output:
+            if (image := patch_of(source, part, 1, use_kernels, None if flip else output)[0]) is not output:
                 pixels.copy(image, flip, output, use_kernels)
         else:
             image, box = patch_of(source, window, scale, use_kernels)
