@@ -15,10 +15,11 @@ from tql.loader.options import LoaderOptions
 
 _USUAL_BUDGET = 1 << 30
 _PROBED_ROWS = 16
+_TASK_ROWS, _TASK_BYTES, _TASK_STORED = 1024, 24 << 20, 8 << 20
 _REQUESTS_AT_ONCE = 32
 _WAITING_WORKERS = 16
 _REMOTE_WINDOW = 256 << 20, 1 << 18  # bytes and rows
-_LOCAL_WINDOW = 32 << 20, 1 << 11
+_LOCAL_WINDOW = 128 << 20, 1 << 13
 _FETCH_BYTES = 128 << 10, 2 << 20
 
 
@@ -37,12 +38,13 @@ class RowCosts:
 class Budget:
     is_remote: bool
     workers: int
-    batches_ahead: int
+    steps_in_a_task: int
+    tasks_ahead: int
     fetch_threads: int
     running_fetches: int
     fetched_bytes: int
     bytes_in_a_fetch: int
-    window_steps: int
+    window_tasks: int
 
 
 def row_costs(relation: Relation, options: LoaderOptions) -> RowCosts:
@@ -64,7 +66,7 @@ def row_costs(relation: Relation, options: LoaderOptions) -> RowCosts:
         read.reader.reads_parts and len(read.rows) < count for read in remote
     )
     is_in_bucket = any(read.reader.store.is_bucket for read in reads)
-    return RowCosts(stored, max(1, fetched), max(1, decoded), bool(remote), is_in_bucket, makes_requests)
+    return RowCosts(max(1, stored), max(1, fetched), max(1, decoded), bool(remote), is_in_bucket, makes_requests)
 
 
 def budget_for(costs: RowCosts, options: LoaderOptions) -> Budget:
@@ -73,14 +75,20 @@ def budget_for(costs: RowCosts, options: LoaderOptions) -> Budget:
     if workers is None:
         workers = max(thread_count(), _WAITING_WORKERS * (costs.makes_requests and options.scheduler == "threads"))
     total = options.memory_budget or max(_USUAL_BUDGET, 2 * (min(workers, thread_count()) + 3) * batch)
-    ahead = max(1, min(2 * workers, total // 2 // batch - 2))
+    # The Python around a read costs the same for several batches, so a worker takes as many as leave each its share.
+    is_by_sample = options.transform is not None or options.collate_fn is not None
+    most = _TASK_ROWS // options.batch_size, _TASK_BYTES // batch, _TASK_STORED // (options.batch_size * costs.stored)
+    together = 1 if is_by_sample else max(1, min(*most, total // 4 // ((2 * workers + 2) * batch)))
+    task_rows, task = together * options.batch_size, together * batch
+    ahead = max(1, min(2 * workers, total // 2 // task - 2))
     # A request's bytes are held three times over while they arrive, and its thread has memory of its own.
     in_a_fetch = min(max(_FETCH_BYTES[0], total // (8 * _REQUESTS_AT_ONCE)), _FETCH_BYTES[1])
-    arriving = min(total // 4, 2 * _REQUESTS_AT_ONCE * in_a_fetch)
-    fetched = max(0, total - (ahead + 2) * batch - arriving)
+    left = total - (ahead + 2) * task
+    arriving = min(2 * left // 5, 2 * _REQUESTS_AT_ONCE * in_a_fetch)
+    fetched = max(left - arriving, (ahead + 3) * task_rows * costs.fetched)
     # Half, so that the next window arrives while the rows of this one are used.
     most_bytes, most_rows = _REMOTE_WINDOW if costs.is_remote else _LOCAL_WINDOW
-    window_steps = max(1, min(min(fetched // 2, most_bytes) // costs.fetched, most_rows) // options.batch_size)
+    window_tasks = max(1, min(min(fetched // 2, most_bytes) // costs.fetched, most_rows) // task_rows)
     threads = _REQUESTS_AT_ONCE if costs.is_remote else 2
-    running = 4 * max(threads, options.batch_size)
-    return Budget(costs.is_remote, workers, ahead, threads, running, fetched, in_a_fetch, window_steps)
+    running = 4 * max(threads, task_rows)
+    return Budget(costs.is_remote, workers, together, ahead, threads, running, fetched, in_a_fetch, window_tasks)

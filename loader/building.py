@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ from tql.loader import transforms
 from tql.loader.collate import collate_column, collate_samples, lengths_key
 from tql.loader.layout import Layout, layout_of
 from tql.loader.options import LoaderOptions, Sample
-from tql.loader.prefetching import Step
+from tql.loader.prefetching import Task
 from tql.loader.stats import Tally
 from tql.loader.transforms import Failure, Runner
 from tql.storage.columns.column import Column, Rows, row_array
@@ -44,11 +46,32 @@ class Builder:
         }
         self._layouts = {} if options.collate_fn else self._decide_layouts(relation)
 
-    def build(self, relation: Relation, transform: Runner | None, step: Step) -> Built:
-        skipped: list[tuple[int, Error]] = []
-        with self._tally.timing("decode"), reading_from(step), on_this_thread():
-            rows, columns = self._decoded(relation, step.rows, skipped)
-        self._tally.add(fetch=step.waited, decode=-step.waited)
+    def build(self, relation: Relation, transform: Runner | None, task: Task) -> Iterator[Built]:
+        """Several steps are read as one. If that fails, each is read alone, so that the error comes in its turn."""
+        columns = None
+        if len(task.steps) > 1:
+            with suppress(Exception), self._decoding(task):
+                columns = self._read(relation.take(task.rows))
+        for rows, end in zip(task.steps, accumulate(map(len, task.steps)), strict=True):
+            skipped: list[tuple[int, Error]] = []
+            if columns is None or not len(rows):
+                with self._decoding(task):
+                    rows, own = self._decoded(relation, rows, skipped)
+            else:
+                part = range(end - len(rows), end)
+                own = {n: c[part.start : end] if isinstance(c, list) else c.take(part) for n, c in columns.items()}
+            yield self._finished(transform, rows, own, skipped)
+
+    @contextmanager
+    def _decoding(self, task: Task) -> Iterator[None]:
+        task.waited = 0.0
+        with self._tally.timing("decode"), reading_from(task), on_this_thread():
+            yield
+        self._tally.add(fetch=task.waited, decode=-task.waited)
+
+    def _finished(
+        self, transform: Runner | None, rows: Rows, columns: Columns, skipped: list[tuple[int, Error]]
+    ) -> Built:
         if not self._is_by_sample:
             with self._tally.timing("collate"):
                 return Built(self._collated(columns), len(rows), skipped)

@@ -32,6 +32,7 @@ class Pass(NamedTuple):
     seed: int
     epoch: int
     steps: Iterator[Rows]
+    step_count: int
     note_step: Callable[[], None]
     note_end: Callable[[], None]
 
@@ -97,7 +98,9 @@ class Epochs:
             if self._running is this:
                 self._go_to(self._epoch + 1, 0)
 
-        return Pass(self._seed, self._epoch, sharing.steps(order, self._start, self._options), note_step, note_end)
+        steps = sharing.steps(order, self._start, self._options)
+        count = sharing.step_count(order.length - self._start, self._options)
+        return Pass(self._seed, self._epoch, steps, count, note_step, note_end)
 
     def _has_given_all_steps(self) -> bool:
         """As to a loop that counts `len(loader)` steps, and so never sees the end. An only step may be a peek."""

@@ -1,4 +1,4 @@
-"""A window of steps as fetches: groups of one tensor's rows that lie close enough together for one request."""
+"""A window of tasks as fetches: groups of one tensor's rows that lie close enough together for one request."""
 
 from __future__ import annotations
 
@@ -35,8 +35,8 @@ class Fetch:
     rows: Array
     size: int
     """The bytes that it holds: a guess, until it is done."""
-    first_step: int
-    last_step: int
+    first_task: int
+    last_task: int
     result: Future[Stored] | None = None
 
     def run(self) -> Stored:
@@ -54,18 +54,18 @@ class _TensorFetches:
 
 
 class Window:
-    def __init__(self, relation: Relation, steps: Sequence[Rows], first_step: int, fetch_bytes: int) -> None:
-        rows, by_reader = relation.rows.take(concat_rows(steps)), defaultdict(list)
+    def __init__(self, relation: Relation, tasks: Sequence[Rows], first_task: int, fetch_bytes: int) -> None:
+        rows, by_reader = relation.rows.take(concat_rows(tasks)), defaultdict(list)
         for expr in relation.columns.values():
             for read in stored_reads(rows, expr):
                 if len(read.rows) and is_fetched_ahead(read.reader):
                     by_reader[read.reader].append(read)
-        step_of = first_step + np.repeat(np.arange(len(steps)), [len(step) for step in steps])
+        task_of = first_task + np.repeat(np.arange(len(tasks)), list(map(len, tasks)))
         self._tensors: dict[object, _TensorFetches] = {
-            reader: _fetches_of(reader, reads, step_of, fetch_bytes) for reader, reads in by_reader.items()
+            reader: _fetches_of(reader, reads, task_of, fetch_bytes) for reader, reads in by_reader.items()
         }
         each = (fetch for tensor in self._tensors.values() for fetch in tensor.fetches)
-        self.fetches = sorted(each, key=lambda fetch: fetch.first_step)
+        self.fetches = sorted(each, key=lambda fetch: fetch.first_task)
 
     def read(self, reader: object, rows: Rows, wait_for: Callable[[Future[Stored]], Stored]) -> Stored | None:
         if (tensor := self._tensors.get(reader)) is None:
@@ -97,15 +97,15 @@ def bytes_of(stored: Stored) -> int:
     return sum(map(len, stored.files)) if isinstance(stored, EncodedColumn) else stored.values.nbytes
 
 
-def _fetches_of(reader: TensorReader, reads: Sequence[StoredRead], step_of: Array, fetch_bytes: int) -> _TensorFetches:
-    wanted, steps = np.concatenate([read.rows for read in reads]), step_of[np.concatenate([r.places for r in reads])]
+def _fetches_of(reader: TensorReader, reads: Sequence[StoredRead], task_of: Array, fetch_bytes: int) -> _TensorFetches:
+    wanted, tasks = np.concatenate([read.rows for read in reads]), task_of[np.concatenate([r.places for r in reads])]
     in_order = np.argsort(wanted)
     rows, firsts = np.unique(wanted[in_order], return_index=True)
     size, read, starts = reader.tensor.row_size, reader.read_stored, np.zeros(1, np.int64)
     # A small tensor, such as one of labels, stays among its handle's open chunks and is fetched only once.
     if reader.store.provider.is_remote and (size > _NARROW_ROW or reader.summary.size > _SMALL_TENSOR):
         read, starts = reader.read_apart, _request_starts(reader, rows, fetch_bytes)
-    first, last = (fold.reduceat(steps[in_order], firsts[starts]).tolist() for fold in (np.minimum, np.maximum))
+    first, last = (fold.reduceat(tasks[in_order], firsts[starts]).tolist() for fold in (np.minimum, np.maximum))
     spans = zip(pairwise([*starts.tolist(), len(rows)]), first, last, strict=True)
     return _TensorFetches(rows, starts, [Fetch(read, rows[a:b], (b - a) * size, *used) for (a, b), *used in spans])
 

@@ -19,14 +19,17 @@ from tql.loader.devices import Mover
 from tql.loader.epochs import Epochs, Pass
 from tql.loader.options import LoaderOptions
 from tql.loader.order import Plan, lanes_for
-from tql.loader.prefetching import Prefetcher, Step
+from tql.loader.prefetching import Prefetcher, Task
 from tql.loader.processes import TransformProcesses
-from tql.loader.sharing import step_count
+from tql.loader.sharing import in_tasks, step_count
 from tql.loader.stats import LoaderStats, Tally
 from tql.loader.torch_support import to_torch
 from tql.loader.transforms import Runner, Transform
 from tql.storage.columns.buffers import Recycler, recycling
 from tql.storage.errors import ArgumentError, UnknownNameError, UnsupportedError, suggest
+
+_Result = tuple[list[Built], Exception | None]
+"""A task's batches, up to any that failed."""
 
 
 class Loader:
@@ -102,23 +105,33 @@ class Loader:
         budget = self._budget
         relation = replace(self._relation, rows=drawn_anew(self._relation.rows, this.seed, this.epoch))
         transform = self._transform.runner(this.seed, this.epoch) if self._transform else None
-        build = partial(self._build, relation, transform, Recycler(budget.batches_ahead + 2))
+        build = partial(self._build, relation, transform, Recycler(budget.tasks_ahead + 2))
         with ExitStack() as stack:
             fetching = stack.enter_context(temporary_pool(budget.fetch_threads, "tql-loader-fetch"))
-            steps = Prefetcher(relation, this.steps, budget, fetching)
-            batches: Iterator[Built] = map(build, steps)
+            grouped = in_tasks(this.steps, this.step_count, budget.steps_in_a_task, budget.workers)
+            tasks = Prefetcher(relation, grouped, budget, fetching)
+            results: Iterator[_Result] = map(build, tasks)
             if budget.workers:
                 pool = stack.enter_context(temporary_pool(budget.workers, "tql-loader"))
-                batches = stack.enter_context(closing(ordered_map(pool, build, steps, budget.batches_ahead)))
+                results = stack.enter_context(closing(ordered_map(pool, build, tasks, budget.tasks_ahead)))
             # First of all, so that no worker goes on waiting for a fetch.
             stack.callback(fetching.shutdown, wait=False, cancel_futures=True)
-            for built in batches:
-                steps.note_done()
-                yield built
+            for batches, error in results:
+                tasks.note_done()
+                yield from batches
+                if error:
+                    raise error
 
-    def _build(self, relation: Relation, transform: Runner | None, recycler: Recycler, step: Step) -> Built:
-        with recycling(recycler):
-            built = self._builder.build(relation, transform, step)
+    def _build(self, relation: Relation, transform: Runner | None, recycler: Recycler, task: Task) -> _Result:
+        batches: list[Built] = []
+        try:
+            with recycling(recycler):
+                batches += map(self._sent, self._builder.build(relation, transform, task))
+        except Exception as error:
+            return batches, error
+        return batches, None
+
+    def _sent(self, built: Built) -> Built:
         if self._converts:
             with self._tally.timing("collate"):
                 built = built._replace(batch={name: to_torch(value) for name, value in built.batch.items()})

@@ -10,8 +10,9 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import count, islice, repeat
 
+from tql.engine.tables.batch import concat_rows
 from tql.engine.tables.relation import Relation
 from tql.loader.budget import Budget
 from tql.loader.fetches import Fetch, Window, bytes_of
@@ -20,9 +21,10 @@ from tql.storage.columns.encoded import Stored
 
 
 @dataclass
-class Step:
-    """It is also the stage that its reads are answered from."""
+class Task:
+    """The steps that a worker builds at a go. It is also the stage that their reads are answered from."""
 
+    steps: list[Rows]
     rows: Rows
     window: Window
     waited: float = 0.0
@@ -39,15 +41,15 @@ class Step:
 
 
 class Prefetcher:
-    def __init__(self, relation: Relation, steps: Iterator[Rows], budget: Budget, pool: Executor) -> None:
-        self._relation, self._unplanned, self._budget, self._pool = relation, steps, budget, pool
-        self._planned: deque[Step] = deque()
+    def __init__(self, relation: Relation, tasks: Iterator[list[Rows]], budget: Budget, pool: Executor) -> None:
+        self._relation, self._unplanned, self._budget, self._pool = relation, tasks, budget, pool
+        self._planned: deque[Task] = deque()
         self._waiting: deque[Fetch] = deque()
         self._running: list[Fetch] = []
         self._ending: defaultdict[int, list[Fetch]] = defaultdict(list)
-        self._planned_steps = self._done_steps = self._held = 0
+        self._planned_tasks = self._done_tasks = self._held = 0
 
-    def __iter__(self) -> Iterator[Step]:
+    def __iter__(self) -> Iterator[Task]:
         for number in count():
             self._top_up(number)
             if not self._planned:
@@ -55,25 +57,25 @@ class Prefetcher:
             yield self._planned.popleft()
 
     def note_done(self) -> None:
-        """The oldest step needs its rows no more."""
-        for fetch in self._ending.pop(self._done_steps, ()):
+        """The oldest task needs its rows no more."""
+        for fetch in self._ending.pop(self._done_tasks, ()):
             self._held, fetch.result = self._held - fetch.size, None
-        self._done_steps += 1
+        self._done_tasks += 1
 
     def _top_up(self, due: int) -> None:
-        """What the step that is due needs is started even beyond the budget."""
+        """What the task that is due needs is started even beyond the budget."""
         self._running = [fetch for fetch in self._running if not self._has_ended(fetch)]
         while self._waiting or self._plan_window():
             if not self._waiting:
                 continue
             fetch, budget = self._waiting[0], self._budget
             is_full = self._held + fetch.size > budget.fetched_bytes or len(self._running) >= budget.running_fetches
-            if is_full and fetch.first_step > due:
+            if is_full and fetch.first_task > due:
                 return
             fetch.result = self._pool.submit(fetch.run)
             self._held += fetch.size
             self._running.append(self._waiting.popleft())
-            self._ending[fetch.last_step].append(fetch)
+            self._ending[fetch.last_task].append(fetch)
 
     def _has_ended(self, fetch: Fetch) -> bool:
         if fetch.result is not None and fetch.result.done() and fetch.result.exception() is None:
@@ -83,14 +85,15 @@ class Prefetcher:
 
     def _plan_window(self) -> bool:
         budget = self._budget
-        if len(self._planned) > budget.window_steps:
+        if len(self._planned) > budget.window_tasks:
             return False
         # A local window is read in one piece, so the first ones are short.
-        length = budget.window_steps if budget.is_remote else min(budget.window_steps, 1 + self._planned_steps // 2)
-        if not (steps := list(islice(self._unplanned, length))):
+        length = budget.window_tasks if budget.is_remote else min(budget.window_tasks, 1 + self._planned_tasks // 2)
+        if not (tasks := list(islice(self._unplanned, length))):
             return False
-        window = Window(self._relation, steps, self._planned_steps, budget.bytes_in_a_fetch)
-        self._planned += (Step(rows, window) for rows in steps)
+        rows = list(map(concat_rows, tasks))
+        window = Window(self._relation, rows, self._planned_tasks, budget.bytes_in_a_fetch)
+        self._planned += map(Task, tasks, rows, repeat(window))
         self._waiting += window.fetches
-        self._planned_steps += len(steps)
+        self._planned_tasks += len(tasks)
         return True

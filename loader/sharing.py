@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -31,3 +32,11 @@ def steps(order: Order, start: int, options: LoaderOptions) -> Iterator[Rows]:
             rows = np.arange(own.start, own.stop, ranks) % order.length
             rows = order.rows_at(rows) if order.rows_at else rows
         yield from (rows[at * size : (at + 1) * size] for at in range(past - first))
+
+
+def in_tasks(steps: Iterator[Rows], count: int, most: int, workers: int) -> Iterator[list[Rows]]:
+    """Short at first, so that the first batches come soon, and at the end, so that the workers finish together."""
+    done, share = 0, 2 * max(1, workers)
+    while task := list(islice(steps, min(most, 1 + min(done, count - done) // share))):
+        done += len(task)
+        yield task

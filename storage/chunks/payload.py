@@ -15,7 +15,7 @@ from tql.storage.columns.types import Array
 from tql.storage.errors import CorruptionError
 
 LONGEST_GAP = 128 << 10  # bytes that are fetched for nothing, to save a request
-_FEW_SPANS = 16
+_FEW_SPANS = 6
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -32,6 +33,10 @@ class Codec(ABC):
     @abstractmethod
     def decode_into(self, data: bytes | memoryview, hint: int, out: Array) -> None:
         """Decode into a contiguous array that has the sample's shape and its tensor's dtype."""
+
+    def decode_easy(self, files: Sequence[Any], hints: Sequence[int], outs: Sequence[Array]) -> Iterable[int]:
+        """Decode those that go faster together. Returns the places of the others, and of any that failed."""
+        return range(len(files))
 
     @abstractmethod
     def encode(self, array: Array, lossless: bool = False) -> EncodedSample:

@@ -9,7 +9,7 @@ import numpy as np
 from tql.storage.codecs.codec import Codec
 from tql.storage.codecs.tiling import tile_windows
 from tql.storage.columns.buffers import result_array
-from tql.storage.columns.column import Column, Rows, from_flat, sizes_of, with_null_rows
+from tql.storage.columns.column import Column, DenseColumn, Rows, from_flat, sizes_of, with_null_rows
 from tql.storage.columns.encoded import EncodedColumn, EncodedSample, Tiles
 from tql.storage.columns.python import column_of_samples
 from tql.storage.columns.types import Array
@@ -21,12 +21,14 @@ def decode_column(codec: Codec, encoded: EncodedColumn, dtype: np.dtype[Any], ro
     present = np.arange(len(encoded)) if encoded.valid is None else np.flatnonzero(encoded.valid)
     shapes = encoded.shapes[present]
     column = from_flat(result_array(sizes_of(shapes).sum(), object if codec.coded_type else dtype), shapes)
-    files, hints = encoded.files, encoded.hints.tolist()
-    for position, row in enumerate(present.tolist()):
+    files, hints = [encoded.files[row] for row in present.tolist()], encoded.hints[present].tolist()
+    is_dense = isinstance(column, DenseColumn) and column.rank
+    outs = list(column.values) if is_dense else list(map(column.row, range(len(files))))
+    for at in codec.decode_easy(files, hints, outs):
         try:
-            _decode_into(codec, files[row], hints[row], column.row(position))
+            _decode_into(codec, files[at], hints[at], outs[at])
         except Error as error:
-            raise error.within(f"row {row_numbers[row]}") from error.__cause__
+            raise error.within(f"row {row_numbers[present[at]]}") from error.__cause__
     if codec.coded_type:
         column = column_of_samples([column.row(at) for at in range(len(column))], codec.coded_type, column.rank)
     return column if encoded.valid is None else with_null_rows(column, encoded.valid)

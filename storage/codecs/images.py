@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import warnings
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
 from tql.storage.codecs.codec import ByteRanges, Codec
+from tql.storage.codecs.jpeg_batches import decode_colour_jpegs
 from tql.storage.columns.encoded import EncodedSample
 from tql.storage.columns.types import Array
 from tql.storage.errors import SampleError
@@ -191,6 +193,9 @@ class ImageCodec(Codec):
 
     def decode_into(self, data: bytes | memoryview, hint: int, out: Array) -> None:
         decode_into(data, hint, out)
+
+    def decode_easy(self, files: Sequence[Any], hints: Sequence[int], outs: Sequence[Array]) -> Iterable[int]:
+        return decode_colour_jpegs(files, hints, outs)
 
     def encode(self, array: Array, lossless: bool = False) -> EncodedSample:
         would_lose = self._compression == "jpeg" or (self._compression == "bmp" and array.shape[2:] in ((2,), (4,)))

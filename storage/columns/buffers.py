@@ -8,6 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextvars import ContextVar
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +17,8 @@ from tql.storage.columns.types import Array
 
 _SMALL_BUFFER = 64 << 10
 _SMALLEST_RECYCLED = 1 << 20
+_HUGE_PAGES_FROM = 8 << 20  # a smaller buffer would waste much of its last
+_USUAL_MAP = 24 << 20  # so that the buffer of a loader's short first task can serve a longer one
 
 
 def untouched(size: int) -> memoryview:
@@ -25,6 +28,13 @@ def untouched(size: int) -> memoryview:
     return memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE))
 
 
+@dataclass
+class _Buffer:
+    memory: mmap.mmap
+    touched: int = 0
+    """The bytes that take up room."""
+
+
 class Recycler:
     """Large arrays in memory that serves again once no view of them is left.
 
@@ -32,30 +42,34 @@ class Recycler:
     """
 
     def __init__(self, most_spare: int) -> None:
-        self._spare: deque[mmap.mmap] = deque(maxlen=most_spare)
+        self._spare: deque[_Buffer] = deque(maxlen=most_spare)
 
     def take(self, size: int) -> Array:
-        unit = 1 << (size.bit_length() - 4)  # so that batches of about one size can share
-        buffer, rounded = self._spare_of(size), -(-size // unit) * unit
-        if buffer is None:
-            buffer = mmap.mmap(-1, rounded, mmap.MAP_PRIVATE)
-            with contextlib.suppress(AttributeError, OSError):
-                buffer.madvise(mmap.MADV_HUGEPAGE)
-        array = np.frombuffer(buffer, np.uint8, size)
+        buffer = self._spare_for(size) or _Buffer(_mapped(size))
+        buffer.touched = max(buffer.touched, size)
+        array = np.frombuffer(buffer.memory, np.uint8, size)
         weakref.finalize(array, _give_back, weakref.ref(self._spare), buffer).atexit = False
         return array
 
-    def _spare_of(self, size: int) -> mmap.mmap | None:
-        with contextlib.suppress(IndexError):
+    def _spare_for(self, size: int) -> _Buffer | None:
+        with contextlib.suppress(IndexError):  # other threads take and give meanwhile
             for _ in range(len(self._spare)):
-                if size <= len(buffer := self._spare.popleft()) <= 1.25 * size:
+                buffer = self._spare.pop()
+                if size <= len(buffer.memory) and buffer.touched <= 2 * size:
                     return buffer
-                self._spare.append(buffer)
-            self._spare.popleft()  # the new one takes its place
+                self._spare.appendleft(buffer)
         return None
 
 
-def _give_back(spare: weakref.ref[deque[mmap.mmap]], buffer: mmap.mmap) -> None:
+def _mapped(size: int) -> mmap.mmap:
+    memory = mmap.mmap(-1, max(size + size // 4, min(4 * size, _USUAL_MAP)), mmap.MAP_PRIVATE)
+    if size >= _HUGE_PAGES_FROM and hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
+def _give_back(spare: weakref.ref[deque[_Buffer]], buffer: _Buffer) -> None:
     if (kept := spare()) is not None:
         kept.append(buffer)
 

@@ -31,7 +31,7 @@ def opened(place, cache=None, **options):
 
 
 def batches_of(ds):
-    """Without workers or memory, the loader fetches nothing ahead."""
+    """Without workers or memory, the loader fetches little ahead."""
     return (batch["x"].tobytes() for batch in ds.batches(8, shuffle=True, seed=1, num_workers=0, memory_budget=1))
 
 
