@@ -12,15 +12,19 @@ from tql.engine.execution.stored_reads import stored_reads
 from tql.engine.tables.relation import Relation
 from tql.loader.fetches import is_fetched_ahead
 from tql.loader.options import LoaderOptions
+from tql.loader.order import Plan
+from tql.storage.providers.remote import CONNECTIONS
 
 _USUAL_BUDGET = 1 << 30
 _PROBED_ROWS = 16
 _TASK_ROWS, _TASK_BYTES, _TASK_STORED = 1024, 24 << 20, 8 << 20
-_REQUESTS_AT_ONCE = 32
+_REQUESTS_FOR_A_CORE = 10
 _WAITING_WORKERS = 16
 _REMOTE_WINDOW = 256 << 20, 1 << 18  # bytes and rows
 _LOCAL_WINDOW = 128 << 20, 1 << 13
-_FETCH_BYTES = 128 << 10, 2 << 20
+_FETCH_BYTES = 256 << 10, 2 << 20
+_SHUFFLED_FETCH_BYTES = 768 << 10
+_ROWS_AHEAD = 1024
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,10 @@ class Budget:
     fetched_bytes: int
     bytes_in_a_fetch: int
     window_tasks: int
+    horizon: int
+    """How many tasks ahead a fetch may start. Without a bound, a burst of requests would keep the GIL from all else."""
+    patience: float
+    """The tasks that a block of the plan lasts for."""
 
 
 def row_costs(relation: Relation, options: LoaderOptions) -> RowCosts:
@@ -69,7 +77,7 @@ def row_costs(relation: Relation, options: LoaderOptions) -> RowCosts:
     return RowCosts(max(1, stored), max(1, fetched), max(1, decoded), bool(remote), is_in_bucket, makes_requests)
 
 
-def budget_for(costs: RowCosts, options: LoaderOptions) -> Budget:
+def budget_for(costs: RowCosts, options: LoaderOptions, plan: Plan) -> Budget:
     """Batches get up to half. That counts the one that the caller holds, and the one being handed over."""
     workers, batch = options.num_workers, options.batch_size * costs.decoded
     if workers is None:
@@ -81,14 +89,30 @@ def budget_for(costs: RowCosts, options: LoaderOptions) -> Budget:
     together = 1 if is_by_sample else max(1, min(*most, total // 4 // ((2 * workers + 2) * batch)))
     task_rows, task = together * options.batch_size, together * batch
     ahead = max(1, min(2 * workers, total // 2 // task - 2))
-    # A request's bytes are held three times over while they arrive, and its thread has memory of its own.
-    in_a_fetch = min(max(_FETCH_BYTES[0], total // (8 * _REQUESTS_AT_ONCE)), _FETCH_BYTES[1])
+    threads = min(max(16, _REQUESTS_FOR_A_CORE * thread_count()), CONNECTIONS) if costs.is_remote else 2
+    # A request's bytes may be held three times over while they arrive, and its thread has memory of its own.
+    in_a_fetch = min(max(_FETCH_BYTES[0], total // (8 * threads)), _FETCH_BYTES[1])
     left = total - (ahead + 2) * task
-    arriving = min(2 * left // 5, 2 * _REQUESTS_AT_ONCE * in_a_fetch)
+    arriving = min(2 * left // 5, 3 * threads * in_a_fetch)
     fetched = max(left - arriving, (ahead + 3) * task_rows * costs.fetched)
     # Half, so that the next window arrives while the rows of this one are used.
     most_bytes, most_rows = _REMOTE_WINDOW if costs.is_remote else _LOCAL_WINDOW
     window_tasks = max(1, min(min(fetched // 2, most_bytes) // costs.fetched, most_rows) // task_rows)
-    threads = _REQUESTS_AT_ONCE if costs.is_remote else 2
     running = 4 * max(threads, task_rows)
-    return Budget(costs.is_remote, workers, together, ahead, threads, running, fetched, in_a_fetch, window_tasks)
+    horizon = max(2, _ROWS_AHEAD // task_rows) if costs.is_remote else 2 * window_tasks
+    block = plan.block_rows * plan.lanes / (together * options.global_batch)
+    patience = block + 1 if plan.name == "lanes" and plan.block_rows > 1 else math.inf
+    in_a_fetch = in_a_fetch if plan.name == "stored" else min(in_a_fetch, _SHUFFLED_FETCH_BYTES)
+    return Budget(
+        costs.is_remote,
+        workers,
+        together,
+        ahead,
+        threads,
+        running,
+        fetched,
+        in_a_fetch,
+        window_tasks,
+        horizon,
+        patience,
+    )

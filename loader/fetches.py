@@ -54,7 +54,9 @@ class _TensorFetches:
 
 
 class Window:
-    def __init__(self, relation: Relation, tasks: Sequence[Rows], first_task: int, fetch_bytes: int) -> None:
+    def __init__(
+        self, relation: Relation, tasks: Sequence[Rows], first_task: int, fetch_bytes: int, patience: float
+    ) -> None:
         rows, by_reader = relation.rows.take(concat_rows(tasks)), defaultdict(list)
         for expr in relation.columns.values():
             for read in stored_reads(rows, expr):
@@ -62,7 +64,7 @@ class Window:
                     by_reader[read.reader].append(read)
         task_of = first_task + np.repeat(np.arange(len(tasks)), list(map(len, tasks)))
         self._tensors: dict[object, _TensorFetches] = {
-            reader: _fetches_of(reader, reads, task_of, fetch_bytes) for reader, reads in by_reader.items()
+            reader: _fetches_of(reader, reads, task_of, fetch_bytes, patience) for reader, reads in by_reader.items()
         }
         each = (fetch for tensor in self._tensors.values() for fetch in tensor.fetches)
         self.fetches = sorted(each, key=lambda fetch: fetch.first_task)
@@ -97,21 +99,27 @@ def bytes_of(stored: Stored) -> int:
     return sum(map(len, stored.files)) if isinstance(stored, EncodedColumn) else stored.values.nbytes
 
 
-def _fetches_of(reader: TensorReader, reads: Sequence[StoredRead], task_of: Array, fetch_bytes: int) -> _TensorFetches:
+def _fetches_of(
+    reader: TensorReader, reads: Sequence[StoredRead], task_of: Array, fetch_bytes: int, patience: float
+) -> _TensorFetches:
     wanted, tasks = np.concatenate([read.rows for read in reads]), task_of[np.concatenate([r.places for r in reads])]
     in_order = np.argsort(wanted)
     rows, firsts = np.unique(wanted[in_order], return_index=True)
+    needed_at = np.minimum.reduceat(tasks[in_order], firsts)
     size, read, starts = reader.tensor.row_size, reader.read_stored, np.zeros(1, np.int64)
     # A small tensor, such as one of labels, stays among its handle's open chunks and is fetched only once.
     if reader.store.provider.is_remote and (size > _NARROW_ROW or reader.summary.size > _SMALL_TENSOR):
-        read, starts = reader.read_apart, _request_starts(reader, rows, fetch_bytes)
+        read, starts = reader.read_apart, _request_starts(reader, rows, needed_at, fetch_bytes, patience)
     first, last = (fold.reduceat(tasks[in_order], firsts[starts]).tolist() for fold in (np.minimum, np.maximum))
     spans = zip(pairwise([*starts.tolist(), len(rows)]), first, last, strict=True)
     return _TensorFetches(rows, starts, [Fetch(read, rows[a:b], (b - a) * size, *used) for (a, b), *used in spans])
 
 
-def _request_starts(reader: TensorReader, rows: Array, fetch_bytes: int) -> Array:
-    """The shortest gaps are bridged first, for as long as little is fetched in vain."""
+def _request_starts(reader: TensorReader, rows: Array, needed_at: Array, fetch_bytes: int, patience: float) -> Array:
+    """The shortest gaps are bridged first, for as long as little is fetched in vain.
+
+    Neighbours that are needed more than `patience` tasks apart are fetched apart.
+    """
     size, positions = reader.tensor.row_size, row_array(reader.deletions.positions_of(np.maximum(rows, 0)))
     gaps = np.maximum(np.diff(positions) - 1, 0) * size
     # Anything but a file shares its checksummed block with its neighbours, which therefore cost nothing.
@@ -119,7 +127,7 @@ def _request_starts(reader: TensorReader, rows: Array, fetch_bytes: int) -> Arra
     shortest_first = np.argsort(costs, kind="stable")
     is_bridged = np.empty(len(gaps), bool)
     is_bridged[shortest_first] = costs[shortest_first].cumsum() <= _MOST_WASTE * size * len(rows)
-    is_first = np.concatenate([[True], ~is_bridged | (gaps > LONGEST_GAP)])
+    is_first = np.concatenate([[True], ~is_bridged | (gaps > LONGEST_GAP) | (np.abs(np.diff(needed_at)) > patience)])
     run_starts = np.maximum.accumulate(np.where(is_first, positions, 0))
     pieces = (positions - run_starts) // max(1, fetch_bytes // size)
     is_first[1:] |= pieces[1:] != pieces[:-1]

@@ -46,8 +46,8 @@ class Loader:
                 raise ArgumentError("NumPy arrays have no device or pinned memory", hint="Use pytorch() for those.")
             self._mover = Mover(options.device, options.pin_memory)
         costs = row_costs(relation, options)
-        self._budget = budget_for(costs, options)
-        self._epochs = Epochs(whole, options, _plan_for(len(relation), costs, options))
+        plan = _plan_for(len(relation), costs, options)
+        self._budget, self._epochs = budget_for(costs, options, plan), Epochs(whole, options, plan)
         self._builder = Builder(relation, options, self._tally)
         self._transform: Transform | TransformProcesses | None = None
         if options.transform is not None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def order_seed(seed: int, epoch: int) -> int:
 def shuffled(rows: int, plan: Plan, seed: int, epoch: int) -> Order:
     key = order_seed(seed, epoch)
     if plan.name == "permutation":
-        return Order(rows, partial(_permuted, count=rows, keys=np.uint64(key)))
+        return Order(rows, partial(_permuted, count=rows, key=key))
     return Order(rows, partial(_dealt, rows, plan, key))
 
 
@@ -67,23 +67,21 @@ def _dealt(rows: int, plan: Plan, key: int, positions: Array) -> Array:
     places, size = lane * length + np.minimum(lane, longer) + turn, plan.block_rows
     is_in_block = places < rows - rows % size
     blocks, within = np.divmod(places[is_in_block], size)
-    blocks = _permuted(blocks, rows // size, np.uint64(key))
-    places[is_in_block] = blocks * size + _permuted(
-        within, size, mixed(np.uint64(~key % 2**64), blocks.astype(np.uint64))
-    )
+    # A block is read from its start to its end, so that any stretch of the epoch needs one run of it.
+    places[is_in_block] = _permuted(blocks, rows // size, key) * size + within
     # Blocks start elsewhere in each epoch, so that no two rows always travel together.
     return (places + derived_seed(key) % rows) % rows
 
 
-def _permuted(numbers: Array, count: int, keys: Any) -> Array:
+def _permuted(numbers: Array, count: int, key: int) -> Array:
     """A Feistel network on a grid of at least `count` cells. A result beyond the count goes through it again."""
     if count == 1:
         return numbers
     width = np.uint64(max(4, math.isqrt(count)))
     height = np.uint64(max(4, -(-count // int(width))))
-    results, keys, open_places = numbers.astype(np.uint64), np.broadcast_to(keys, len(numbers)), np.arange(len(numbers))
+    results, own, open_places = numbers.astype(np.uint64), np.uint64(key), np.arange(len(numbers))
     while len(open_places):
-        (row, column), own = np.divmod(results[open_places], width), keys[open_places]
+        row, column = np.divmod(results[open_places], width)
         for turn in range(_ROUNDS):
             row = (row + (mixed(own, column + np.uint64(2 * turn << 40)) >> np.uint64(1))) % height
             column = (column + (mixed(own, row + np.uint64(2 * turn + 1 << 40)) >> np.uint64(1))) % width

@@ -70,7 +70,7 @@ class Prefetcher:
                 continue
             fetch, budget = self._waiting[0], self._budget
             is_full = self._held + fetch.size > budget.fetched_bytes or len(self._running) >= budget.running_fetches
-            if is_full and fetch.first_task > due:
+            if fetch.first_task > due + budget.horizon * (not is_full):
                 return
             fetch.result = self._pool.submit(fetch.run)
             self._held += fetch.size
@@ -92,7 +92,7 @@ class Prefetcher:
         if not (tasks := list(islice(self._unplanned, length))):
             return False
         rows = list(map(concat_rows, tasks))
-        window = Window(self._relation, rows, self._planned_tasks, budget.bytes_in_a_fetch)
+        window = Window(self._relation, rows, self._planned_tasks, budget.bytes_in_a_fetch, budget.patience)
         self._planned += map(Task, tasks, rows, repeat(window))
         self._waiting += window.fetches
         self._planned_tasks += len(tasks)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import threading
 import weakref
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -71,6 +73,7 @@ class Store:
         self.uploads, self.links = Uploads(provider), LinkedFiles(storage_options)
         self._cache: tuple[str, Any] | None = None
         self._chunks = OpenChunks()
+        self._opening: dict[tuple[int, str], threading.Lock] = {}
         self._pages: dict[str, Node] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -109,6 +112,15 @@ class Store:
         key = chunk_key(tensor_id, ref)
         if chunk := self._chunks.get(key):
             return chunk
+        # Threads that want one chunk wait for one header. A fork must not wait for a thread of its parent.
+        try:
+            with self._opening.setdefault(ticket := (os.getpid(), key), threading.Lock()):
+                return self._chunks.get(key) or self._opened(tensor_id, ref, rows, check)
+        finally:
+            self._opening.pop(ticket, None)
+
+    def _opened(self, tensor_id: str, ref: ChunkRef, rows: int, check: Callable[[Chunk], None]) -> Chunk:
+        key = chunk_key(tensor_id, ref)
         growth, fetch, on_use = _Growth(self._chunks, key), None, self._tally
         if (pending := self.uploads.pending(key)) is not None:
             start, growth.early = memoryview(pending), len(pending)

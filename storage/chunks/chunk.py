@@ -41,14 +41,17 @@ class Chunk:
         except _MALFORMED as error:
             raise self.damaged(f"its header is malformed ({error})") from error
 
-    def apart(self) -> Chunk:
-        """The same chunk with a payload of its own, which nobody else keeps."""
-        if self._payload.is_in_place:
-            return self
-        chunk = copy.copy(self)
-        chunk._source = replace(self._source, on_load=lambda _: None)
-        chunk._parse(*self._parsed)
-        return chunk
+    def read_apart(self, rows: Rows) -> Column | EncodedColumn:
+        """As `read`, but what is fetched is held by the result alone."""
+        if self.encoding == "files" and (files := self._payload.fetch_apart(self._file_spans(rows))) is not None:
+            return self._as_column(files, rows)
+        chunk = self
+        if not self._payload.is_in_place:
+            chunk = copy.copy(self)
+            chunk._source = replace(self._source, on_load=lambda _: None)
+            chunk._parse(*self._parsed)
+        column = chunk.read(rows)
+        return column.compact() if isinstance(column, EncodedColumn) else column
 
     def _parse(self, rows: int, description: dict[str, Any], arrays: dict[str, Array]) -> None:
         self._payload = Payload(self._source, len(self.header), arrays, description.get("compression"))
@@ -147,10 +150,16 @@ class Chunk:
         self._payload.count(stop - start)
         return self._payload.data[start:stop]
 
+    def _file_spans(self, rows: Rows) -> list[tuple[int, int]]:
+        offsets = self._file_offsets.data
+        return [(offsets[row], offsets[row + 1]) for row in (rows if isinstance(rows, range) else rows.tolist())]
+
     def _read_files(self, rows: Rows) -> EncodedColumn:
-        spans = zip(pick(self._file_offsets, rows).tolist(), pick(self._file_offsets[1:], rows).tolist(), strict=True)
-        files = [self._payload.data[start:stop] for start, stop in spans]
+        files = [self._payload.data[start:stop] for start, stop in self._file_spans(rows)]
         self._payload.count(sum(map(len, files)))
+        return self._as_column(files, rows)
+
+    def _as_column(self, files: list[memoryview], rows: Rows) -> EncodedColumn:
         valid = None if self.valid is None else pick(self.valid, rows)
         return EncodedColumn(files, pick(self.shapes, rows), pick(self.hints, rows).astype(np.int64), valid)
 

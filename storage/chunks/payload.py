@@ -90,22 +90,37 @@ class Payload:
     def _load(self, blocks: Sequence[int]) -> None:
         if not blocks:
             return
-        offsets, checksums = self._stored_offsets.data, self._checksums.data  # whose items are plain integers
         if self.is_in_place:
             # A mapped page may have to come from the disk. NumPy waits for it without the GIL, and the hash would not.
-            edges = [edge for block in blocks for edge in (offsets[block], offsets[block + 1] - 1)]
-            self._bytes.take(edges, mode="clip")
-        for group in self._neighbours(blocks):
+            offsets = self._offsets.data
+            self._bytes.take([edge for at in blocks for edge in (offsets[at], offsets[at + 1] - 1)], mode="clip")
+        for block, data in self._checked(blocks):
+            if not self.is_in_place:
+                self._admit(block, data)
+            self._missing[block] = False
+        self.is_loaded = True not in self._missing
+
+    def fetch_apart(self, spans: Sequence[tuple[int, int]]) -> list[memoryview] | None:
+        """Straight from the replies, and not kept. None unless each span is empty or one uncompressed block."""
+        blocks = [self._blocks_of(*span) for span in spans]
+        if self._compression or self.is_in_place or any(len(each) > 1 for each in blocks):
+            return None
+        found, offsets = dict(self._checked(sorted({at for each in blocks for at in each}))), self._offsets.data
+        return [
+            found[own[0]][start - offsets[own[0]] : stop - offsets[own[0]]] if own else memoryview(b"")
+            for own, (start, stop) in zip(blocks, spans, strict=True)
+        ]
+
+    def _checked(self, blocks: Sequence[int]) -> Iterator[tuple[int, memoryview]]:
+        offsets, checksums = self._stored_offsets.data, self._checksums.data  # whose items are plain integers
+        for group in self._neighbours(blocks) if blocks else ():
             start = offsets[group[0]]
             stored = self._stored(start, offsets[group[-1] + 1])
             for block in group:
                 data = stored[offsets[block] - start : offsets[block + 1] - start]
                 if xxh3_64_intdigest(data) != checksums[block]:
                     raise self._source.damaged(f"block {block} does not match its checksum")
-                if not self.is_in_place:
-                    self._admit(block, data)
-                self._missing[block] = False
-        self.is_loaded = True not in self._missing
+                yield block, data
 
     def _neighbours(self, blocks: Sequence[int]) -> Iterator[Sequence[int]]:
         first = 0

@@ -132,7 +132,7 @@ class TensorReader:
         vars(reader).update(vars(self), _reads_apart=True)
         stored = reader._read_rows(rows)
         if isinstance(stored, EncodedColumn):
-            return stored.compact()
+            return stored
         stored = stored if stored.dictionary is None else stored.compact()
         values = np.ndarray(stored.values.shape, stored.values.dtype, untouched(stored.values.nbytes))
         values[...], values.flags.writeable = stored.values, False
@@ -229,8 +229,8 @@ class TensorReader:
         column: Stored
         match entry := piece.leaf:
             case ChunkEntry():
-                chunk = self._open(entry).apart() if self._reads_apart else self._open(entry)
-                column = chunk.read(shifted(piece.rows, entry.start))
+                chunk, rows = self._open(entry), shifted(piece.rows, entry.start)
+                column = chunk.read_apart(rows) if self._reads_apart else chunk.read(rows)
             case HeldEntry():
                 column = entry.column.take(piece.rows)
             case RunEntry():

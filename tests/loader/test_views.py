@@ -57,7 +57,9 @@ def test_a_shuffled_view_gives_each_of_its_rows(ds, query, plan, options):
     ]
     batches = list(ds.query(query).pytorch(3, shuffle=plan, **options))
     found = [unnested(row) for batch in batches for row in zip(*batch.values(), strict=True)]
-    assert found == [expected[row] for row in order]
+    assert sorted(found, key=repr) == sorted(expected, key=repr)
+    if plan == "permutation":  # lanes follow the order of storage
+        assert found == [expected[row] for row in order]
     assert len({tuple(map(type, batch.values())) for batch in batches}) == 1
 
 
