@@ -52,7 +52,7 @@ class Budget:
     horizon: int
     """How many tasks ahead a fetch may start. Without a bound, a burst of requests would keep the GIL from all else."""
     patience: float
-    """The tasks that a block of the plan lasts for."""
+    """The most tasks from one row of a block to its next."""
 
 
 def row_costs(relation: Relation, options: LoaderOptions) -> RowCosts:
@@ -100,8 +100,7 @@ def budget_for(costs: RowCosts, options: LoaderOptions, plan: Plan) -> Budget:
     window_tasks = max(1, min(min(fetched // 2, most_bytes) // costs.fetched, most_rows) // task_rows)
     running = 4 * max(threads, task_rows)
     horizon = max(2, _ROWS_AHEAD // task_rows) if costs.is_remote else 2 * window_tasks
-    block = plan.block_rows * plan.lanes / (together * options.global_batch)
-    patience = block + 1 if plan.name == "lanes" and plan.block_rows > 1 else math.inf
+    patience = plan.lanes / options.global_batch + 1 if plan.name == "lanes" and plan.block_rows > 1 else math.inf
     in_a_fetch = in_a_fetch if plan.name == "stored" else min(in_a_fetch, _SHUFFLED_FETCH_BYTES)
     return Budget(
         costs.is_remote,

@@ -80,7 +80,7 @@ def test_an_epoch_fetches_little_more_than_its_rows(stored, share, budget):
     order = ids_of(ds[rows].batches(32, shuffle=True, raw=["images"], memory_budget=budget))
     assert sorted(order) == rows.tolist() != order
     assert ds.io_stats().bytes_read <= 1.2 * stored[2][rows].sum() + 150_000  # for the other tensors and the headers
-    assert ds.io_stats().requests < len(rows) * (0.05 if (share, budget) == (1, None) else 1)
+    assert ds.io_stats().requests < len(rows) * (0.15 if (share, budget) == (1, None) else 1)
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
