@@ -13,8 +13,10 @@ export FOLDER
 demo: .venv/demo-installed
 	$(BIN)/python -m tql demo $${FOLDER:+-- "$$FOLDER"}
 
+# Many tests start a process, and each would compile the package anew where Python is told to write no bytecode.
 test: .venv/dev-installed
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m compileall -q tql loader engine storage benchmarks
+	$(BIN)/python -m pytest -n 3 --dist loadfile
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check . .ci

@@ -43,6 +43,7 @@ from benchmarks.timing import markdown_table, seconds
 PEERS = {"lance": "Lance", "faiss": "Faiss"}
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 RECALL = 0.95
+TURN = 50
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,11 @@ class Entry:
 
 
 def latencies(searches: Sequence[Search], queries: Sequence[Any], runs: int) -> list[float]:
-    """The median of each. A turn is all the queries, so that none runs in caches that a rival has just emptied."""
+    """The median of each. A turn is several queries, so that few run in caches that a rival has just emptied."""
     times: list[list[float]] = [[] for _ in searches]
-    for _ in range(runs):
+    for start in [*range(0, len(queries), TURN)] * runs:
         for search, own in zip(searches, times, strict=True):
-            own.extend(seconds(partial(search, query)) for query in queries)
+            own.extend(seconds(partial(search, query)) for query in queries[start : start + TURN])
     return [statistics.median(own) for own in times]
 
 

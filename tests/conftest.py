@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import json
 import os
 import uuid
@@ -17,6 +18,7 @@ SAMPLES = ROOT.parent / "shared" / "samples"
 # Kernels are kept between runs, but apart from the user's own cache. Subprocesses inherit this.
 os.environ.setdefault("TQL_CACHE_DIR", str(ROOT / ".pytest_cache" / "tql"))
 os.environ.update(servers.OFFLINE)
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # torch's idle threads would spin on the cores of other tests
 
 MODES = {
     "default": {},
@@ -25,6 +27,12 @@ MODES = {
     "tiny_morsels": {"fusion": "never", "vectorized_morsel_bytes": 40, "threads": 3},
     "fused_tiny_morsels": {"fusion": "always", "vectorized_morsel_bytes": 40, "fused_morsel_bytes": 40, "threads": 3},
 }
+
+
+def pytest_collection_finish():
+    """Or each full collection of garbage would walk through every imported library and every test."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=MODES)
