@@ -112,6 +112,8 @@ def checked_jobs(bench: Bench, section: Section, photos: Photos) -> dict[str, Jo
     jobs = {"TQL": ours} | ({VIEW: replace(ours, view_rows=photos.count // 10)} if section.has_view else {})
     for job in jobs.values():
         bench.run(replace(job, check=True))
+    if section.has_view:  # as many images as the others' one epoch
+        jobs[f"{VIEW}, ten epochs"] = replace(jobs[VIEW], epochs=10)
     for name in bench.peers:
         if name in section.peers:
             job = replace(bench.stored(name, photos), augment=section.augment)
@@ -152,7 +154,8 @@ def measure(bench: Bench, section: Section) -> None:
         for title, job in jobs.items():
             if job.rival == "tql" or number % section.peers_every == 0:
                 trial = bench.run(replace(job, seed=number), ceiling.take_turn)
-                rates = job.rows / trial.epoch_seconds(job.rows), trial.steady_rate, ceiling.rate()
+                images = job.rows * job.epochs
+                rates = images / trial.epoch_seconds(images), trial.steady_rate, ceiling.rate()
                 results[title][number] = Figures(*rates, trial.first_batch_seconds)
     limit = statistics.median(run.ceiling for run in results["TQL"].values())
     print(f"\n{section.title}: {photos.count:,} JPEGs of {photos.sizes().mean() / 1e3:.0f} KB, in batches of {BATCH}.")

@@ -17,11 +17,11 @@ from tql.storage.providers.remote import CONNECTIONS
 
 _USUAL_BUDGET = 1 << 30
 _PROBED_ROWS = 16
-_TASK_ROWS, _TASK_BYTES, _TASK_STORED = 1024, 24 << 20, 8 << 20
+_TASK_ROWS, _TASK_BYTES, _TASK_STORED = 1024, 48 << 20, 8 << 20
 _REQUESTS_FOR_A_CORE = 10
 _WAITING_WORKERS = 16
 _REMOTE_WINDOW = 256 << 20, 1 << 18  # bytes and rows
-_LOCAL_WINDOW = 128 << 20, 1 << 13
+_LOCAL_WINDOW = 256 << 20, 1 << 14
 _FETCH_BYTES = 256 << 10, 2 << 20
 _SHUFFLED_FETCH_BYTES = 768 << 10
 _ROWS_AHEAD = 1024
@@ -48,11 +48,11 @@ class Budget:
     running_fetches: int
     fetched_bytes: int
     bytes_in_a_fetch: int
-    window_tasks: int
+    window_steps: int
     horizon: int
-    """How many tasks ahead a fetch may start. Without a bound, a burst of requests would keep the GIL from all else."""
+    """How many steps ahead a fetch may start. Without a bound, a burst of requests would keep the GIL from all else."""
     patience: float
-    """The most tasks from one row of a block to its next."""
+    """The most steps from one row of a block to its next."""
 
 
 def row_costs(relation: Relation, options: LoaderOptions) -> RowCosts:
@@ -86,9 +86,9 @@ def budget_for(costs: RowCosts, options: LoaderOptions, plan: Plan) -> Budget:
     # The Python around a read costs the same for several batches, so a worker takes as many as leave each its share.
     is_by_sample = options.transform is not None or options.collate_fn is not None
     most = _TASK_ROWS // options.batch_size, _TASK_BYTES // batch, _TASK_STORED // (options.batch_size * costs.stored)
-    together = 1 if is_by_sample else max(1, min(*most, total // 4 // ((2 * workers + 2) * batch)))
+    together = 1 if is_by_sample else max(1, min(*most, total // 4 // ((workers + 3) * batch)))
     task_rows, task = together * options.batch_size, together * batch
-    ahead = max(1, min(2 * workers, total // 2 // task - 2))
+    ahead = max(1, min(2 * workers if together < 3 else workers + 1, total // 2 // task - 2))
     threads = min(max(16, _REQUESTS_FOR_A_CORE * thread_count()), CONNECTIONS) if costs.is_remote else 2
     # A request's bytes may be held three times over while they arrive, and its thread has memory of its own.
     in_a_fetch = min(max(_FETCH_BYTES[0], total // (8 * threads)), _FETCH_BYTES[1])
@@ -97,10 +97,11 @@ def budget_for(costs: RowCosts, options: LoaderOptions, plan: Plan) -> Budget:
     fetched = max(left - arriving, (ahead + 3) * task_rows * costs.fetched)
     # Half, so that the next window arrives while the rows of this one are used.
     most_bytes, most_rows = _REMOTE_WINDOW if costs.is_remote else _LOCAL_WINDOW
-    window_tasks = max(1, min(min(fetched // 2, most_bytes) // costs.fetched, most_rows) // task_rows)
+    window_steps = max(1, min(min(fetched // 2, most_bytes) // costs.fetched, most_rows) // options.batch_size)
     running = 4 * max(threads, task_rows)
-    horizon = max(2, _ROWS_AHEAD // task_rows) if costs.is_remote else 2 * window_tasks
-    patience = plan.lanes / options.global_batch + 1 if plan.name == "lanes" and plan.block_rows > 1 else math.inf
+    horizon = max(2 * together, _ROWS_AHEAD // options.batch_size) if costs.is_remote else 2 * window_steps
+    has_blocks = plan.name == "lanes" and plan.block_rows > 1
+    patience = plan.lanes / options.global_batch + together if has_blocks else math.inf
     in_a_fetch = in_a_fetch if plan.name == "stored" else min(in_a_fetch, _SHUFFLED_FETCH_BYTES)
     return Budget(
         costs.is_remote,
@@ -111,7 +112,7 @@ def budget_for(costs: RowCosts, options: LoaderOptions, plan: Plan) -> Budget:
         running,
         fetched,
         in_a_fetch,
-        window_tasks,
+        window_steps,
         horizon,
         patience,
     )

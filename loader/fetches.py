@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from itertools import pairwise
@@ -36,6 +36,7 @@ class Fetch:
     size: int
     """The bytes that it holds: a guess, until it is done."""
     first_task: int
+    """Tasks go by the number of their first step."""
     last_task: int
     result: Future[Stored] | None = None
 
@@ -54,15 +55,13 @@ class _TensorFetches:
 
 
 class Window:
-    def __init__(
-        self, relation: Relation, tasks: Sequence[Rows], first_task: int, fetch_bytes: int, patience: float
-    ) -> None:
-        rows, by_reader = relation.rows.take(concat_rows(tasks)), defaultdict(list)
+    def __init__(self, relation: Relation, tasks: Mapping[int, Rows], fetch_bytes: int, patience: float) -> None:
+        rows, by_reader = relation.rows.take(concat_rows(list(tasks.values()))), defaultdict(list)
         for expr in relation.columns.values():
             for read in stored_reads(rows, expr):
                 if len(read.rows) and is_fetched_ahead(read.reader):
                     by_reader[read.reader].append(read)
-        task_of = first_task + np.repeat(np.arange(len(tasks)), list(map(len, tasks)))
+        task_of = np.repeat(list(tasks), list(map(len, tasks.values())))
         self._tensors: dict[object, _TensorFetches] = {
             reader: _fetches_of(reader, reads, task_of, fetch_bytes, patience) for reader, reads in by_reader.items()
         }
@@ -118,7 +117,7 @@ def _fetches_of(
 def _request_starts(reader: TensorReader, rows: Array, needed_at: Array, fetch_bytes: int, patience: float) -> Array:
     """The shortest gaps are bridged first, for as long as little is fetched in vain.
 
-    Neighbours that are needed more than `patience` tasks apart are fetched apart.
+    Neighbours that are needed more than `patience` steps apart are fetched apart.
     """
     size, positions = reader.tensor.row_size, row_array(reader.deletions.positions_of(np.maximum(rows, 0)))
     gaps = np.maximum(np.diff(positions) - 1, 0) * size

@@ -48,7 +48,7 @@ class Loader:
         costs = row_costs(relation, options)
         plan = _plan_for(len(relation), costs, options)
         self._budget, self._epochs = budget_for(costs, options, plan), Epochs(whole, options, plan)
-        self._builder = Builder(relation, options, self._tally)
+        self._builder, self._recycler = Builder(relation, options, self._tally), Recycler(self._budget.tasks_ahead + 2)
         self._transform: Transform | TransformProcesses | None = None
         if options.transform is not None:
             self._transform = transform = Transform.of(options)
@@ -105,7 +105,7 @@ class Loader:
         budget = self._budget
         relation = replace(self._relation, rows=drawn_anew(self._relation.rows, this.seed, this.epoch))
         transform = self._transform.runner(this.seed, this.epoch) if self._transform else None
-        build = partial(self._build, relation, transform, Recycler(budget.tasks_ahead + 2))
+        build = partial(self._build, relation, transform)
         with ExitStack() as stack:
             fetching = stack.enter_context(temporary_pool(budget.fetch_threads, "tql-loader-fetch"))
             grouped = in_tasks(this.steps, this.step_count, budget.steps_in_a_task, budget.workers)
@@ -122,10 +122,10 @@ class Loader:
                 if error:
                     raise error
 
-    def _build(self, relation: Relation, transform: Runner | None, recycler: Recycler, task: Task) -> _Result:
+    def _build(self, relation: Relation, transform: Runner | None, task: Task) -> _Result:
         batches: list[Built] = []
         try:
-            with recycling(recycler):
+            with recycling(self._recycler):
                 batches += map(self._sent, self._builder.build(relation, transform, task))
         except Exception as error:
             return batches, error

@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
-from itertools import count, islice, repeat
+from itertools import repeat
 
 from tql.engine.tables.batch import concat_rows
 from tql.engine.tables.relation import Relation
@@ -47,22 +47,24 @@ class Prefetcher:
         self._waiting: deque[Fetch] = deque()
         self._running: list[Fetch] = []
         self._ending: defaultdict[int, list[Fetch]] = defaultdict(list)
-        self._planned_tasks = self._done_tasks = self._held = 0
+        self._given: deque[int] = deque()
+        self._planned_steps = self._due = self._held = 0
 
     def __iter__(self) -> Iterator[Task]:
-        for number in count():
-            self._top_up(number)
+        while True:
+            self._top_up()
             if not self._planned:
                 return
+            self._given.append(self._due)
+            self._due += len(self._planned[0].steps)
             yield self._planned.popleft()
 
     def note_done(self) -> None:
         """The oldest task needs its rows no more."""
-        for fetch in self._ending.pop(self._done_tasks, ()):
+        for fetch in self._ending.pop(self._given.popleft(), ()):
             self._held, fetch.result = self._held - fetch.size, None
-        self._done_tasks += 1
 
-    def _top_up(self, due: int) -> None:
+    def _top_up(self) -> None:
         """What the task that is due needs is started even beyond the budget."""
         self._running = [fetch for fetch in self._running if not self._has_ended(fetch)]
         while self._waiting or self._plan_window():
@@ -70,7 +72,7 @@ class Prefetcher:
                 continue
             fetch, budget = self._waiting[0], self._budget
             is_full = self._held + fetch.size > budget.fetched_bytes or len(self._running) >= budget.running_fetches
-            if fetch.first_task > due + budget.horizon * (not is_full):
+            if fetch.first_task > self._due + budget.horizon * (not is_full):
                 return
             fetch.result = self._pool.submit(fetch.run)
             self._held += fetch.size
@@ -84,16 +86,19 @@ class Prefetcher:
         return fetch.result is None or fetch.result.done()
 
     def _plan_window(self) -> bool:
-        budget = self._budget
-        if len(self._planned) > budget.window_tasks:
+        budget, first = self._budget, self._planned_steps
+        if first - self._due > budget.window_steps:
             return False
         # A local window is read in one piece, so the first ones are short.
-        length = budget.window_tasks if budget.is_remote else min(budget.window_tasks, 1 + self._planned_tasks // 2)
-        if not (tasks := list(islice(self._unplanned, length))):
+        length = budget.window_steps if budget.is_remote else min(budget.window_steps, 1 + first // 2)
+        tasks: dict[int, list[Rows]] = {}
+        while self._planned_steps < first + length and (steps := next(self._unplanned, None)):
+            tasks[self._planned_steps] = steps
+            self._planned_steps += len(steps)
+        if not tasks:
             return False
-        rows = list(map(concat_rows, tasks))
-        window = Window(self._relation, rows, self._planned_tasks, budget.bytes_in_a_fetch, budget.patience)
-        self._planned += map(Task, tasks, rows, repeat(window))
+        rows = {number: concat_rows(steps) for number, steps in tasks.items()}
+        window = Window(self._relation, rows, budget.bytes_in_a_fetch, budget.patience)
+        self._planned += map(Task, tasks.values(), rows.values(), repeat(window))
         self._waiting += window.fetches
-        self._planned_tasks += len(tasks)
         return True

@@ -12,6 +12,7 @@ from tql.loader.order import Order
 from tql.storage.columns.column import Rows
 
 _ROWS_AT_A_TIME = 1 << 14
+_RAMP = 8  # longer tasks need more memory, whose first use a short epoch does not repay
 
 
 def step_count(positions: int, options: LoaderOptions) -> int:
@@ -37,6 +38,6 @@ def steps(order: Order, start: int, options: LoaderOptions) -> Iterator[Rows]:
 def in_tasks(steps: Iterator[Rows], count: int, most: int, workers: int) -> Iterator[list[Rows]]:
     """Short at first, so that the first batches come soon, and at the end, so that the workers finish together."""
     done, share = 0, 2 * max(1, workers)
-    while task := list(islice(steps, min(most, 1 + min(done, count - done) // share))):
+    while task := list(islice(steps, min(most, 1 + min(done // _RAMP, count - done) // share))):
         done += len(task)
         yield task

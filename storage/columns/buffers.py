@@ -18,7 +18,7 @@ from tql.storage.columns.types import Array
 _SMALL_BUFFER = 64 << 10
 _SMALLEST_RECYCLED = 1 << 20
 _HUGE_PAGES_FROM = 8 << 20  # a smaller buffer would waste much of its last
-_USUAL_MAP = 24 << 20  # so that the buffer of a loader's short first task can serve a longer one
+_USUAL_MAP = 48 << 20  # so that the buffer of a loader's short first task can serve a longer one
 
 
 def untouched(size: int) -> memoryview:
