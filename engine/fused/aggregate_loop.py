@@ -33,6 +33,9 @@ class AggregateLoop(Loop):
     def choose(self, rows: int) -> bool:
         return self._choose(rows, also_read=self._keys, fewest_operations=0)
 
+    def _parts(self) -> Sequence[object]:
+        return [*self._conditions, bool(self._keys), *self._states]
+
     def run(self, evaluator: Evaluator, groups: Array | None, count: int) -> dict[Accumulate, Array] | None:
         if self._inputs is None:
             return None

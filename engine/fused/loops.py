@@ -16,6 +16,7 @@ from tql.engine.fused.inputs import InputForm, is_generated, split_inputs
 from tql.engine.fused.items import ByItem, by_item
 from tql.engine.fused.policy import is_worth_fusing
 from tql.engine.kernels.compiler import frozen, run_source
+from tql.engine.kernels.positions import cleared_flags, positions_of
 from tql.engine.plan.expressions import ColumnRef, Expr, Logical, Map, Reduce, Subscript, walk
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
@@ -41,9 +42,20 @@ class Loop(ABC):
         self._by_item: dict[Expr, _ItemLoop] = {}
 
     def _choose(self, rows: int, also_read: Sequence[Expr] = (), fewest_operations: int = 1) -> bool:
-        if is_worth_fusing(type(self).__name__, [*self._exprs, *also_read], rows) and not _spares_work(self._exprs):
+        if not self._exprs or not is_worth_fusing(type(self).__name__, [*self._exprs, *also_read], rows):
+            return False
+        # A plan that runs again finds its loop written. Equal columns of another plan may be of other types.
+        memo, parts = self._exprs[0].memo, self._parts()
+        if (found := memo.get(type(self))) and [*map(id, found[0])] == [*map(id, parts)]:
+            self._inputs, self._by_item, self._kernels = found[1:]
+        elif not _spares_work(self._exprs):
             self._prepare(fewest_operations)
+            memo[type(self)] = parts, self._inputs, self._by_item, self._kernels
         return self._inputs is not None
+
+    def _parts(self) -> Sequence[object]:
+        """All that the loop's code depends on, but for the forms of its inputs."""
+        return self._exprs
 
     def _prepare(self, fewest_operations: int, splits_items: bool = True) -> None:
         restated = {node: by_item(node) for node in walk(self._exprs)} if splits_items else {}
@@ -119,8 +131,8 @@ def write_conditions(generator: Generator, conditions: Sequence[Expr]) -> Flag:
 
 class FilterLoop(Loop):
     def run(self, batch: Batch) -> Array | None:
-        kept = np.zeros(len(batch), bool)
-        return None if self._call(Evaluator(batch), [kept]) is None else np.flatnonzero(kept)
+        kept = cleared_flags(len(batch))
+        return None if self._call(Evaluator(batch), [kept]) is None else positions_of(kept)
 
     def _write(self, generator: Generator) -> None:
         code = generator.code

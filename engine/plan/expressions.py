@@ -89,6 +89,11 @@ class Expr:
         return frozenset().union(*(arg.columns for arg in self.args))
 
     @cached_property
+    def memo(self) -> dict[object, Any]:
+        """What execution has derived from the expression alone, by the class that did. Never anything of its rows."""
+        return {}
+
+    @cached_property
     def depth(self) -> int:
         return 1 + max((arg.depth for arg in self.args), default=0)
 

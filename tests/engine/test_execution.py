@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import tql
@@ -88,6 +89,20 @@ def test_a_filtered_aggregate_is_one_loop_that_serves_any_literals(stored, kerne
     (source,) = {source for source, _ in kernels if "states" in source}
     assert not any("kept" in source for source, _ in kernels)
     assert "31415" not in source and "secret" not in source
+
+
+@pytest.mark.parametrize("text", ["SELECT SUM(x) AS n WHERE x > 1", "SELECT x + 2 AS n WHERE x > 2 AND x < 9"])
+def test_a_loop_is_written_once_for_a_plan_and_serves_no_other(text, monkeypatch):
+    written, source = [], loops.Code.source
+    monkeypatch.setattr(loops.Code, "source", lambda code: written.append(code) or source(code))
+    for values, expected in [([1, 2, 3], 5), ([1.0, None, 2.75, 2.0], 4.75)]:
+        rows = tql.query("SELECT * FROM t", tables={"t": pa.table({"x": values})})
+        with configured(fusion="always"):
+            assert rows.query(text)[0]["n"] == expected
+            assert written
+            written.clear()
+            assert rows.query(text)[0]["n"] == expected
+        assert not written
 
 
 def test_large_work_is_fused_and_small_work_is_not(stored, kernels):
