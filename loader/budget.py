@@ -92,7 +92,7 @@ def budget_for(costs: RowCosts, options: LoaderOptions, plan: Plan) -> Budget:
     threads = min(max(16, _REQUESTS_FOR_A_CORE * thread_count()), CONNECTIONS) if costs.is_remote else 2
     # A request's bytes may be held three times over while they arrive, and its thread has memory of its own.
     in_a_fetch = min(max(_FETCH_BYTES[0], total // (8 * threads)), _FETCH_BYTES[1])
-    left = total - (ahead + 2) * task
+    left = total - (ahead + 2) * task - total // 10  # for what is not counted: headers, and buffers' last pages
     arriving = min(2 * left // 5, 3 * threads * in_a_fetch)
     fetched = max(left - arriving, (ahead + 3) * task_rows * costs.fetched)
     # Half, so that the next window arrives while the rows of this one are used.

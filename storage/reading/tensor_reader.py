@@ -132,7 +132,7 @@ class TensorReader:
         vars(reader).update(vars(self), _reads_apart=True)
         stored = reader._read_rows(rows)
         if isinstance(stored, EncodedColumn):
-            return stored
+            return stored.compact()  # malloc would keep the replies' memory, for each thread that has fetched
         stored = stored if stored.dictionary is None else stored.compact()
         values = np.ndarray(stored.values.shape, stored.values.dtype, untouched(stored.values.nbytes))
         values[...], values.flags.writeable = stored.values, False
