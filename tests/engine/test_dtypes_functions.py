@@ -2,6 +2,7 @@
 
 import datetime as dt
 import itertools
+import math
 import re
 from decimal import Decimal
 
@@ -82,6 +83,14 @@ def as_text(view, form):
         return "fails"
 
 
+def differ_in_the_last_bits(found, expected):
+    """With AVX-512, NumPy has its own CBRT, ACOSH and the like, which round otherwise than the C library's."""
+    try:
+        return 0 < abs(float(found) - float(expected)) <= 4 * math.ulp(float(expected))
+    except (TypeError, ValueError):
+        return False
+
+
 def forms():
     lists = [", ".join(args) for count in (1, 2, 3) for args in itertools.product("@i", repeat=count) if "@" in args]
     for function in dict.fromkeys(all_functions().values()):
@@ -105,10 +114,12 @@ def test_every_function_is_right_or_refuses(case):
     for form in forms():
         on_scalar, on_tensor = form.replace("@", "x"), form.replace("@", "t")
         try:
-            expected = oracle.execute(f"SELECT ({on_scalar})::TEXT FROM t").fetchone()[0]
+            expected, kind = oracle.execute(f"SELECT ({on_scalar})::TEXT, TYPEOF({on_scalar}) FROM t").fetchone()
         except duckdb.Error:
-            expected = "fails"
+            expected, kind = "fails", None
         found = as_text(view, on_scalar)
+        if kind == "DOUBLE" and differ_in_the_last_bits(found, expected):
+            expected = found
         if found not in (REFUSED, expected) and outcome(view, f"SELECT {on_scalar}") != known.get(on_scalar, high):
             wrong[on_scalar] = found, expected
         whole = outcome(view, f"SELECT {on_tensor}")
