@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import Any, NoReturn
 
 from tql.engine.execution.pool import ordered_map, temporary_pool
 from tql.engine.execution.reading import has_files
 from tql.engine.tables.draws import drawn_anew
 from tql.engine.tables.relation import Relation
-from tql.loader.budget import RowCosts, budget_for, row_costs
+from tql.loader.budget import Budget, RowCosts, budget_for, row_costs
 from tql.loader.building import Builder, Built, warn_of
 from tql.loader.devices import Mover
 from tql.loader.epochs import Epochs, Pass
@@ -110,14 +112,10 @@ class Loader:
             fetching = stack.enter_context(temporary_pool(budget.fetch_threads, "tql-loader-fetch"))
             grouped = in_tasks(this.steps, this.step_count, budget.steps_in_a_task, budget.workers)
             tasks = Prefetcher(relation, grouped, budget, fetching)
-            results: Iterator[_Result] = map(build, tasks)
-            if budget.workers:
-                pool = stack.enter_context(temporary_pool(budget.workers, "tql-loader"))
-                results = stack.enter_context(closing(ordered_map(pool, build, tasks, budget.tasks_ahead)))
+            results = stack.enter_context(closing((_on_workers if budget.workers else _in_turn)(build, tasks, budget)))
             # First of all, so that no worker goes on waiting for a fetch.
             stack.callback(fetching.shutdown, wait=False, cancel_futures=True)
             for batches, error in results:
-                tasks.note_done()
                 yield from batches
                 if error:
                     raise error
@@ -139,6 +137,27 @@ class Loader:
             with self._tally.timing("device"):
                 built = built._replace(batch=self._mover.send(built.batch))
         return built
+
+
+def _in_turn(build: Callable[[Task], _Result], tasks: Prefetcher, _: Budget) -> Generator[_Result, None, None]:
+    for result in map(build, tasks):
+        tasks.note_done()
+        yield result
+
+
+def _on_workers(build: Callable[[Task], _Result], tasks: Prefetcher, budget: Budget) -> Generator[_Result, None, None]:
+    """Planning has its own thread, or the training loop would wait for it, and for the fetches that it starts."""
+
+    def build_planned(planned: Future[Task | None]) -> _Result | None:
+        return None if (task := planned.result()) is None else build(task)
+
+    with temporary_pool(1, "tql-loader-plan") as planner, temporary_pool(budget.workers, "tql-loader") as pool:
+        next_task = partial(next, iter(tasks), None)
+        planned = (planner.submit(next_task) for _ in count())
+        with closing(ordered_map(pool, build_planned, planned, budget.tasks_ahead)) as results:
+            while result := next(results):
+                planner.submit(tasks.note_done)
+                yield result
 
 
 def _plan_for(rows: int, costs: RowCosts, options: LoaderOptions) -> Plan:

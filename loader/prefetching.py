@@ -1,6 +1,6 @@
 """Fetches rows in the order in which steps will need them, within a budget, and drops each after its last use.
 
-Only the thread that iterates starts and drops fetches, so none of this needs a lock.
+Only one thread starts and drops fetches, so none of this needs a lock.
 """
 
 from __future__ import annotations
