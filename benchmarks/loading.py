@@ -114,6 +114,8 @@ def checked_jobs(bench: Bench, section: Section, photos: Photos) -> dict[str, Jo
         bench.run(replace(job, check=True))
     if section.has_view:  # as many images as the others' one epoch
         jobs[f"{VIEW}, ten epochs"] = replace(jobs[VIEW], epochs=10)
+    if section.augment:  # a process loads the kernels once, which is much of one short epoch
+        jobs["TQL, five epochs"] = replace(ours, epochs=5)
     for name in bench.peers:
         if name in section.peers:
             job = replace(bench.stored(name, photos), augment=section.augment)
