@@ -8,15 +8,15 @@ INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 override FOLDER := $(value FOLDER)
 export FOLDER
 
-.PHONY: demo test lint grammar servers
+.PHONY: demo test test-slow lint grammar servers
 
 demo: .venv/demo-installed
 	$(BIN)/python -m tql demo $${FOLDER:+-- "$$FOLDER"}
 
 # Many tests start a process, and each would compile the package anew where Python is told to write no bytecode.
-test: .venv/dev-installed
+test test-slow: .venv/dev-installed
 	$(BIN)/python -m compileall -q tql loader engine storage benchmarks
-	$(BIN)/python -m pytest -n 3 --dist loadfile
+	$(BIN)/python -m pytest -n 3 --dist loadfile -m '$(if $(filter test,$@),not )slow'
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check . .ci

@@ -20,6 +20,7 @@ FASHION_MNIST = [sys.executable, ROOT / "examples/fashion_mnist.py"]
 @pytest.mark.skipif(
     not Path("/usr/share/datasets/fashion-mnist").is_dir(), reason="Debian's dataset-fashion-mnist is not installed"
 )
+@pytest.mark.slow
 def test_fashion_mnist_passes_85_percent(tmp_path):
     output = subprocess.check_output(FASHION_MNIST, cwd=tmp_path, text=True)
     assert "60,000 training images, 10,000 test images" in output
@@ -59,6 +60,7 @@ def train_side_by_side(*commands):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it names Linux's loopback interface")
+@pytest.mark.slow
 def test_distributed_training_that_is_killed_and_resumed_ends_with_the_same_weights(tmp_path):
     def weights(folder):
         return torch.cat([each.flatten() for each in torch.load(folder / "checkpoint.pt")["model"].values()])

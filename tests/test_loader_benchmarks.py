@@ -6,7 +6,10 @@ import pytest
 
 from tests.conftest import ROOT
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks freeze processes and read /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks freeze processes and read /proc"),
+]
 
 PARTS = {"loading": "crop", "streaming": "training"}
 

@@ -10,7 +10,10 @@ import pytest
 from tests.conftest import SAMPLES
 
 OUTSIDE = SAMPLES.parent
-pytestmark = pytest.mark.skipif(not (OUTSIDE / "suites").is_dir(), reason="the outside query suites are not here")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not (OUTSIDE / "suites").is_dir(), reason="the outside query suites are not here"),
+]
 
 
 def output_of(script, *arguments, **environment):

@@ -183,6 +183,7 @@ def output_of(process):
             process.kill()
 
 
+@pytest.mark.slow
 def test_processes_share_a_cold_kernel_cache_and_survive_its_damage(stored, tmp_path):
     racers = [start_python(stored[0], tmp_path, "print(count())") for _ in range(16)]
     assert [output_of(each) for each in racers] == [[str(ROWS)]] * 16

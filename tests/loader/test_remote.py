@@ -160,6 +160,7 @@ for _ in range(3):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.slow
 def test_memory_levels_off_on_data_ten_times_the_budget(tmp_path):
     with tql.create(tmp_path) as ds:
         ds.create_tensor("images", htype="image")

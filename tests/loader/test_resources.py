@@ -45,6 +45,7 @@ def many_chunks(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_thousand_peeks_and_a_kept_epoch_under_256_descriptors(many_chunks):
     printed = subprocess.check_output([sys.executable, "-c", PROGRAM, many_chunks], text=True, timeout=300)
     before, after, right_peeks, right_kept, rows = json.loads(printed)

@@ -32,6 +32,7 @@ def assert_each_batch_once(rows, writers, batches):
 
 
 @pytest.mark.parametrize("place", ["disk", "s3"])
+@pytest.mark.slow
 def test_16_processes_append_20_batches_each(place, tmp_path, request):
     bucket = request.getfixturevalue("s3") if place == "s3" else None
     url, options = (bucket.url, bucket.options) if bucket else (tmp_path, None)

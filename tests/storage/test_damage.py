@@ -177,6 +177,7 @@ def rows_named(text):
 
 
 @pytest.mark.parametrize("half", [0, 1])
+@pytest.mark.slow
 def test_random_bit_flips_give_no_wrong_value_and_verify_places_them(memory_url, tmp_path, half):
     rng, provider, ds = np.random.default_rng(half), provider_for(memory_url), rich.create(memory_url, tmp_path)
     expected = {place: seen_in(tensor) for place, tensor in columns_in(memory_url).items()}

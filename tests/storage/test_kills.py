@@ -145,6 +145,7 @@ def holds(url, state):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_50_random_kills_lose_no_acknowledged_commit(tmp_path, seed):
     rng, state = np.random.default_rng(seed), {"main": {0: 1}, "side": {0: 1}, "unmerged": []}
     with tql.create(tmp_path) as ds:

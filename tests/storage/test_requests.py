@@ -72,6 +72,7 @@ def test_opening_a_folder_never_lists_it_or_walks_its_log(tmp_path, monkeypatch,
     assert tql.open(tmp_path).io_stats().requests == tql.open(tmp_path, cache=cache).io_stats().requests == at_first
 
 
+@pytest.mark.slow
 def test_costs_stay_flat_over_5000_commits(memory_url, monkeypatch):
     written = collections.Counter()
 
@@ -108,6 +109,7 @@ def test_costs_stay_flat_over_5000_commits(memory_url, monkeypatch):
     assert scan() == 1
 
 
+@pytest.mark.slow
 def test_costs_stay_flat_in_a_bucket(s3, relay):
     def costs(first):
         relay.clear()

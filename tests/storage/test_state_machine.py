@@ -340,6 +340,7 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("entry_cost", [8, 400])
+@pytest.mark.slow
 def test_a_dataset_behaves_as_the_model_does(monkeypatch, entry_cost):
     # Every threshold is brought down to where a few dozen rows cross it.
     monkeypatch.setattr(tree, "_PAGE_WEIGHT", 24)
