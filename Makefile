@@ -13,10 +13,12 @@ export FOLDER
 demo: .venv/demo-installed
 	$(BIN)/python -m tql demo $${FOLDER:+-- "$$FOLDER"}
 
+test: MARKED := not slow
+test-slow: MARKED := slow
 # Many tests start a process, and each would compile the package anew where Python is told to write no bytecode.
 test test-slow: .venv/dev-installed
 	$(BIN)/python -m compileall -q tql loader engine storage benchmarks
-	$(BIN)/python -m pytest -n 3 --dist loadfile -m '$(if $(filter test,$@),not )slow'
+	$(BIN)/python -m pytest -n 3 --dist loadfile -m '$(MARKED)'
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check . .ci
