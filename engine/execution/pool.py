@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import TypeVar
 
 from tql.engine.execution.allocator import keep_freed_memory
@@ -82,7 +83,7 @@ def ordered_map(
 
     try:
         for item in items:
-            pending.append(pool.submit(watched, item))
+            pending.append(pool.submit(copy_context().run, watched, item))
             if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:

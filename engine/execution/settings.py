@@ -14,6 +14,7 @@ from tql.storage.errors import ArgumentError
 @dataclass
 class Settings:
     threads: int | None = None
+    memory_limit: int | None = None
     optimize: bool = True
     fusion: Literal["auto", "always", "never"] = "auto"
     vectorized_morsel_bytes: int = 2 << 20

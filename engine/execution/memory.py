@@ -1,0 +1,123 @@
+"""The memory limit. What a query keeps between morsels comes from here, and goes to disk beyond half of the limit.
+
+The other half is for the temporary arrays of the threads, whose pieces of work are sized to fit it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import os
+import re
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tql.engine.execution import spill_files
+from tql.engine.execution.settings import settings, thread_count
+from tql.storage.columns.column import Column
+from tql.storage.columns.types import Array
+from tql.storage.errors import ArgumentError
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*((?:[kmgt]i?)?)b?\s*", re.IGNORECASE)
+_GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_DEFAULT_SHARE = 0.8
+_UNCOUNTED_SHARE = 1 << 16  # an array below this part of the limit is not worth counting
+
+_chosen: ContextVar[int | None] = ContextVar("memory_limit", default=None)
+_lock = threading.RLock()  # the garbage collector may release an array while one is being counted
+_held = 0
+_counted: dict[int, int] = {}
+
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def size_in_bytes(size: object, name: str = "memory_limit") -> int:
+    found = _SIZE.fullmatch(size) if isinstance(size, str) else None
+    number = int(float(found[1]) * _UNITS[found[2].lower()]) if found else size
+    if isinstance(number, bool) or not isinstance(number, int | np.integer) or number < 1:
+        raise ArgumentError(f"{name} is a positive number of bytes, or a size such as '2GB', not {size!r}")
+    return int(number)
+
+
+@contextlib.contextmanager
+def limited(limit: int | None) -> Iterator[None]:
+    """For the queries of this thread. None changes nothing."""
+    token = _chosen.set(limit or _chosen.get())
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def memory_limit() -> int:
+    if limit := _chosen.get() or settings.memory_limit:
+        return limit
+    text = os.environ.get("TQL_MEMORY_LIMIT")
+    return size_in_bytes(text, "TQL_MEMORY_LIMIT") if text else _default_limit()
+
+
+@functools.cache
+def _default_limit() -> int:
+    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for path in _GROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            sizes.append(int(Path(path).read_text()))
+    return int(_DEFAULT_SHARE * min(sizes))
+
+
+def working_bytes() -> int:
+    """For all the temporary arrays of one thread."""
+    return max(1, memory_limit() // (2 * thread_count()))
+
+
+def allocate(shape: int | Sequence[int], dtype: DTypeLike) -> Array:
+    """`np.empty`, for an array whose size follows the query's rows."""
+    size = (math.prod(shape) if isinstance(shape, Sequence) else int(shape)) * np.dtype(dtype).itemsize
+    if size <= memory_limit() // _UNCOUNTED_SHARE:
+        return np.empty(shape, dtype)
+    if _held + size <= memory_limit() // 2 and _count(array := np.empty(shape, dtype)):
+        return array
+    return spill_files.allocate(size).view(dtype).reshape(shape)
+
+
+def retained(array: Array) -> Array:
+    """A morsel's array that outlives the morsel: itself, or a copy on disk."""
+    if array.nbytes <= memory_limit() // _UNCOUNTED_SHARE or spill_files.is_mapped(array) or 0 in array.strides:
+        return array
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    if id(owner) in _counted or _count(owner):
+        return array
+    copy = spill_files.allocate(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def retained_column(column: Column) -> Column:
+    valid = None if column.valid is None else retained(column.valid)
+    return column.with_values(retained(column.values), column.dictionary).with_valid(valid)
+
+
+def _count(array: Array) -> bool:
+    """Whether there is room for it. It then counts for as long as it lives."""
+    global _held
+    with _lock:
+        if _held + array.nbytes > memory_limit() // 2:
+            return False
+        if id(array) not in _counted:
+            _held, _counted[id(array)] = _held + array.nbytes, array.nbytes
+            weakref.finalize(array, _release, id(array))
+    return True
+
+
+def _release(key: int) -> None:
+    global _held
+    with _lock:
+        _held -= _counted.pop(key)
