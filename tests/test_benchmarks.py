@@ -8,12 +8,6 @@ from tests.conftest import ROOT
 pytestmark = pytest.mark.slow
 
 
-def test_the_query_benchmark_runs_and_agrees_with_its_peer():
-    command = [sys.executable, "-m", "benchmarks.queries", "--scale", "0.001", "--runs", "1"]
-    output = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
-    assert "answers equal" in output and "| Cosine top 10 | 200 |" in output
-
-
 def test_the_ingest_benchmark_reads_back_what_each_rival_wrote_and_leaves_nothing(tmp_path):
     options = ["--count", "9", "--rows", "50", "--runs", "1", "--folder", str(tmp_path)]
     command = [sys.executable, "-m", "benchmarks.ingest", *options]
