@@ -61,7 +61,7 @@ class Pipeline:
         everything = [*self.operators, *stages]
         inputs = frozenset().union(*(stage.inputs for stage in everything))
         fused = all(stage.is_fused for stage in everything)
-        size = settings.fused_morsel_bytes if fused else settings.vectorized_morsel_bytes
+        size = settings.fused_morsel_bytes if fused and enough is None else settings.vectorized_morsel_bytes
         batches = [batch for stage in everything if (batch := getattr(stage, "user_batch", None)) is not None]
         morsels = morsels_of(self.table, inputs, self.skip_by, size, max(batches, default=None))
         with closing(reported(parallel_map(process, morsels), morsels)) as each_morsel:

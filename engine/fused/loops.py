@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from tql.engine.execution.settings import settings
 from tql.engine.functions.primitives import RUN_PADDING
 from tql.engine.fused.code import Code, Flag, element
 from tql.engine.fused.generator import Generator
 from tql.engine.fused.inputs import InputForm, is_generated, split_inputs
 from tql.engine.fused.items import ByItem, by_item
-from tql.engine.fused.policy import is_worth_fusing
-from tql.engine.kernels.compiler import frozen, run_source
+from tql.engine.kernels.compiler import frozen, try_source
 from tql.engine.kernels.positions import cleared_flags, positions_of
-from tql.engine.plan.expressions import ColumnRef, Expr, Logical, Map, Reduce, Subscript, walk
+from tql.engine.plan.expressions import ColumnRef, Expr, Logical, Map, Reduce, Subscript, columns_of, walk
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.storage.columns.column import Column, DenseColumn, both_valid
@@ -26,13 +26,14 @@ from tql.storage.errors import ExecutionError
 
 _MOST_NODES = 400
 _BLOCK_ROWS = 64
+_WORTH_A_LOOP = 512 << 10  # bytes of input, on which NumPy takes as long as writing the code does
 
 
 class Loop(ABC):
     """A kernel takes the row count, the inputs, the loop's own arrays and the constants.
 
-    It returns a count, which is negative after a fault. `run` then gives nothing, and the caller
-    hands the morsel to the first tier.
+    It returns a count, which is negative after a fault. Then, and while the kernel is not compiled, `run` gives
+    nothing, and the caller hands the morsel to the first tier.
     """
 
     def __init__(self, exprs: Sequence[Expr]) -> None:
@@ -42,7 +43,7 @@ class Loop(ABC):
         self._by_item: dict[Expr, _ItemLoop] = {}
 
     def _choose(self, rows: int, also_read: Sequence[Expr] = (), fewest_operations: int = 1) -> bool:
-        if not self._exprs or not is_worth_fusing(type(self).__name__, [*self._exprs, *also_read], rows):
+        if not self._exprs or not _is_worth_fusing([*self._exprs, *also_read], rows):
             return False
         # A plan that runs again finds its loop written. Equal columns of another plan may be of other types.
         memo, parts = self._exprs[0].memo, self._parts()
@@ -99,8 +100,14 @@ class Loop(ABC):
             self._kernels[forms] = code.source(), code
         source, code = self._kernels[forms]
         arrays = [array for form, column in zip(forms, columns, strict=True) for array in form.arrays(column)]
-        count: int = run_source(source, [rows, *arrays, *own, *code.constants.values()], code.callees)
-        return None if count < 0 else count
+        count = try_source(source, [rows, *arrays, *own, *code.constants.values()], code.callees)
+        return None if count is None or count < 0 else count
+
+
+def _is_worth_fusing(exprs: Sequence[Expr], rows: int) -> bool:
+    if settings.fusion != "auto":
+        return settings.fusion == "always"
+    return rows * sum(column.row_bytes for column in columns_of(exprs)) >= _WORTH_A_LOOP
 
 
 def _spares_work(exprs: Sequence[Expr]) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tql.engine.kernels.compiler import frozen, run_function
+from tql.engine.kernels.compiler import frozen
+from tql.engine.kernels.dispatching import compiled
 from tql.storage.columns.types import Array
 from tql.storage.errors import UnsupportedError
 
@@ -47,7 +48,7 @@ def number_values(values: Array) -> tuple[Array, Array]:
     numbers, firsts = np.empty(len(values), np.int32), np.empty(len(values), np.int32)
     # Equality is all that matters, so two kernels serve every integer type.
     bits = values.view(f"u{values.itemsize}") if values.itemsize >= 4 else values.astype(np.uint32)
-    count = run_function(_number, frozen(bits), numbers, firsts, np.empty(len(values) + 1, bits.dtype))
+    count = compiled(_number, *(a := (frozen(bits), numbers, firsts, np.empty(len(values) + 1, bits.dtype))))(*a)
     return numbers, firsts[:count].astype(np.int64)
 
 

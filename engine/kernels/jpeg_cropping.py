@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tql.engine.kernels import jpeg_bits, jpeg_blocks
-from tql.engine.kernels.compiler import Kernel, compiled
+from tql.engine.kernels.dispatching import Kernel, compiled
 from tql.engine.kernels.jpeg_bits import SLACK, bits_at, copy_bits, leading_zeros, put_bits, stuff, unstuff
 from tql.engine.kernels.jpeg_blocks import FIRST_FREE, TABLE_SIZE, code_of, fill_codes, fill_strides, pass_blocks
 from tql.storage.columns.types import Array

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tql.engine.kernels.compiler import frozen, run_source
+from tql.engine.kernels.recipes import source_of
 from tql.storage.columns.column import RaggedColumn, offsets_of
 from tql.storage.columns.types import Array
 
@@ -68,8 +68,7 @@ _CALLEES = {helper.__name__: helper for helper in _HELPERS}
 
 @functools.cache
 def _source_of(kernel: Callable[..., None], a_format: str, b_format: str) -> str:
-    source = inspect.getsource(kernel).replace(f"def {kernel.__name__}(", "def kernel(", 1)
-    return source.replace("_read_a(", f"_from_{a_format}(").replace("_read_b(", f"_from_{b_format}(")
+    return source_of(kernel).replace("_read_a(", f"_from_{a_format}(").replace("_read_b(", f"_from_{b_format}(")
 
 
 def _arrays(boxes: RaggedColumn) -> tuple[Array, Array]:
@@ -134,17 +133,26 @@ def _all_pairs(a: Array, a_offsets: Array, b: Array, b_offsets: Array, others: A
 def unsuppressed(boxes: RaggedColumn, box_format: str, scores: Array, labels: Array, limits: Array) -> RaggedColumn:
     """Each row's kept indexes. There must be a score and a label for each box, and a limit for each row."""
     kept, counts = np.empty(len(scores), np.int64), np.zeros(len(boxes), np.int64)
-    arguments = (*_arrays(boxes), frozen(scores), frozen(labels), frozen(limits), _room_for_a_row(boxes), kept, counts)
+    room = _room_for_a_row(boxes)
+    arguments = (*_arrays(boxes), *map(frozen, (scores, labels, limits)), room, np.empty(len(room), int), kept, counts)
     run_source(_source_of(_suppress, box_format, box_format), arguments, _CALLEES)
     offsets = offsets_of(counts)
     return RaggedColumn(kept[: offsets[-1]], offsets, counts[:, None])
 
 
 def _suppress(
-    boxes: Array, offsets: Array, scores: Array, labels: Array, limits: Array, others: Array, kept: Array, counts: Array
+    boxes: Array,
+    offsets: Array,
+    scores: Array,
+    labels: Array,
+    limits: Array,
+    others: Array,
+    waiting: Array,
+    kept: Array,
+    counts: Array,
 ) -> None:
     """Each kept box is compared with all that are waiting anyway, so looking for the best costs no more than a sort."""
-    waiting, written = np.empty(len(others), np.int64), 0
+    written = 0
     for row in range(len(counts)):
         first, left = offsets[row] >> 2, (offsets[row + 1] - offsets[row]) >> 2
         for at in range(left):

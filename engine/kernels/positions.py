@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tql.engine.kernels.compiler import frozen, run_function
+from tql.engine.kernels.compiler import frozen, try_function
 from tql.storage.columns.types import Array
 
 _GROUP = 64
@@ -24,8 +24,8 @@ def positions_of(flags: Array) -> Array:
     if count > len(flags) // 3:  # where NumPy's loop over every flag is faster
         return np.flatnonzero(flags)
     positions = np.empty(count, np.int64)
-    if count:
-        run_function(_find, frozen(flags.view("<u8")), _BIT_NUMBERS, np.uint64(_DE_BRUIJN), positions)
+    if count and try_function(_find, frozen(flags.view("<u8")), _BIT_NUMBERS, np.uint64(_DE_BRUIJN), positions) is None:
+        return np.flatnonzero(flags)
     return positions
 
 

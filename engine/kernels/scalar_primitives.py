@@ -11,10 +11,7 @@ from numba import types
 from numba.extending import intrinsic, overload, register_jitable
 
 from tql.engine.functions import primitives
-from tql.engine.kernels import run_folds
-
-MODULES = (primitives.__name__, __name__, run_folds.__name__, "tql.engine.kernels.compiler")
-"""Where a change must invalidate every cached kernel."""
+from tql.engine.kernels import run_folds  # noqa: F401  (it defines more of them)
 
 # Only a loop's own folds may be reassociated, never what a function's body computes.
 _STRICT = {"error_model": "numpy", "fastmath": False}

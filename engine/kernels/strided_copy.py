@@ -15,15 +15,13 @@ def strided_copy(values: Array, starts: Array, shapes: Array, strides: Array, to
     output = np.empty(total, values.dtype)
     if total:
         bits = f"u{values.itemsize}"  # one compile for each width, whatever the type
-        run_function(
-            _copy, frozen(values).view(bits), frozen(starts), frozen(shapes), frozen(strides), output.view(bits)
-        )
+        windows, counters = map(frozen, (starts, shapes, strides)), np.zeros(shapes.shape[1], np.int64)
+        run_function(_copy, frozen(values).view(bits), *windows, counters, output.view(bits))
     return output
 
 
-def _copy(values: Array, starts: Array, shapes: Array, strides: Array, output: Array) -> None:
+def _copy(values: Array, starts: Array, shapes: Array, strides: Array, counters: Array, output: Array) -> None:
     last = shapes.shape[1] - 1
-    counters = np.zeros(last + 1, np.int64)
     written = 0
     for row in range(len(starts)):
         lines = 1

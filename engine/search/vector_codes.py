@@ -11,7 +11,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tql.engine.kernels.compiler import compiled, frozen
+from tql.engine.kernels.compiler import frozen
+from tql.engine.kernels.dispatching import compiled
 from tql.engine.tables.draws import uniform
 from tql.storage.columns.types import Array
 

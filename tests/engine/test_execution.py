@@ -42,13 +42,13 @@ def run_counting(url, query):
 @pytest.fixture
 def kernels(monkeypatch):
     """The source and result of each fused loop that runs."""
-    calls, run = [], loops.run_source
+    calls, run = [], loops.try_source
 
     def recording(source, arguments, callees):
         calls.append((source, run(source, arguments, callees)))
         return calls[-1][1]
 
-    monkeypatch.setattr(loops, "run_source", recording)
+    monkeypatch.setattr(loops, "try_source", recording)
     return calls
 
 
@@ -188,7 +188,7 @@ def test_processes_share_a_cold_kernel_cache_and_survive_its_damage(stored, tmp_
     racers = [start_python(stored[0], tmp_path, "print(count())") for _ in range(16)]
     assert [output_of(each) for each in racers] == [[str(ROWS)]] * 16
 
-    compiled = list(tmp_path.rglob("*.nbc"))
+    compiled = list(tmp_path.rglob("*.o"))
     times = [each.stat().st_mtime_ns for each in compiled]
     assert output_of(start_python(stored[0], tmp_path, "print(count())")) == [str(ROWS)]
     assert compiled and [each.stat().st_mtime_ns for each in compiled] == times

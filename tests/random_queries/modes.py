@@ -43,7 +43,7 @@ def _run_uncompiled(source, arguments, callees):
 
 
 def ask_tql(text, datasets, mode):
-    uncompiled = mock.patch("tql.engine.fused.loops.run_source", _run_uncompiled)
+    uncompiled = mock.patch("tql.engine.fused.loops.try_source", _run_uncompiled)
     with configured(**SETTINGS[MODES[mode]]), uncompiled if "uncompiled" in mode else contextlib.nullcontext():
         try:
             table = tql.query(text, tables=datasets).to_arrow()

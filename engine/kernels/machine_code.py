@@ -1,0 +1,94 @@
+"""Compiled kernels as object files. Loading one takes LLVM alone, and calling one releases the GIL."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from tql.engine.kernels.recipes import Recipe, keep_file, processor
+from tql.storage.errors import InternalError
+
+FAILED = -(2**63)
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
+_CHECKSUM_BYTES = 16
+
+
+class MachineCode(NamedTuple):
+    data: bytes
+    needs_numba: bool
+
+    def write(self, path: Path) -> None:
+        body = bytes([self.needs_numba]) + self.data
+        keep_file(path, xxh3_128_digest(path.name.encode() + body) + body)
+
+    @staticmethod
+    def read(path: Path) -> MachineCode | None:
+        """None if the file is missing or damaged."""
+        with contextlib.suppress(OSError):
+            whole = path.read_bytes()
+            checksum, body = whole[:_CHECKSUM_BYTES], whole[_CHECKSUM_BYTES:]
+            if checksum == xxh3_128_digest(path.name.encode() + body):
+                return MachineCode(body[1:], bool(body[0]))
+            path.unlink()
+        return None
+
+
+class LoadedKernel:
+    def __init__(self, recipe: Recipe, code: MachineCode) -> None:
+        from llvmlite import binding
+
+        if code.needs_numba:
+            from numba.core.registry import cpu_target
+
+            cpu_target.target_context.refresh()
+        _engine().add_object_file(binding.ObjectFileRef.from_data(code.data))
+        _engine().finalize_object()
+        self._entry = _ENTRY(_engine().get_function_address(recipe.name))
+        formats = ("Q" * (5 + 2 * rank) if rank else _scalar_format(kind) for kind, rank in recipe.signature)
+        self._pack = struct.Struct("".join(formats)).pack
+
+    def __call__(self, arguments: Sequence[Any]) -> int:
+        words: list[Any] = []
+        for each in arguments:
+            if not isinstance(each, np.ndarray):
+                words.append(bool(each) if isinstance(each, np.bool_) else each)
+            elif (flags := each.flags).c_contiguous and flags.aligned:
+                words += (0, 0, each.size, each.itemsize, each.ctypes.data, *each.shape, *_strides(each))
+            else:
+                raise InternalError("a kernel was given an array with gaps")
+        if (result := self._entry(self._pack(*words))) == FAILED:
+            raise InternalError("a kernel raised an exception")
+        return int(result)
+
+
+def _strides(array: Any) -> Sequence[int]:
+    return (array.itemsize,) if array.ndim == 1 else [abs(stride) for stride in array.strides]
+
+
+def _scalar_format(kind: Any) -> str:
+    return {"f": "d", "u": "Q"}.get(np.dtype(kind).kind, "q")
+
+
+def target_machine() -> Any:
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    relocation = "static" if target.name.startswith("x86") else "pic" if target.name.startswith("ppc") else "default"
+    return target.create_target_machine(*processor(), opt=3, reloc=relocation, codemodel="jitdefault", jit=True)
+
+
+@functools.cache
+def _engine() -> Any:
+    from llvmlite import binding
+
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine())
