@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 
 import duckdb
@@ -17,6 +18,11 @@ class Query:
     sorted_columns: int | None = 0
     """How many of the first columns must come in the same order, or None for all. Ties may reorder the others."""
     tolerance: float = 1e-9
+
+
+def check(query: Query, ours: pa.Table, expected: pa.Table) -> None:
+    if not agree(query, ours, expected):
+        sys.exit(f"{query.title}: TQL has a wrong answer to {query.text}")
 
 
 def agree(query: Query, ours: pa.Table, theirs: pa.Table) -> bool:

@@ -23,7 +23,8 @@ def option_parser(description: str | None, peers: Mapping[str, str], runs: int) 
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of rows")
     parser.add_argument("--runs", type=int, default=runs)
     parser.add_argument("--only", nargs="+", default=[""], metavar="NAME", help="run those with NAME in their title")
-    parser.add_argument("--peers", nargs="*", choices=list(peers), default=list(peers), help="none for TQL alone")
+    if peers:
+        parser.add_argument("--peers", nargs="*", choices=list(peers), default=list(peers), help="none for TQL alone")
     parser.add_argument("--folder", type=Path, help="keep the stored data here, and reuse it")
     parser.add_argument("--rebuild", action="store_true", help="write TQL's data and indexes again")
     return parser
@@ -63,6 +64,11 @@ def kept(folder: Path, make: Callable[[Path], Any], again: bool = False) -> Any:
         folder.mkdir(parents=True)
         record.write_text(json.dumps(make(folder)))
     return json.loads(record.read_text())
+
+
+def find_program(name: str) -> str | None:
+    """Also in this interpreter's environment, which need not be activated."""
+    return shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
 
 
 def folder_bytes(folder: Path) -> int:

@@ -23,4 +23,4 @@ def save_ratios(name: str, title: str, ratios: Mapping[str, float], output: Path
     """For each query, TQL's time over DuckDB's."""
     if output and ratios:
         output.mkdir(parents=True, exist_ok=True)
-        (output / f"{name}.json").write_text(json.dumps({"title": title, "ratios": ratios}, indent=1))
+        (output / f"{name}.ratios.json").write_text(json.dumps({"title": title, "ratios": ratios}, indent=1))

@@ -27,11 +27,20 @@ _LOADING_MEMORY = 2_000_000_000
 @dataclass(frozen=True)
 class Workload:
     name: str
+    title: str
+    note: str
     queries: Sequence[Query]
     files: Sequence[Path]
     """A Parquet file for each table."""
     folder: Path
     """Where the engines keep their copies."""
+
+    @property
+    def tql_folder(self) -> Path:
+        return self.folder / "tql" / "data"
+
+    def heading(self, conditions: str) -> str:
+        return f"{self.title}: {conditions}. {self.note}".strip()
 
 
 def _load(connection: Any, files: Sequence[Path]) -> None:
@@ -54,8 +63,12 @@ def store(workload: Workload, peers: Sequence[str], rebuild: bool = False) -> No
         kept(workload.folder / "duckdb", write_duckdb)
 
 
+def connect_tql(workload: Workload) -> tql.Connection:
+    return tql.connect(workload.tql_folder)
+
+
 def open_tql(workload: Workload) -> Answerer:
-    connection = tql.connect(workload.folder / "tql" / "data")
+    connection = connect_tql(workload)
     return lambda text: connection.query(text).to_arrow()
 
 

@@ -20,7 +20,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import tql
-from benchmarks.harness import chosen, import_peers, kept, parse_options, workspace
+from benchmarks.harness import chosen, import_peers, kept, option_parser, workspace
+from benchmarks.results import add_output_option, publish, save_ratios
 from benchmarks.tensor_data import CLASSES, QUERY, RADIUS, batches
 from benchmarks.tensor_peers import PEERS, Spellings
 from benchmarks.timing import interleaved_medians, markdown_table, seconds
@@ -134,7 +135,9 @@ def measure(
 
 def main() -> None:
     titles = {name: peer.title for name, peer in PEERS.items()}
-    options = parse_options(__doc__, titles, runs=7)
+    parser = option_parser(__doc__, titles, runs=7)
+    add_output_option(parser)
+    options = parser.parse_args()
     wanted = chosen([case.title for case in CASES], options)
     names, rows = import_peers(titles, options), max(500, int(1_000_000 * options.scale))
     with workspace("tensors", options) as folder:
@@ -144,13 +147,16 @@ def main() -> None:
         ds, peers = tql.open(folder / "tql" / "data"), {name: PEERS[name].spellings(folder / name) for name in names}
         results = [measure(case, ds, peers, folder, options.runs) for case in CASES if case.title in wanted]
     checked = ", answers equal. In brackets, TQL's speed-up" if names else ""
-    print(f"{rows:,} rows, medians of {options.runs} runs{checked}\n")
+    lines = [f"{rows:,} rows, medians of {options.runs} runs{checked}", ""]
     header = ["Query", "Result rows", "TQL, ms", *(f"{titles[name]}, ms" for name in names), "TQL's first run, ms"]
-    print(markdown_table(header, [row for row, _ in results]), end="\n\n")
+    lines += [markdown_table(header, [row for row, _ in results]), ""]
     for name in names:
         if ratios := [each[name] for _, each in results if name in each]:
             mean = statistics.geometric_mean(ratios)
-            print(f"Geometric mean of the speed-up over {titles[name]}: {mean:.2f}x, on {len(ratios)} queries")
+            lines += [f"Geometric mean of the speed-up over {titles[name]}: {mean:.2f}x, on {len(ratios)} queries"]
+    publish("tensor_queries", "\n".join(lines), options.output)
+    to_duckdb = {row[0]: 1 / each["duckdb"] for row, each in results if "duckdb" in each}
+    save_ratios("tensor_queries", "Tensor queries", to_duckdb, options.output)
 
 
 if __name__ == "__main__":
