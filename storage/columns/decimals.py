@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from decimal import Decimal
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from tql.storage.columns.scaled import as_integers, stored_array
+from tql.storage.columns.sharing import shared_objects
 from tql.storage.columns.types import DEFAULT_DECIMAL, MOST_DIGITS, Array, DataType, decimal_type
 from tql.storage.errors import SampleError
+
+_EXACT = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, clamp=0, traps=[])
 
 
 def decimal_array(numbers: Sequence[Any]) -> tuple[Array, DataType]:
@@ -54,6 +58,9 @@ def roomy_decimal(smallest: DataType) -> DataType:
 
 def decimals_of(values: Array, dtype: DataType) -> Array:
     """Scaled integers as an array of `Decimal`."""
-    exponent = f"e-{dtype.scale}"
-    decimals = [Decimal(f"{number}{exponent}") for number in as_integers(values).tolist()]
-    return np.fromiter(decimals, object, len(decimals)).reshape(values.shape)
+    step = Decimal(f"1e-{dtype.scale}")
+
+    def convert(numbers: Array) -> Array:
+        return np.fromiter(map(_EXACT.multiply, numbers.tolist(), repeat(step)), object, len(numbers))
+
+    return shared_objects(as_integers(values), convert).reshape(values.shape)

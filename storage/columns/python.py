@@ -159,7 +159,7 @@ def for_user(column: Column, dtype: DataType) -> Column:
     if dtype.kind == "json":
         values = _json_values(column)
     elif column.dictionary is not None:
-        values = column.strings().to_numpy(zero_copy_only=False).reshape(values.shape)
+        values = _strings(column, column.dictionary)
     elif dtype.is_time:
         values = values.astype(np.int64, order="C").view(f"M8[{dtype.unit}]")
     elif dtype.kind == "decimal":
@@ -172,6 +172,12 @@ def for_user(column: Column, dtype: DataType) -> Column:
         # Mapped files and columns that a view keeps are read-only, so they are never handed out.
         values = values.astype(dtype.numpy, order="C")
     return column.with_values(values)
+
+
+def _strings(column: Column, dictionary: pa.Array) -> Array:
+    if 0 < 2 * len(dictionary) <= column.values.size:  # then rows share their objects
+        return np.asarray(dictionary.to_numpy(zero_copy_only=False).take(column.values, mode="clip"))
+    return np.asarray(column.strings().to_numpy(zero_copy_only=False)).reshape(column.values.shape)
 
 
 def _json_values(column: Column) -> Array:

@@ -109,12 +109,31 @@ def newest_refs(store: Store) -> Refs:
 
 def catch_up(store: Store, known: Refs) -> Refs:
     """The newest entry of the same dataset's log."""
+    if not store.is_bucket and _is_still_newest(store, known):
+        return known
     newest = newest_refs(store)
     if newest.dataset != known.dataset or newest.sequence < known.sequence:
         raise StorageError(
             f"the dataset at {store.url} was replaced or rolled back after this handle opened it", hint="Open it again."
         )
     return newest
+
+
+def _is_still_newest(store: Store, known: Refs) -> bool:
+    """What `newest_refs` would find, without parsing: a connection asks this of each table in each statement."""
+    return (
+        _bytes_at(store, key_of(known.sequence + 1)) is None
+        and _bytes_at(store, key_of(known.sequence + 2)) is None
+        and _bytes_at(store, HINT_KEY) == records.seal(known.sequence)
+        and _bytes_at(store, key_of(known.sequence)) == records.seal(vars(known))
+    )
+
+
+def _bytes_at(store: Store, key: str) -> bytes | None:
+    try:
+        return store.provider.get(key)
+    except MissingObjectError:
+        return None
 
 
 def despite_cleanup(store: Store, refs: Refs, work: Callable[[Refs], T]) -> T:

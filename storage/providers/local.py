@@ -27,9 +27,14 @@ class LocalProvider(Provider):
         return LocalProvider, (self.url,)
 
     def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
-        with self._reading(key) as path, open(path, "rb") as file:
-            file.seek(start)
-            return file.read(-1 if stop is None else max(0, stop - start))
+        try:
+            # A buffer takes longer to set up than a small record does to read, but only it fills a large range.
+            with open(os.path.join(self.url, key), "rb", buffering=0 if stop is None else -1) as file:
+                if start:
+                    file.seek(start)
+                return file.read(-1 if stop is None else max(0, stop - start))
+        except OSError as error:
+            raise self._unreadable(key, error) from None
 
     def size(self, key: str) -> int:
         with self._reading(key) as path, open(path, "rb") as file:
@@ -84,13 +89,15 @@ class LocalProvider(Provider):
 
     @contextlib.contextmanager
     def _reading(self, key: str) -> Iterator[str]:
-        path = os.path.join(self.url, key)
         try:
-            yield path
-        except (FileNotFoundError, NotADirectoryError):
-            raise self.missing(key) from None
+            yield os.path.join(self.url, key)
         except OSError as error:
-            raise StorageError(f"cannot read {path}: {_reason(error)}") from error
+            raise self._unreadable(key, error) from None
+
+    def _unreadable(self, key: str, error: OSError) -> StorageError:
+        if isinstance(error, FileNotFoundError | NotADirectoryError):
+            return self.missing(key)
+        return StorageError(f"cannot read {os.path.join(self.url, key)}: {_reason(error)}")
 
     def _write(self, key: str, parts: Parts, name: Callable[[str, str], T], durable: bool = True) -> T:
         path = os.path.join(self.url, key)

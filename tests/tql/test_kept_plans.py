@@ -4,7 +4,9 @@ import gc
 import weakref
 from unittest import mock
 
+import duckdb
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import tql
@@ -110,3 +112,122 @@ def test_a_kept_plan_does_not_keep_its_rows_alive(ds):
     del view
     gc.collect()
     assert rows() is None
+
+
+@pytest.mark.parametrize("kind", ["dataset", "view", "arrow"])
+def test_the_tables_of_a_query(ds, optimize, kind):
+    ids = pa.table({"id": [1, 2, 999]})
+    other = {"dataset": ds, "view": ds[1:3], "arrow": ids}[kind]
+    text = "SELECT COUNT(*) FROM a JOIN b USING (id) WHERE id BETWEEN 1 AND (SELECT 2)"
+    assert [values(tql.query(text, tables={"a": ds, "b": other})) for _ in range(3)] == [[2]] * 3
+    assert optimize.call_count == 1
+    assert values(tql.query(text, tables={"a": ds, "b": pa.table({"id": [1]})})) == [1]
+    assert values(tql.query(text, tables={"a": ds, "b": ids.to_reader()})) == [2]
+    with pytest.raises(tql.BindError, match='no table named "b"'):
+        tql.query(text, tables={"a": ds})
+
+
+def test_a_data_frame_is_read_again():
+    frame = pa.table({"x": [1, 2]}).to_pandas()
+    for first in (10, 20):
+        frame.loc[0, "x"] = first
+        assert values(tql.query("SELECT SUM(x) FROM t", tables={"t": frame})) == [first + 2]
+
+
+@pytest.mark.parametrize("rows", [1000, 3_000_000])
+def test_an_arrow_table_is_not_kept_alive(ds, rows):
+    numbers = np.arange(rows)
+    alive, table = weakref.ref(numbers), pa.table({"id": numbers})
+    assert values(tql.query("SELECT COUNT(*) FROM a JOIN b USING (id)", tables={"a": ds, "b": table})) == [300]
+    del numbers, table
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.fixture(params=["memory", "folder"])
+def connection(request, tmp_path):
+    with tql.connect(tmp_path / "db" if request.param == "folder" else None) as opened:
+        yield opened
+
+
+def test_a_connection_follows_every_change(connection, optimize):
+    oracle, text = duckdb.connect(), "SELECT a / 2, * FROM v JOIN u USING (a) ORDER BY a"
+    steps = [
+        "CREATE TABLE t AS SELECT range AS a FROM range(5); CREATE TABLE u AS SELECT range AS a FROM range(9);"
+        "CREATE VIEW v AS SELECT * FROM t WHERE a > 1",
+        "INSERT INTO t VALUES (7)",
+        "UPDATE t SET a = a + 1",
+        "DELETE FROM u WHERE a = 3",
+        "BEGIN; INSERT INTO u VALUES (3)",
+        "ROLLBACK",
+        "ALTER TABLE u ADD COLUMN b INT",
+        "CREATE OR REPLACE VIEW v AS SELECT * FROM t WHERE a < 5",
+        "BEGIN; CREATE OR REPLACE VIEW v (a, c) AS SELECT a, -a FROM t",
+        "ROLLBACK",
+        "SET integer_division = true",
+        "RESET integer_division",
+        "CREATE TEMP TABLE u AS SELECT 2 AS a",
+        "DROP TABLE u",
+        "DROP TABLE t; CREATE TABLE t AS SELECT 4 AS a",
+        "DROP VIEW v; ALTER TABLE u RENAME TO v; ALTER TABLE t RENAME TO u",
+    ]
+    for step in steps:
+        oracle.execute(step)
+        connection.execute(step)
+        expected = oracle.execute(text).fetchall()
+        assert connection.execute(text).fetchall() == expected, step
+        optimize.reset_mock()
+        assert connection.execute(text).fetchall() == expected, step
+        assert optimize.call_count == 0, step
+
+
+def test_a_table_that_is_dropped_under_a_view(connection):
+    connection.execute("CREATE TABLE t AS SELECT 1 AS a; CREATE VIEW v AS SELECT * FROM t; SELECT * FROM v")
+    view = connection.query("SELECT * FROM v")
+    assert connection.query("SELECT * FROM v").explain() == view.explain()
+    connection.execute("BEGIN; DROP TABLE t")
+    with pytest.raises(tql.BindError, match=r'view "v".*no table named "t"'):
+        connection.execute("SELECT * FROM v")
+
+
+def test_another_connection_commits(tmp_path):
+    with tql.connect(tmp_path) as reader, tql.connect(tmp_path) as writer:
+        for step, total in [
+            ("CREATE TABLE t AS SELECT 1 AS a; CREATE VIEW v AS SELECT * FROM t", 1),
+            ("INSERT INTO t VALUES (2)", 3),
+            ("CREATE OR REPLACE VIEW v AS SELECT a * 10 AS a FROM t", 30),
+            ("DROP TABLE t; CREATE TABLE t AS SELECT 5 AS a; INSERT INTO t VALUES (1)", 60),
+        ]:
+            writer.execute(step)
+            assert [reader.execute("SELECT SUM(a) FROM v").fetchone() for _ in range(2)] == [(total,)] * 2
+
+
+def test_what_a_connection_must_ask_again(connection, tmp_path):
+    connection.execute("CREATE TABLE t AS SELECT 1 AS id")
+    connection.execute("CREATE VIEW chancy AS SELECT RANDOM(), id FROM t; CREATE VIEW timely AS SELECT NOW() FROM t")
+    for text in ("SELECT * FROM chancy", "SELECT * FROM timely"):
+        assert connection.execute(text).fetchall() != connection.execute(text).fetchall()
+    for n in (1, 2):
+        (tmp_path / "ids.csv").write_text("id\n" + "1\n" * n)
+        tql.function(lambda x, n=n: n, name="kept_answer", dtype="int64")
+        connection.register("r", pa.table({"n": [n]}))
+        assert connection.execute(f"SELECT COUNT(*) FROM t JOIN '{tmp_path}/ids.csv' USING (id)").fetchone() == (n,)
+        assert connection.execute("SELECT kept_answer(id) FROM t").fetchone() == (n,)
+        assert connection.execute("SELECT n FROM t, r").fetchone() == (n,)
+
+
+def test_a_dropped_table_is_not_kept_alive(connection):
+    connection.execute("CREATE TABLE t AS SELECT range AS a FROM range(9); CREATE TABLE u AS SELECT 1 AS a")
+    rows = weakref.ref(connection._session.names.main.find("t").relation().rows)
+    cursor = connection.execute("SELECT COUNT(*) FROM t JOIN u USING (a)")
+    connection.execute("DROP TABLE t")
+    gc.collect()
+    assert rows() is None
+    assert cursor.fetchall() == [(1,)]
+
+
+def test_only_the_plans_last_used_are_kept(ds, optimize, monkeypatch):
+    monkeypatch.setattr("tql.language.kept_plans._MOST_PLANS", 3)
+    for bound in (0, 1, 2, 0, 3, 0, 2, 1):
+        ds.query("SELECT COUNT(*) WHERE id > ?", [bound])
+    assert optimize.call_count == 5

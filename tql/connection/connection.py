@@ -77,7 +77,7 @@ class Connection(Locked):
                 names, origins = tuple(name for name, _ in sources), tuple(origin for _, origin in sources)
                 origin = QueryOrigin(origins, names, text, encoded_parameters(params), time, chance.recorded)
             rows = count_table(max(0, result.changed)) if result.rows is None else result.rows
-            return View(Traced(rows, origin), result.plan or text)
+            return View(Traced(rows, origin), result.explain() if result.explain else text)
 
     def register(self, name: str, table: Any) -> None:
         """Let statements read a dataset, a view, a DataFrame, or an Arrow table or stream under a name."""

@@ -49,7 +49,7 @@ class Cursor:
         result = self.connection._execute(text, params)
         pieces = iter(()) if result.rows is None else pieces_of_rows(result.rows)
         first = next(pieces, [])  # so that a small result is whole, and a value that fails does so here
-        self._result, self._rows = result, chain(first, chain.from_iterable(pieces))
+        self._result, self._rows = Result(result.rows, result.changed), chain(first, chain.from_iterable(pieces))
         return self
 
     def executemany(self, text: str, params: Iterable[Parameters]) -> Self:

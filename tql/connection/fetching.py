@@ -15,6 +15,7 @@ from tql.engine.plan.expressions import Constant, Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation
 from tql.storage.columns.python import for_user
+from tql.storage.columns.sharing import shared_objects
 from tql.storage.columns.types import Array, DataType
 
 Row = tuple[Any, ...]
@@ -37,10 +38,18 @@ def _values_of(rows: Batch, expr: Expr) -> list[Any]:
         values = column.values.tolist()
     else:
         array = for_user(column, dtype).values
-        values = _times_of(array, dtype) if dtype.is_time else array.tolist()
+        values = _shared_times_of(array, dtype) if dtype.is_time else array.tolist()
     if column.valid is not None:
         for row in np.flatnonzero(~column.valid).tolist():
             values[row] = None
+    return values
+
+
+def _shared_times_of(array: Array, dtype: DataType) -> list[Any]:
+    def convert(numbers: Array) -> Array:
+        return np.fromiter(_times_of(numbers.view(array.dtype), dtype), object, len(numbers))
+
+    values: list[Any] = shared_objects(array.view(np.int64), convert).tolist()
     return values
 
 

@@ -65,12 +65,11 @@ class Lookup:
     def __init__(self, names: Names) -> None:
         self._names = names
         self._outside: catalog.TableCatalog | None = None
-        self.found: list[tuple[str, Origin]] = []
-        """What it was asked for, in order."""
+        self.found: dict[syntax.Source | None, tuple[str, Origin]] = {}
 
     def __call__(self, source: syntax.Source | None) -> tuple[str, Relation | StoredQuery]:
         name, (rows, origin) = self._look_up(source)
-        self.found.append((name, origin))
+        self.found[source] = name, origin
         return name, rows
 
     def _look_up(self, source: syntax.Source | None) -> tuple[str, tuple[Relation | StoredQuery, Origin]]:

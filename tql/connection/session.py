@@ -17,6 +17,7 @@ from tql.engine.tables.relation import Relation
 from tql.handles.origins import Origin
 from tql.language import commands, syntax
 from tql.language.binder.constants import Parameters, parameter_values
+from tql.language.kept_plans import KeptPlans
 from tql.language.running import Options, run_statement
 from tql.statements.context import Context
 from tql.statements.describing import describe, explain, text_table
@@ -33,7 +34,7 @@ class Result(NamedTuple):
     rows: Relation | None = None
     changed: int = -1
     """How many rows the statement wrote, if it is one that writes rows."""
-    plan: str = ""
+    explain: Callable[[], str] | None = None
     sources: list[tuple[str, Origin]] | None = None
     """Of a query."""
 
@@ -44,6 +45,7 @@ class Session:
         self._statement_undo: _Undo = {}
         self._transaction_undo: _Undo = {}
         self._message = ""
+        self._plans = KeptPlans()
 
     def execute(self, statement: syntax.Statement, parameters: Parameters) -> Result:
         if isinstance(command := statement.body, commands.Control) and not statement.is_explain:
@@ -120,12 +122,12 @@ class Session:
     def _run(self, statement: syntax.Statement, parameters: Parameters) -> Result:
         command, lookup = statement.body, Lookup(self.names)
         if isinstance(command, syntax.Query):
-            rows, plan = run_statement(statement, parameters, lookup, self.options)
-            return Result(rows, -1, plan, lookup.found)
+            rows, description, sources = run_statement(statement, parameters, lookup, self.options, self._plans)
+            return Result(rows, -1, description, [lookup.found[source] for source in sources])
         context = Context(statement, parameters, lookup, self.options)
         if statement.is_explain:
             plan = explain(context, self._table_of(command) if isinstance(command, commands.Write) else None)
-            return Result(text_table({"plan": plan.splitlines()}), -1, plan)
+            return Result(text_table({"plan": plan.splitlines()}), -1, lambda: plan)
         if isinstance(command, commands.Write):
             count, returned = write(context, self._target(command), command)
             return Result(returned, count)

@@ -7,20 +7,21 @@ from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from tql.engine.functions.making_times import stopped_clock
-from tql.engine.tables.batch import Batch
-from tql.engine.tables.relation import Relation, relation_of_arrow, relation_of_snapshot
+from tql.engine.tables.relation import Relation, relation_of_snapshot
 from tql.federation.files import split_name
 from tql.federation.formats import names_files, paths_of_call, table_at, table_of_call
-from tql.federation.streams import collected
 from tql.handles.origins import NO_TABLE, OutsideOrigin, QueryOrigin, Traced, VersionOrigin, versions_of
-from tql.handles.outside_tables import as_arrow_table
+from tql.handles.outside_relations import relation_of_outside
 from tql.handles.saved_parameters import encoded_parameters
 from tql.language import syntax
 from tql.language.binder.chance import drawing
 from tql.language.binder.constants import Parameters
+from tql.language.binder.context import ONE_ROW
 from tql.language.binder.scope import match_name
+from tql.language.kept_plans import KeptPlans
 from tql.language.running import run_query
 from tql.storage.commits.heads import find_version
 from tql.storage.errors import BindError, Error, StorageError, suggest
@@ -30,6 +31,8 @@ from tql.storage.reading.snapshot import Snapshot
 from tql.storage.store import Store
 
 OWN_NAME = "dataset"
+
+_kept: WeakKeyDictionary[Relation, KeptPlans] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +44,7 @@ class Table:
 
     @staticmethod
     def of_outside(name: str, value: Any) -> Table:
-        role = f'the table "{name}"'
-        return Table(
-            lambda: Traced(relation_of_arrow(as_arrow_table(collected(value, role), role)), OutsideOrigin(name))
-        )
+        return Table(lambda: Traced(relation_of_outside(value, f'the table "{name}"'), OutsideOrigin(name)))
 
 
 @dataclass(frozen=True)
@@ -66,19 +66,20 @@ class TableCatalog:
             name, traced = catalog.look_up(source)
             return name, traced.relation
 
+        kept = _plans_of(look_up(None)[1])
         with stopped_clock() as time, drawing() as chance:
-            relation, plan, sources = run_query(text, parameters, look_up, look_up(None)[1] if self.default else None)
+            relation, explain, sources = run_query(text, parameters, look_up, kept)
         tables = list(map(catalog.look_up, sources))
         origins, names = tuple(traced.origin for _, traced in tables), tuple(name for name, _ in tables)
         origin = QueryOrigin(origins, names, text, encoded_parameters(parameters), time, chance.recorded)
-        return Traced(relation, origin), plan
+        return Traced(relation, origin), explain()
 
     def look_up(self, source: syntax.Source | None) -> tuple[str, Traced]:
         """The source's default alias, and its rows."""
         if source is None and self.default:
             return self.default, self._current(self.tables[self.default])
         if source is None:
-            return "", Traced(Relation(Batch(1), {}), NO_TABLE)
+            return "", Traced(ONE_ROW, NO_TABLE)
         try:
             name, table = self._find(source.table) if source.call is None else self._called(source.call)
             if source.version is None:
@@ -147,6 +148,11 @@ class TableCatalog:
         return next(
             (each.storage_options for each in stores if not each.is_bucket or each.url.startswith(scheme)), None
         )
+
+
+def _plans_of(own: Relation) -> KeptPlans:
+    """Each handle has its own, so that one text can go to many in turn. Those of `tql.query` are with ONE_ROW."""
+    return _kept.get(own) or _kept.setdefault(own, KeptPlans())
 
 
 def version_of(store: Store, name: str | None, is_read_only: bool = False) -> Traced:

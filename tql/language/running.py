@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -20,7 +20,7 @@ from tql.language.binder.context import Catalog, Context, Options, StoredQuery
 from tql.language.binder.planned import with_draws
 from tql.language.binder.queries import bind_query
 from tql.language.binder.scope import with_unique_names
-from tql.language.kept_plans import Values, planned_once
+from tql.language.kept_plans import KeptPlans, Values, planned_afresh
 from tql.language.parsing.parser import parse
 from tql.storage.columns.types import ColumnType
 from tql.storage.errors import UnsupportedError
@@ -32,38 +32,42 @@ _DEFAULTS = Options()
 
 class Result(NamedTuple):
     relation: Relation
-    plan: str
+    explain: Callable[[], str]
+    """Describes the plan. It holds all that the query read, so it is not for keeping."""
     sources: tuple[syntax.Source | None, ...]
     """What the query asked its catalog for, in order."""
 
 
-def run_query(text: str, parameters: Parameters, catalog: Catalog, own: Relation | None = None) -> Result:
-    """A plan that reads only `own`, the rows that are being queried, is kept for the next time."""
-    return _run(parse(text), parameters, catalog, _DEFAULTS, own)
+def run_query(text: str, parameters: Parameters, catalog: Catalog, kept: KeptPlans | None = None) -> Result:
+    return run_statement(parse(text), parameters, catalog, kept=kept)
 
 
 def run_statement(
-    statement: syntax.Statement, parameters: Parameters, catalog: Catalog, options: Options = _DEFAULTS
-) -> tuple[Relation, str]:
-    """The result, and the plan that produced it."""
-    return _run(statement, parameters, catalog, options, None)[:2]
-
-
-def _run(
-    statement: syntax.Statement, parameters: Parameters, catalog: Catalog, options: Options, own: Relation | None
+    statement: syntax.Statement,
+    parameters: Parameters,
+    catalog: Catalog,
+    options: Options = _DEFAULTS,
+    kept: KeptPlans | None = None,
 ) -> Result:
-    def planner(values: Values, catalog: Catalog) -> tuple[Output, str]:
-        plan = optimize(_bound(statement, values, catalog, options))
-        return plan, explain(plan)
+    def planner(values: Values, catalog: Catalog) -> Output:
+        return optimize(_bound(statement, values, catalog, options))
+
+    def description() -> str:
+        with _refusing_deep_nesting(statement):
+            return planned.description
 
     with _refusing_deep_nesting(statement):
-        plan, described, sources, _ = planned_once(statement, _values(statement, parameters), planner, catalog, own)
+        values = _values(statement, parameters)
+        if kept is None:
+            planned = planned_afresh(planner, values, catalog)
+        else:
+            planned = kept.planned(statement, options, values, planner, catalog)
         if not statement.is_explain:
-            return Result(execute(plan), described, sources)
+            return Result(execute(planned.plan), description, planned.sources)
         if statement.is_analyze:
-            execute(plan, profile := Profile())
-            described = explain(plan, profile.describe)
-    return Result(relation_of_arrow(pa.table({"plan": described.splitlines()})), described, sources)
+            execute(planned.plan, profile := Profile())
+        text = explain(planned.plan, profile.describe) if statement.is_analyze else planned.description
+    return Result(relation_of_arrow(pa.table({"plan": text.splitlines()})), lambda: text, planned.sources)
 
 
 def describe_statement(

@@ -68,14 +68,14 @@ class Context:
     options: Options
 
     def run(self, query: syntax.Query) -> Relation:
-        return run_statement(*self._around(query), self.catalog, self.options)[0]
+        return run_statement(*self._around(query), self.catalog, self.options).relation
 
     def describe(self, query: syntax.Query) -> dict[str, ColumnType]:
         return describe_statement(*self._around(query), self.catalog, self.options)
 
     def explain(self, query: syntax.Query) -> str:
         statement, parameters = self._around(query)
-        return run_statement(replace(statement, is_explain=True), parameters, self.catalog, self.options)[1]
+        return run_statement(replace(statement, is_explain=True), parameters, self.catalog, self.options).explain()
 
     def value_of(self, parameter: syntax.Parameter) -> Any:
         return parameter_values(self.statement.parameters, self.parameters)[parameter.key]

@@ -1,11 +1,13 @@
 """The connection keeps to DB-API 2.0, as sqlite3 does, and works with pandas."""
 
 import datetime as dt
+import decimal
 import pickle
 import sqlite3
 import threading
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -231,3 +233,15 @@ def test_unsupported_statements_are_refused_by_name(connection, statement, name,
     with pytest.raises(tql.UnsupportedError) as caught:
         connection.execute(statement)
     assert (caught.value.message, caught.value.span.text) == (f"{name} is not supported", place)
+
+
+def test_many_rows_that_repeat_their_values_are_duckdbs():
+    text = """
+        SELECT (NULLIF(range % 7, 3) - 5) * 0.25, (range * 1234567.891)::DECIMAL(38, 10),
+            DATE '1969-12-25' + NULLIF(range % 11, 4)::INT, DATE '2000-01-01' + (range * 99)::INT,
+            TIMESTAMP '2020-01-01 01:02:03', 'n' || NULLIF(range % 5, 2), range::VARCHAR
+        FROM range(3000)
+    """
+    with decimal.localcontext(prec=2):
+        found = tql.connect().execute(text).fetchall()
+    assert repr(found) == repr(duckdb.connect().execute(text).fetchall())

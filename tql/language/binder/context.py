@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tql.engine.functions.box_formats import type_to_hold
 from tql.engine.plan.expressions import ColumnRef, Expr, reads_wide
 from tql.engine.plan.nodes import Plan
+from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation, computed_column
 from tql.language import syntax
 from tql.language.binder.chance import Chance, current_chance
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from tql.language.binder.common_tables import CommonTable
 
 Named = list[tuple[str, Expr]]
+
+ONE_ROW = Relation(Batch(1), {})
+"""What a query without a table reads."""
 
 
 class Options(NamedTuple):

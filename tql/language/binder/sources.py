@@ -15,7 +15,7 @@ from tql.engine.tables.draws import DRAW, DrawField
 from tql.engine.tables.fields import PositionField
 from tql.engine.tables.relation import Relation, stored_tensor
 from tql.language import syntax
-from tql.language.binder.context import Bound, Context, StoredQuery
+from tql.language.binder.context import ONE_ROW, Bound, Context, StoredQuery
 from tql.language.binder.expressions import ExpressionBinder
 from tql.language.binder.scope import Entry, Scope, with_unique_names
 from tql.language.binder.subquery_joins import SubqueryJoins
@@ -60,7 +60,7 @@ def bind_table(node: syntax.Node, context: Context) -> Rows:
 def bind_missing_table(select: syntax.Select, query: syntax.Query, context: Context) -> Rows:
     """Without FROM, a query reads the handle that it is run on. A query inside it does so only if it names data."""
     if context.is_inner and not any(map(_names_data, syntax.walk(replace(query, body=select, common_tables=())))):
-        return _scan("", Relation(Batch(1), {}), context)
+        return _scan("", ONE_ROW, context)
     rows = _from_catalog(None, context)
     if context.outer is not None and (name := rows.scope.tables[0]):
         hint = f"Write FROM {name} for all rows, or FROM (SELECT 1) to compute with the outer query's row alone."

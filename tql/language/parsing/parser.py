@@ -13,6 +13,9 @@ from tql.language.parsing.unsupported import refusal
 from tql.language.syntax import Statement
 from tql.storage.errors import ArgumentError, ParseError, Span
 
+LONGEST_REMEMBERED = 16_000
+"""Up to this length, a text that was parsed lately gives the very same tree."""
+
 
 def parse(query: str) -> Statement:
     first, *others = parse_script(query)
@@ -30,7 +33,7 @@ def parse_script(script: str) -> tuple[Statement, ...]:
     except UnicodeEncodeError as error:
         shown = script.encode(errors="replace").decode()
         raise ParseError("the query is not valid Unicode", Span(shown, error.start, error.end)) from None
-    if statements := _parse(script) if len(script) > 10_000 else _parse_remembering(script):
+    if statements := _parse(script) if len(script) > LONGEST_REMEMBERED else _parse_remembering(script):
         return statements
     raise ParseError("the query is empty", hint="A query starts with SELECT.")
 
