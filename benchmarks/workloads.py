@@ -64,7 +64,9 @@ def open_workload(options: argparse.Namespace, more: Sequence[Query] = ()) -> It
         sys.exit("--queries and --parquet are for tpch and tpcds")
     queries = [*_queries(options), *more] or sys.exit("TPC's queries are not included: name a folder with --queries.")
     wanted = chosen([query.title for query in queries], options)
-    with workspace(suite, options) as folder:
+    # Ready files may be of another scale than they are said to be, so their copies never pass for generated ones.
+    name = f"{suite}-from-{options.parquet.resolve().name}" if options.parquet else suite
+    with workspace(name, options) as folder:
         source = options.parquet or folder / "parquet"
         if not options.parquet:
             kept(source, partial(write_tables, scale) if suite == "general" else partial(_generate, suite, scale))
