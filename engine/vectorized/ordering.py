@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from tql.engine.sorting.digits import IntegerDigits, span_of
+from tql.engine.sorting.pieces import built
+from tql.engine.sorting.sorter import DIFFERS, OUTER_DIFFERS, Sorter
+from tql.engine.sorting.strings import string_numbers
 from tql.storage.columns.column import Column
 from tql.storage.columns.types import INTERVAL_PARTS, WIDE_INTEGER, Array
 
@@ -16,20 +20,28 @@ def sort_arrays(
     column: Column, descending: bool = False, nulls_first: bool = False, ordered: bool = True
 ) -> list[Array]:
     """Arrays to compare one after the other. Without `ordered`, only their equality has meaning."""
-    values = column.values
+    numbers = None
     if column.dictionary is not None:
-        arrays = [_string_numbers(column.compact(), ordered)]
-    elif values.dtype == WIDE_INTEGER:
+        column = column.compact()
+        numbers = string_numbers(column.dictionary, ordered).astype(np.int64, copy=False)
+    values, valid = column.values, column.valid
+    if values.dtype == WIDE_INTEGER:
         arrays = [values["high"], values["low"]]
-    elif values.dtype == INTERVAL_PARTS:
-        arrays = [values["span"]]
     else:
-        arrays = [_float_bits(values) if values.dtype.kind == "f" else values]
-    if descending:
-        arrays = [~array for array in arrays]
-    if column.valid is None:
-        return arrays
-    return [column.valid if nulls_first else ~column.valid, *(array * column.valid for array in arrays)]
+        arrays = [values["span"] if values.dtype == INTERVAL_PARTS else values]
+
+    def converted(array: Array) -> Array:
+        def part(piece: slice) -> Array:
+            some = array[piece] if numbers is None else numbers.take(array[piece])
+            some = _float_bits(some) if some.dtype.kind == "f" else some
+            some = ~some if descending else some
+            return some if valid is None else some * valid[piece]
+
+        return built(part, len(array))
+
+    if descending or valid is not None or numbers is not None or values.dtype.kind == "f":
+        arrays = list(map(converted, arrays))
+    return arrays if valid is None else [valid if nulls_first else built(lambda at: ~valid[at], len(valid)), *arrays]
 
 
 def order_arrays(keys: Sequence[Column], directions: Sequence[tuple[bool, bool]]) -> list[Array]:
@@ -42,42 +54,40 @@ def sorted_rows(arrays: Sequence[Array]) -> Array:
     rows = len(arrays[0])
     if rows < _FEWEST_PACKED_ROWS or any(array.dtype.kind not in "biu" for array in arrays):
         return np.argsort(arrays[0], kind="stable") if len(arrays) == 1 else np.lexsort(arrays[::-1])
-    # NumPy sorts values many times faster than it finds their order, so each word carries its position.
-    place_bits, places, order = rows.bit_length(), np.arange(rows, dtype=np.uint64), None
-    for word in _words(arrays, 64 - place_bits):
-        packed = word if order is None else word[order]
-        if (packed[1:] < packed[:-1]).any():
-            packed = (packed << place_bits) | places
-            packed.sort()
-            packed &= (1 << place_bits) - 1
-            order = packed.view(np.int64) if order is None else order[packed.view(np.int64)]
-    return places.view(np.int64) if order is None else order
+    spans = list(map(span_of, arrays))
+    while spans and spans[-1].ascends:  # ties stay in the order of their positions anyway
+        spans.pop()
+    return Sorter(IntegerDigits(arrays[: len(spans)], spans), rows).order if spans else _positions(rows)
 
 
-def _words(arrays: Sequence[Array], word_bits: int) -> Iterator[Array]:
-    """The bits that vary in each row, cut into words, the least significant first."""
-    word, used = np.uint64(0), 0
-    for array in reversed(arrays):
-        low = array.min()
-        bits = (int(array.max()) - int(low)).bit_length()
-        digits = array.astype(np.uint64) - low.astype(np.uint64)  # wrapping is harmless: the difference fits
-        while used + bits > word_bits:
-            room = word_bits - used
-            yield word | ((digits & ((1 << room) - 1)) << used)
-            word, used, digits, bits = np.uint64(0), 0, digits >> room, bits - room
-        word, used = word | (digits << used), used + bits
-    yield np.asarray(word)
+def sorted_runs(outer: Sequence[Array], inner: Sequence[Array], rows: int) -> tuple[Array | None, Array]:
+    """The stable order by both, or None if the rows are in it, and the `Sorter`'s marks."""
+    arrays = [*outer, *inner]
+    if rows < _FEWEST_PACKED_ROWS and arrays:
+        order = sorted_rows(arrays)
+        return order, _marks([array[order] for array in arrays], len(outer), slice(0, rows))
+    spans = list(map(span_of, arrays))
+    if all(span.ascends for span in spans):
+        return None, built(lambda piece: _marks(arrays, len(outer), piece), rows)
+    if is_unique := bool(inner) and not spans[-1].repeats:
+        del arrays[-1], spans[-1]
+    sorter = Sorter(IntegerDigits(arrays, spans, len(outer)), rows, with_marks=True)
+    return sorter.order, np.maximum(sorter.marks, DIFFERS, out=sorter.marks) if is_unique else sorter.marks
 
 
-def _string_numbers(column: Column, ordered: bool) -> Array:
-    import pyarrow.compute as pc  # slow to import, and only text needs it
+def _positions(rows: int) -> Array:
+    return built(lambda piece: np.arange(piece.start, piece.stop), rows)
 
-    assert column.dictionary is not None
-    distinct = column.dictionary.dictionary_encode()  # sorting only these is far faster where strings repeat
-    numbers = distinct.indices.to_numpy()
-    if ordered:
-        numbers = pc.rank(distinct.dictionary).to_numpy()[numbers]
-    return np.asarray(numbers.astype(np.int64)[column.values])
+
+def _marks(arrays: Sequence[Array], outer: int, piece: slice) -> Array:
+    """Of arrays that are in order."""
+    start = max(0, piece.start - 1)
+    marks = np.zeros(piece.stop - start, np.uint8)
+    marks[:1] = OUTER_DIFFERS
+    for number, array in enumerate(arrays):
+        differs = (array[start + 1 : piece.stop] != array[start : piece.stop - 1]).view(np.uint8)
+        np.maximum(marks[1:], differs * OUTER_DIFFERS if number < outer else differs, out=marks[1:])
+    return marks[piece.start - start :]
 
 
 def _float_bits(values: Array) -> Array:
@@ -86,4 +96,7 @@ def _float_bits(values: Array) -> Array:
     largest = np.iinfo(integers).max
     with np.errstate(invalid="ignore"):
         bits = (values + 0).view(integers)
-    return np.where(np.isnan(values), largest, bits ^ ((bits >> (8 * values.itemsize - 1)) & largest))
+    if bits.size and bits.min() < 0:
+        bits ^= (bits >> (8 * values.itemsize - 1)) & largest
+    bits[np.isnan(values)] = largest
+    return bits

@@ -1,0 +1,172 @@
+"""The rows that could be among the first k: each morsel hands on only those that the k-th best so far does not beat."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tql.engine.execution.pipeline import Pipeline
+from tql.engine.functions.comparison import compare
+from tql.engine.functions.logic import connect, is_null
+from tql.engine.plan.expressions import Constant, Expr
+from tql.engine.plan.nodes import SortKey
+from tql.engine.sorting.pieces import is_one_piece
+from tql.engine.tables.batch import Batch, concat_batches
+from tql.engine.vectorized.ordering import sort_arrays
+from tql.storage.columns.column import Column
+from tql.storage.columns.types import Array, ColumnType
+
+_SMALLEST_SAMPLING_STEP = 8
+_FEW_ROWS = 64
+_MOST_TRIED_SHARE = 0.25
+_NO_ROWS = np.zeros(0, np.int64)
+
+
+def candidates(pipeline: Pipeline, keys: Sequence[SortKey], count: int) -> Batch:
+    """In their present order."""
+    if count and (guess := _promising(pipeline, keys[0], count)) is not None:
+        selection = _Selection(keys, count, pipeline)
+        rows = selection.run(replace(pipeline, skip_by=(*pipeline.skip_by, _reaches(keys[0], guess))))
+        # Filters and deletions may have left too few of the rows that the statistics promised.
+        if np.count_nonzero(_unbeaten(rows.read(keys[0].column.id), keys[0], guess)) >= count:
+            return rows
+    return _Selection(keys, count, pipeline).run(pipeline)
+
+
+def _promising(pipeline: Pipeline, key: SortKey, count: int) -> Any:
+    """A value of the key that few blocks reach, and `count` rows should, by the blocks' statistics."""
+    source, dtype = pipeline.table.source_of(key.column.id), key.column.dtype
+    if source is None or not isinstance(source.rows, range) or is_one_piece(len(source.rows)):
+        return None
+    is_number = not dtype.is_coded and dtype.numpy.kind in "iuf"
+    if not is_number or any(getattr(each, "user_batch", None) is not None for each in pipeline.operators):
+        return None
+    blocks, sign = list(source.fields[key.column.id].blocks() or ()), -1 if key.descending else 1
+    known = [(*sorted((sign * b.low, sign * b.high)), b.rows) for b in blocks if None not in (b.low, b.high)]
+    guesses, rows = sorted(best for best, _, _ in known)[count - 1 : count], 0
+    for _, worst, size in sorted(known, key=lambda block: block[1]):
+        if (rows := rows + size) >= count:
+            guesses.append(worst)
+            break
+    if not guesses:
+        return None
+    skipped = sum(size for best, _, size in known if best > min(guesses))
+    return sign * min(guesses) if skipped >= (1 - _MOST_TRIED_SHARE) * sum(b.rows for b in blocks) else None
+
+
+def _reaches(key: SortKey, value: Any) -> Expr:
+    reaches = compare(">=" if key.descending else "<=", key.column, Constant(ColumnType(key.column.dtype), value))
+    return connect("or", [reaches, is_null(key.column)]) if key.nulls_first and key.column.nullable else reaches
+
+
+class _Selection:
+    is_fused = True  # it makes few temporaries, so morsels may be large
+
+    def __init__(self, keys: Sequence[SortKey], count: int, pipeline: Pipeline) -> None:
+        self._keys, self._count = keys, count
+        self.inputs = frozenset(key.column for key in keys if pipeline.table.has(key.column.id))
+        self._bound: list[Column] | None = None
+        """The keys of the last of `count` rows that came before every morsel that is still to be done."""
+
+    def run(self, pipeline: Pipeline) -> Batch:
+        kept: list[Batch] = []
+        rows = 0
+        for batch in pipeline.run(self._of_morsel, [self]):
+            if len(batch) or not kept:
+                if rows >= max(_FEW_ROWS, self._count + self._count // 2) or (self._bound is None and rows >= _FEW_ROWS):
+                    kept = [self._tightened(concat_batches(kept))]
+                    rows = len(kept[0])
+                kept.append(batch)
+                rows += len(batch)
+        return concat_batches(kept)
+
+    def _tightened(self, rows: Batch) -> Batch:
+        if len(rows) < self._count:
+            return rows
+        chosen, last = self._first_rows(rows)
+        self._bound = self._keys_at(rows, last)
+        return rows.take(chosen)
+
+    def _of_morsel(self, batch: Batch) -> Batch:
+        if not self._count:
+            return batch.take(_NO_ROWS)
+        if (bound := self._bound) is not None and len(batch):
+            batch = batch.take(self._contenders(batch, bound, keeps_ties=False))
+        if (step := math.isqrt(len(batch) // self._count)) >= _SMALLEST_SAMPLING_STEP:  # as many pass as are sampled
+            sample = batch.take(np.arange(0, len(batch), step))
+            batch = batch.take(self._contenders(batch, self._keys_at(sample, self._first_rows(sample)[1]), True))
+        return batch.take(self._first_rows(batch)[0]) if len(batch) > max(self._count, _FEW_ROWS) else batch
+
+    def _keys_at(self, batch: Batch, row: int) -> list[Column]:
+        return [batch.take(range(row, row + 1)).read(key.column.id) for key in self._keys]
+
+    def _contenders(self, batch: Batch, bound: Sequence[Column], keeps_ties: bool) -> Array:
+        """The rows that the bound does not beat. A later key is read only where the earlier ones tie with it."""
+        chosen, tied = [_NO_ROWS], None
+        for key, last in zip(self._keys, bound, strict=True):
+            column = (batch if tied is None else batch.take(tied)).read(key.column.id)
+            places, is_equal = _up_to(column, key, last)
+            places = places if tied is None else tied[places]
+            chosen.append(places[~is_equal])
+            if len(tied := places[is_equal]) <= _FEW_ROWS:
+                return np.sort(np.concatenate([*chosen, tied]))
+        assert tied is not None
+        return np.sort(np.concatenate([*chosen, tied[: self._count * keeps_ties]]))
+
+    def _first_rows(self, batch: Batch) -> tuple[Array, int]:
+        """Those that a stable sort would put first, in their present order, and the last of them. In linear time."""
+        chosen, tied, count = [], None, self._count
+        for key in self._keys:
+            if tied is not None and len(tied) == 1:
+                break
+            column = (batch if tied is None else batch.take(tied)).read(key.column.id)
+            places = None
+            for array in sort_arrays(column, key.descending, key.nulls_first):
+                values = array if places is None else array[places]
+                last = np.partition(values, count - 1)[count - 1]
+                before, equal = np.flatnonzero(values < last), np.flatnonzero(values == last)
+                chosen.append(before if tied is None else tied[before])
+                tied, count = equal if tied is None else tied[equal], count - len(before)
+                places = equal if places is None else places[equal]
+        assert tied is not None
+        return np.sort(np.concatenate([*chosen, tied[:count]])), int(tied[count - 1])
+
+
+def _up_to(column: Column, key: SortKey, bound: Column) -> tuple[Array, Array]:
+    """At least the rows that do not come after the bound, and which of them certainly tie with it."""
+    if not bound.validity()[0]:
+        places = np.flatnonzero(~column.validity()) if key.nulls_first else np.arange(len(column))
+        return places, ~column.validity()[places]
+    if column.dictionary is not None:
+        import pyarrow.compute as pc  # slow to import, and only text needs it
+
+        column, text = column.compact() if 4 * len(column) < len(column.dictionary) else column, bound.strings()[0]
+        passes = (pc.greater_equal if key.descending else pc.less_equal)(column.dictionary, text)
+        places = np.flatnonzero(_with_nulls(passes.to_numpy(zero_copy_only=False).take(column.values), column, key))
+        some = column.take(places).compact()
+        is_equal = pc.equal(some.dictionary, text).to_numpy(zero_copy_only=False).take(some.values)
+    elif column.values.dtype.kind in "biuf" and bound.values.dtype.kind in "biuf":
+        value = bound.values[0].item()
+        some = column.take(places := np.flatnonzero(_unbeaten(column, key, value)))
+        is_equal = some.values == value
+    else:
+        return np.arange(len(column)), np.zeros(len(column), bool)
+    return places, is_equal if some.valid is None else is_equal & some.valid
+
+
+def _unbeaten(column: Column, key: SortKey, value: Any) -> Array:
+    if value != value:  # NaN is the largest number
+        passes = np.isnan(column.values) | (not key.descending)
+    else:
+        passes = ~(column.values < value) if key.descending else column.values <= value
+    return _with_nulls(passes, column, key)
+
+
+def _with_nulls(passes: Array, column: Column, key: SortKey) -> Array:
+    if column.valid is None:
+        return passes
+    return passes | ~column.valid if key.nulls_first else passes & column.valid

@@ -1,0 +1,1 @@
+"""A stable sort by keys of any length, on all threads, whose temporary arrays have a bounded size."""

@@ -1,0 +1,116 @@
+"""Numbers that sort, and are equal, as strings are."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from tql.engine.execution.memory import allocate
+from tql.engine.sorting.digits import Cut
+from tql.engine.sorting.pieces import for_each, in_pieces, is_one_piece, slices_of
+from tql.engine.sorting.sorter import TIES, Sorter
+from tql.storage.columns.column import Rows, as_dictionary, pick, row_array
+from tql.storage.columns.types import Array
+
+_MOST_LEFT_TO_ARROW = 2000  # strings, which it sorts in less time than NumPy's calls take
+_MOST_HASHED = 1 << 22  # on one thread, and deaf to Ctrl-C
+_SAMPLE = 1 << 13
+_LENGTH_BITS = 3
+_DEEPEST_SHARED_PAST = 24  # bytes. Rows that still tie this far beyond what all share are likely to be equal.
+
+
+def string_numbers(strings: pa.Array, ordered: bool) -> Array:
+    import pyarrow.compute as pc  # slow to import, and only text needs it
+
+    if len(strings) > _MOST_HASHED or (len(strings) > 8 * _SAMPLE and not _repeats_much(strings)):
+        return _ranks(strings)
+    distinct = strings.dictionary_encode()
+    numbers, strings = distinct.indices.to_numpy(), distinct.dictionary
+    if not ordered:
+        return numbers
+    return (pc.rank(strings).to_numpy() if len(strings) <= _MOST_LEFT_TO_ARROW else _ranks(strings))[numbers]
+
+
+def _repeats_much(strings: pa.Array) -> bool:
+    """Whether a string has about two equals or more, judged by the equal pairs in a sample."""
+    rows = np.unique(np.random.default_rng(0).integers(0, len(strings), _SAMPLE))
+    return len(rows) - len(strings.take(rows).unique()) >= _SAMPLE**2 / len(strings)
+
+
+def _ranks(strings: pa.Array) -> Array:
+    sorter, ranks = Sorter(_Bytes(as_dictionary(strings)), len(strings), True), allocate(len(strings), np.int64)
+    pieces = slices_of(len(strings))
+    befores = np.cumsum([0, *(np.count_nonzero(sorter.marks[piece]) for piece in pieces)])
+
+    def number(at: int) -> None:
+        ranks[sorter.order[pieces[at]]] = befores[at] + np.cumsum((sorter.marks[pieces[at]] != TIES).astype(np.int64))
+
+    for_each(number, range(len(pieces)))
+    return ranks
+
+
+class _Bytes:
+    """A depth is a number of bytes. A word is some bytes, padded with zeros, and then how many of them there were, or
+    one more if others follow. A cut of no bytes stands for all that are left, as Arrow ranks them."""
+
+    def __init__(self, strings: pa.Array) -> None:
+        _, offsets, data = strings.buffers()
+        self._strings, self._offsets = strings, np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
+        if data is None or data.size < 8:
+            data = (b"" if data is None else data.to_pybytes()).ljust(8, b"\0")
+        self._eights: Array = np.ndarray(len(data) - 7, np.uint64, data, 0, (1,))
+        self._deep = self._past_shared(range(len(strings)), 0) + _DEEPEST_SHARED_PAST
+
+    def next_cut(self, rows: Rows, depth: int, room: int, runs: Array | None = None) -> Cut:
+        if runs is not None and (len(rows) <= _MOST_LEFT_TO_ARROW or depth > self._deep):
+            return Cut(depth, depth, len(rows).bit_length())
+        if runs is None:
+            depth = self._past_shared(rows, depth) if depth else self._deep - _DEEPEST_SHARED_PAST
+        count = min(6, (room - _LENGTH_BITS) // 8)
+        return Cut(depth, depth + count, 8 * count + _LENGTH_BITS)
+
+    def words(self, rows: Rows, cut: Cut) -> Array:
+        if not (count := cut.stop - cut.start):
+            import pyarrow.compute as pc
+
+            return np.array(pc.rank(self._strings.take(row_array(rows)), tiebreaker="dense").to_numpy())
+        words, left = self._load(rows, cut.start)
+        words >>= 64 - 8 * count
+        words <<= _LENGTH_BITS
+        words |= np.minimum(left, count + 1).view(np.uint64)
+        return words
+
+    def continues(self, words: Array, cut: Cut) -> Array | bool:
+        return cut.stop > cut.start and (words & ((1 << _LENGTH_BITS) - 1)) > cut.stop - cut.start
+
+    def _load(self, rows: Rows, depth: int) -> tuple[Array, Array]:
+        """Eight bytes of each string, the first one highest, and how many it has from that depth, which it reaches."""
+        starts = pick(self._offsets, rows) + depth
+        left = pick(self._offsets[1:], rows) - starts
+        if starts.max() < len(self._eights):
+            words = self._eights[starts]
+        else:
+            within = np.minimum(starts, len(self._eights) - 1)
+            words = self._eights[within] >> (8 * (starts - within)).view(np.uint64)
+        if left.min() < 8:
+            words &= ~(np.uint64(2**64 - 1) << (8 * left).view(np.uint64))  # NumPy shifts everything out beyond 63
+        return words.byteswap(inplace=True), left
+
+    def _past_shared(self, rows: Rows, depth: int) -> int:
+        """The depth at which the first of these strings ends, or two of them differ."""
+
+        def of_some(some: Rows, most: int) -> int:
+            reached = depth
+            while reached < most:
+                words, left = self._load(some, reached)
+                differing = int(np.bitwise_or.reduce(words ^ self._load(rows[:1], reached)[0]))
+                reached += (count := min(int(left.min()), (64 - differing.bit_length()) // 8))
+                if count < 8:
+                    break
+            return min(reached, most)
+
+        first = int(rows[0])
+        most = int(self._offsets[first + 1] - self._offsets[first])
+        if not is_one_piece(len(rows)):
+            most = of_some(rows[:_SAMPLE], most)
+        return min(in_pieces(lambda piece: of_some(rows[piece], most), len(rows)))
