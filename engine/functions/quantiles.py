@@ -15,10 +15,11 @@ from tql.engine.functions.casts import cast
 from tql.engine.functions.registry import function
 from tql.engine.plan.accumulators import Summary
 from tql.engine.plan.expressions import Expr
+from tql.engine.sorting.selection import Selector
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.engine.vectorized.group_rows import distinct_numbers, extreme_rows, one_for_each_group
-from tql.storage.columns.column import Column, DenseColumn, offsets_of
+from tql.storage.columns.column import Column, DenseColumn
 from tql.storage.columns.intervals import DAY, interval_array
 from tql.storage.columns.scaled import as_integers, stored_array
 from tql.storage.columns.types import (
@@ -45,13 +46,13 @@ _EXACT_IN_FLOATS = 2**53
 class Quantiles(Summary):
     fractions: tuple[float, ...]
     interpolates: bool
+    descending: bool
+    sorts_itself = True
 
     def of_groups(self, values: Sequence[Column], groups: Array, count: int, result: ColumnType) -> Column:
-        sizes = np.bincount(groups, minlength=count)
-        starts = offsets_of(sizes)[:-1][sizes > 0]
-        return self.of_sorted(sizes[sizes > 0], lambda places: values[0].take(starts + places), result).spread(
-            sizes > 0
-        )
+        selector = Selector(values[0], self.descending, groups, count, len(self.fractions))
+        is_filled = selector.sizes > 0
+        return self.of_sorted(selector.sizes[is_filled], selector.values_at, result).spread(is_filled)
 
     def of_sorted(self, sizes: Array, value_at: Callable[[Array], Column], result: ColumnType) -> Column:
         """For groups that are not empty. `value_at` gives each one's value at a place in its sorted order."""
@@ -136,10 +137,10 @@ def _quantiles(x: Expr, given: Expr, interpolates: bool) -> Expr:
     elif given.rank and x.dtype == INT128:
         x = cast(x, INT64)
     fractions = _fractions(given)
-    summary = Quantiles(tuple(abs(fractions).tolist()), interpolates)
+    descending = bool(np.signbit(fractions).any())
+    summary = Quantiles(tuple(abs(fractions).tolist()), interpolates, descending)
     result = with_shape(x.type, (len(fractions),) * given.rank)
-    order = [Ordering(x, descending=bool(np.signbit(fractions).any()))]
-    return gathered("quantile", summary, x, result, not_null=[x], order=order)
+    return gathered("quantile", summary, x, result, not_null=[x], order=[Ordering(x, descending)])
 
 
 @function("MEDIAN", example="MEDIAN(score)")

@@ -13,7 +13,7 @@ from tql.storage.columns.column import Column
 
 class ProjectOperator:
     def __init__(self, columns: Mapping[int, Expr], expected_rows: int) -> None:
-        self._columns = columns
+        self.columns = columns
         self._loop = ProjectLoop(list(columns.values()))
         self.inputs, self.user_batch = columns_of(columns.values()), user_batch(columns.values())
         self.is_fused = self._loop.choose(expected_rows)
@@ -25,7 +25,7 @@ class ProjectOperator:
         evaluator = Evaluator(batch)
         if self.is_fused:
             self._loop.run(evaluator)
-        return {key: _released(evaluator.evaluate(expr)) for key, expr in self._columns.items()}
+        return {key: _released(evaluator.evaluate(expr)) for key, expr in self.columns.items()}
 
 
 def _released(column: Column) -> Column:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tql.engine.execution.pipeline import Pipeline
+from tql.engine.execution.pool import on_this_thread
 from tql.engine.functions.comparison import compare
 from tql.engine.functions.logic import connect, is_null
 from tql.engine.plan.expressions import Constant, Expr
@@ -22,17 +25,19 @@ from tql.storage.columns.types import Array, ColumnType
 
 _SMALLEST_SAMPLING_STEP = 8
 _FEW_ROWS = 64
+_FEW_STRINGS = 8
 _MOST_TRIED_SHARE = 0.25
 _NO_ROWS = np.zeros(0, np.int64)
 
 
 def candidates(pipeline: Pipeline, keys: Sequence[SortKey], count: int) -> Batch:
     """In their present order."""
-    if count and (guess := _promising(pipeline, keys[0], count)) is not None:
-        selection = _Selection(keys, count, pipeline)
-        rows = selection.run(replace(pipeline, skip_by=(*pipeline.skip_by, _reaches(keys[0], guess))))
-        # Filters and deletions may have left too few of the rows that the statistics promised.
-        if np.count_nonzero(_unbeaten(rows.read(keys[0].column.id), keys[0], guess)) >= count:
+    if count and (guess := _promising(pipeline, key := keys[0], count)) is not None:
+        selection = _Selection(keys, count, pipeline, guess)
+        # Threads would only wait for each other's Python over these few blocks.
+        with nullcontext() if pipeline.operators else on_this_thread():
+            rows = selection.run(replace(pipeline, skip_by=(*pipeline.skip_by, _reaches(key, guess))))
+        if len(rows) >= count:  # filters and deletions may have left fewer than the statistics promised
             return rows
     return _Selection(keys, count, pipeline).run(pipeline)
 
@@ -66,34 +71,31 @@ def _reaches(key: SortKey, value: Any) -> Expr:
 class _Selection:
     is_fused = True  # it makes few temporaries, so morsels may be large
 
-    def __init__(self, keys: Sequence[SortKey], count: int, pipeline: Pipeline) -> None:
-        self._keys, self._count = keys, count
+    def __init__(self, keys: Sequence[SortKey], count: int, pipeline: Pipeline, guess: Any = None) -> None:
+        self._keys, self._count, self._guess = keys, count, guess
         self.inputs = frozenset(key.column for key in keys if pipeline.table.has(key.column.id))
         self._bound: list[Column] | None = None
         """The keys of the last of `count` rows that came before every morsel that is still to be done."""
 
     def run(self, pipeline: Pipeline) -> Batch:
         kept: list[Batch] = []
-        rows = 0
+        rows, enough = 0, max(self._count, _FEW_ROWS) if self._guess is not None else max(self._count, 1)
         for batch in pipeline.run(self._of_morsel, [self]):
             if len(batch) or not kept:
-                if rows >= max(_FEW_ROWS, self._count + self._count // 2) or (self._bound is None and rows >= _FEW_ROWS):
-                    kept = [self._tightened(concat_batches(kept))]
-                    rows = len(kept[0])
                 kept.append(batch)
                 rows += len(batch)
+            if rows >= enough and self._count and len(pipeline.table) > _FEW_ROWS**2:
+                chosen, last = self._first_rows(best := concat_batches(kept))
+                self._bound, kept = self._keys_at(best, last), [best.take(chosen)]
+                rows, enough = self._count, self._count + max(self._count // 2, _FEW_ROWS)
         return concat_batches(kept)
-
-    def _tightened(self, rows: Batch) -> Batch:
-        if len(rows) < self._count:
-            return rows
-        chosen, last = self._first_rows(rows)
-        self._bound = self._keys_at(rows, last)
-        return rows.take(chosen)
 
     def _of_morsel(self, batch: Batch) -> Batch:
         if not self._count:
             return batch.take(_NO_ROWS)
+        if self._guess is not None:
+            key = self._keys[0]
+            batch = batch.take(np.flatnonzero(_unbeaten(batch.read(key.column.id), key, self._guess)))
         if (bound := self._bound) is not None and len(batch):
             batch = batch.take(self._contenders(batch, bound, keeps_ties=False))
         if (step := math.isqrt(len(batch) // self._count)) >= _SMALLEST_SAMPLING_STEP:  # as many pass as are sampled
@@ -107,9 +109,9 @@ class _Selection:
     def _contenders(self, batch: Batch, bound: Sequence[Column], keeps_ties: bool) -> Array:
         """The rows that the bound does not beat. A later key is read only where the earlier ones tie with it."""
         chosen, tied = [_NO_ROWS], None
-        for key, last in zip(self._keys, bound, strict=True):
+        for number, (key, last) in enumerate(zip(self._keys, bound, strict=True), 1):
             column = (batch if tied is None else batch.take(tied)).read(key.column.id)
-            places, is_equal = _up_to(column, key, last)
+            places, is_equal = _up_to(column, key, last, strictly=number == len(bound) and not keeps_ties)
             places = places if tied is None else tied[places]
             chosen.append(places[~is_equal])
             if len(tied := places[is_equal]) <= _FEW_ROWS:
@@ -136,8 +138,8 @@ class _Selection:
         return np.sort(np.concatenate([*chosen, tied[:count]])), int(tied[count - 1])
 
 
-def _up_to(column: Column, key: SortKey, bound: Column) -> tuple[Array, Array]:
-    """At least the rows that do not come after the bound, and which of them certainly tie with it."""
+def _up_to(column: Column, key: SortKey, bound: Column, strictly: bool) -> tuple[Array, Array]:
+    """At least the rows that come before the bound or, unless `strictly`, tie with it, and which certainly tie."""
     if not bound.validity()[0]:
         places = np.flatnonzero(~column.validity()) if key.nulls_first else np.arange(len(column))
         return places, ~column.validity()[places]
@@ -145,24 +147,32 @@ def _up_to(column: Column, key: SortKey, bound: Column) -> tuple[Array, Array]:
         import pyarrow.compute as pc  # slow to import, and only text needs it
 
         column, text = column.compact() if 4 * len(column) < len(column.dictionary) else column, bound.strings()[0]
-        passes = (pc.greater_equal if key.descending else pc.less_equal)(column.dictionary, text)
-        places = np.flatnonzero(_with_nulls(passes.to_numpy(zero_copy_only=False).take(column.values), column, key))
-        some = column.take(places).compact()
+        test = ("greater" if key.descending else "less") + ("" if strictly else "_equal")
+        passes = pc.call_function(test, [column.dictionary, text]).to_numpy(zero_copy_only=False)
+        if np.count_nonzero(passes) <= _FEW_STRINGS:
+            tests = (column.values == code for code in np.flatnonzero(passes).tolist())
+            passes = functools.reduce(np.logical_or, tests, np.zeros(len(column), bool))
+        else:
+            passes = passes.take(column.values)
+        some = column.take(places := np.flatnonzero(_with_nulls(passes, column, key))).compact()
         is_equal = pc.equal(some.dictionary, text).to_numpy(zero_copy_only=False).take(some.values)
     elif column.values.dtype.kind in "biuf" and bound.values.dtype.kind in "biuf":
         value = bound.values[0].item()
-        some = column.take(places := np.flatnonzero(_unbeaten(column, key, value)))
+        some = column.take(places := np.flatnonzero(_unbeaten(column, key, value, strictly)))
         is_equal = some.values == value
     else:
         return np.arange(len(column)), np.zeros(len(column), bool)
     return places, is_equal if some.valid is None else is_equal & some.valid
 
 
-def _unbeaten(column: Column, key: SortKey, value: Any) -> Array:
+def _unbeaten(column: Column, key: SortKey, value: Any, strictly: bool = False) -> Array:
+    values = column.values
     if value != value:  # NaN is the largest number
-        passes = np.isnan(column.values) | (not key.descending)
+        passes = np.isnan(values) | (not key.descending)
+    elif key.descending:
+        passes = ~(values <= value if strictly else values < value)
     else:
-        passes = ~(column.values < value) if key.descending else column.values <= value
+        passes = values < value if strictly else values <= value
     return _with_nulls(passes, column, key)
 
 

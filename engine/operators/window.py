@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 
-import numpy as np
-
-from tql.engine.execution.pipeline import Pipeline
-from tql.engine.operators.project import ProjectOperator
-from tql.engine.plan.accumulators import Gathered
+from tql.engine.plan.accumulators import Mergeable
 from tql.engine.plan.expressions import ColumnRef, Constant, Expr, Windowed
-from tql.engine.plan.windows import OtherRow, Ranking, WindowCall, WindowParts
-from tql.engine.tables.batch import Batch, Source
+from tql.engine.plan.windows import WindowCall
+from tql.engine.sorting.pieces import for_each, is_one_piece
+from tql.engine.sorting.whole_columns import whole_columns
+from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import constant_column
-from tql.engine.windows.aggregation import aggregate_frames
-from tql.engine.windows.frames import Frames, frames_of
-from tql.engine.windows.layout import Layout
-from tql.engine.windows.places import in_frames, neighbours, ranks
-from tql.storage.columns.column import Column, DenseColumn, concat, null_column, with_null_rows
-from tql.storage.columns.types import INT64, Array, ColumnType
+from tql.engine.vectorized.ordering import sort_arrays
+from tql.engine.windows.calls import Call, FramesOfPiece
+from tql.engine.windows.layout import Layout, Piece, SortedRows
+from tql.engine.windows.totals import direct_numbers, partition_totals
+from tql.storage.columns.column import Column, DenseColumn, Rows, null_column, repeated, with_null_rows
+from tql.storage.columns.types import Array
 from tql.storage.errors import ExecutionError
 
 
@@ -27,29 +26,71 @@ def window(rows: Batch, columns: Sequence[tuple[ColumnRef, Expr]]) -> Batch:
     if not len(rows):
         return rows.with_columns({ref.id: null_column(ref.type, 0).with_valid(None) for ref, _ in columns})
     rows = rows.as_table()
-    by_window: dict[Hashable, list[tuple[ColumnRef, Windowed]]] = {}
+    values = _Values(rows, [arg for _, node in columns for arg in node.args if not _stays_unread(arg)])
+    by_window: dict[Hashable, dict[ColumnRef, Call]] = {}
     for ref, node in columns:
-        assert isinstance(node, Windowed)
-        key = _parts_of(node).partition, _parts_of(node).order, _call_of(node).order
-        by_window.setdefault(key, []).append((ref, node))
-    values = _Values(rows, (arg for _, node in columns for arg in node.args if not _stays_unread(arg)))
+        assert isinstance(node, Windowed) and isinstance(node.call, WindowCall)
+        call = Call(node, values.of)
+        by_window.setdefault((call.parts.partition, call.parts.order, call.order), {})[ref] = call
     for calls in by_window.values():
-        sorted_window = _Window(values, calls[0][1])
-        for ref, node in calls:
-            try:
-                rows = rows.beside(sorted_window.compute(ref, node))
-            except ExecutionError as error:
-                raise error.at(node.span or ref.span) from None
+        for result in _over_one_window(values, calls):
+            rows = rows.beside(result)
     return rows
 
 
-def _call_of(node: Windowed) -> WindowCall:
-    assert isinstance(node.call, WindowCall)
-    return node.call
+def _over_one_window(values: _Values, calls: dict[ColumnRef, Call]) -> Iterator[Batch]:
+    rows, first = len(values.rows), next(iter(calls.values()))
+    partition = [array for key in first.parts.partition for array in sort_arrays(values.of(key), ordered=False)]
+    are_totals = all(
+        isinstance(call.function, Mergeable) and call.covers_partition and not call.needs_one_piece
+        for call in calls.values()
+    )
+    if are_totals and (direct := direct_numbers(partition, rows)):
+        for ref, call in calls.items():
+            assert isinstance(call.function, Mergeable)
+            totals = partition_totals(call.function, call.inputs, *direct, call.node.type)
+            yield _chosen(ref, DenseColumn(totals), direct[0])
+        return
+    whole = SortedRows(rows, partition, [*map(values.of, first.parts.order)], first.order)
+    del partition
+    by_pieces: dict[bool | None, dict[ColumnRef, Call]] = {}
+    for ref, call in calls.items():
+        by_pieces.setdefault(None if is_one_piece(rows) or call.needs_one_piece else call.cuts_partitions, {})[ref] = (
+            call
+        )
+    for cuts, some in by_pieces.items():
+        _compute(some, whole, [Piece(0, rows)] if cuts is None else whole.pieces(cuts))
+    for ref, call in calls.items():
+        column, places = call.result()
+        yield (
+            _chosen(ref, column, places)
+            if call.moved_tensor is None
+            else values.moved(ref, call.moved_tensor, column.values)
+        )
 
 
-def _parts_of(node: Windowed) -> WindowParts[Expr]:
-    return _call_of(node).parts(node.args)
+def _compute(calls: dict[ColumnRef, Call], whole: SortedRows, pieces: Sequence[Piece]) -> None:
+    def of_piece(piece: Piece) -> None:
+        layout, frames = Layout(whole, piece), FramesOfPiece()
+        for ref, call in calls.items():
+            with _placed(ref, call):
+                call.compute(layout, frames)
+
+    for call in calls.values():
+        call.prepare(whole, pieces)
+    for_each(of_piece, pieces)
+
+
+@contextmanager
+def _placed(ref: ColumnRef, call: Call) -> Iterator[None]:
+    try:
+        yield
+    except ExecutionError as error:
+        raise error.at(call.node.span or ref.span) from None
+
+
+def _chosen(ref: ColumnRef, column: Column, rows: Rows) -> Batch:
+    return Batch(len(column), computed={ref.id: column}).as_table().take(rows)
 
 
 def _stays_unread(expr: Expr) -> bool:
@@ -60,73 +101,33 @@ def _stays_unread(expr: Expr) -> bool:
 class _Values:
     """The arguments, for every row."""
 
-    def __init__(self, rows: Batch, exprs: Iterable[Expr]) -> None:
-        self.rows, self._known = rows, dict[Expr, Column]()
-        self._compute([expr for expr in dict.fromkeys(exprs) if not isinstance(expr, Constant)])
+    def __init__(self, rows: Batch, exprs: Sequence[Expr]) -> None:
+        exprs = [expr for expr in dict.fromkeys(exprs) if not isinstance(expr, Constant)]
+        self.rows, self._known = rows, dict(zip(exprs, map(_uniform_if_so, whole_columns(rows, exprs)), strict=True))
 
-    def _compute(self, exprs: Sequence[Expr]) -> None:
-        """A morsel at a time, since a small key may come from a large tensor."""
-        if exprs:
-            project = ProjectOperator(dict(enumerate(exprs)), len(self.rows))
-            morsels = list(Pipeline(self.rows).run(project.compute, [project]))
-            self._known |= {expr: concat([morsel[key] for morsel in morsels]) for key, expr in enumerate(exprs)}
-
-    def of(self, expr: Expr, rows: Array | None = None) -> Column:
-        if isinstance(expr, Constant):
-            return constant_column(expr, len(self.rows if rows is None else rows))
+    def of(self, expr: Expr) -> Column:
         if expr not in self._known:
-            self._compute([expr])
-        return self._known[expr] if rows is None else self._known[expr].take(rows)
+            self._known[expr] = (
+                constant_column(expr, len(self.rows))
+                if isinstance(expr, Constant)
+                else whole_columns(self.rows, [expr])[0]
+            )
+        return self._known[expr]
 
     def moved(self, ref: ColumnRef, expr: Expr, origins: Array) -> Batch:
-        """A column in which each row has the value of another, or NULL for -1."""
-        if isinstance(expr, ColumnRef) and _stays_unread(expr) and (source := self.rows.source_of(expr.id)):
-            return Batch(len(origins), (Source({ref.id: source.fields[expr.id]}, source.rows).take_or_null(origins),))
+        """A column in which each row has the tensor of another, or NULL for -1."""
+        if isinstance(expr, ColumnRef) and self.rows.source_of(expr.id):
+            return self.rows.renumbered([(ref.id, expr.id)]).without_tables().with_null_row().take(origins)
         is_found = origins >= 0
-        column = self.of(expr, origins[is_found])
+        column = self.of(expr).take(origins[is_found])
         return Batch(len(origins), computed={ref.id: column if is_found.all() else with_null_rows(column, is_found)})
 
 
-class _Window:
-    """One partition and order."""
-
-    def __init__(self, values: _Values, node: Windowed) -> None:
-        partition, order = ([*map(values.of, keys)] for keys in (_parts_of(node).partition, _parts_of(node).order))
-        self._values, self._layout = values, Layout(len(values.rows), partition, order, _call_of(node).order)
-        self._frames: dict[Hashable, tuple[Frames, Array]] = {}
-
-    def compute(self, ref: ColumnRef, node: Windowed) -> Batch:
-        layout, function, inputs = self._layout, _call_of(node).function, _parts_of(node).inputs
-        if isinstance(function, OtherRow):
-            return self._moved(ref, inputs[0], self._other_places(function, node))
-        if isinstance(function, Ranking):
-            column = ranks(function, layout, self._sorted(inputs)).take(layout.place_of_row)
-            return Batch(len(layout), computed={ref.id: column})
-        frames, numbers = self._frames_of(node)
-        if isinstance(function, Gathered) and isinstance(function.outcome, str):  # it picks a row
-            arguments = [*self._sorted(inputs[:-1]), DenseColumn(layout.places)]
-            places = aggregate_frames(function, arguments, frames, ColumnType(INT64))
-            return self._moved(ref, inputs[-1], np.where(places.validity(), places.values, -1)[numbers])
-        states = aggregate_frames(function, self._sorted(inputs), frames, node.type)
-        return Batch(len(layout), computed={ref.id: states.take(numbers[layout.place_of_row])})
-
-    def _other_places(self, which: OtherRow, node: Windowed) -> Array:
-        distances, counts = self._sorted(node.args[1:3])
-        if not which.uses_frame:
-            return neighbours(which, self._layout, distances, counts.values)
-        frames, numbers = self._frames_of(node)
-        return in_frames(which, frames.take(numbers), distances, counts.values)
-
-    def _moved(self, ref: ColumnRef, value: Expr, places: Array) -> Batch:
-        origins = np.where(places < 0, -1, self._layout.rows[places])
-        return self._values.moved(ref, value, origins[self._layout.place_of_row])
-
-    def _frames_of(self, node: Windowed) -> tuple[Frames, Array]:
-        """The different frames, and the one that each place has."""
-        rule, edges = key = _call_of(node).frame, _parts_of(node).edges
-        if key not in self._frames:
-            self._frames[key] = frames_of(self._layout, rule, self._sorted(edges)).without_repeats()
-        return self._frames[key]
-
-    def _sorted(self, exprs: Sequence[Expr]) -> list[Column]:
-        return [self._values.of(expr, self._layout.rows) for expr in exprs]
+def _uniform_if_so(column: Column) -> Column:
+    """Whether a value counts, or its high half, is often the same in every row, which then need not be fetched."""
+    values = column.values
+    if column.rank or column.valid is not None or values.dtype.kind not in "bi" or is_one_piece(len(values)):
+        return column
+    if (values[:64] == values[0]).all() and values.min() == values.max():
+        return DenseColumn(repeated(values[:1].copy()[0, ...], len(values)), None, column.dictionary)
+    return column

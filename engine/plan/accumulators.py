@@ -30,6 +30,9 @@ class Accumulator:
 
 
 class Summary(ABC):
+    sorts_itself = False
+    """Whether it takes a `Gathered`'s rows in any order."""
+
     @abstractmethod
     def of_groups(self, values: Sequence[Column], groups: Array, count: int, result: ColumnType) -> Column:
         """One value for each group. `groups` numbers each row's group below `count`."""

@@ -18,8 +18,10 @@ def outcome_of(
 ) -> Column:
     """A value for each group. The columns are the arguments after the condition, in the rows that meet it."""
     _, distinct, order, values = accumulator.parts([columns[0], *columns])
-    rows = needed_rows(accumulator, distinct, order, groups, count)
     outcome = accumulator.outcome
+    if not distinct and not isinstance(outcome, str) and outcome.sorts_itself:
+        return outcome.of_groups(values, groups, count, result)
+    rows = needed_rows(accumulator, distinct, order, groups, count)
     if isinstance(outcome, str):
         if distinct:
             arrays = order_arrays([key.take(rows) for key in order], accumulator.order)

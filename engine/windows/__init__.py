@@ -1,1 +1,1 @@
-"""Window functions, computed over all partitions at once, with the rows in sorted order."""
+"""Window functions, computed over pieces of the sorted rows: many short partitions, or a part of a long one."""

@@ -26,7 +26,8 @@ def aggregate_frames(accumulator: Accumulator, inputs: Sequence[Column], frames:
         return _merged(accumulator, inputs, frames, result)
     assert isinstance(accumulator, Gathered)
     counts = inputs[0].values & inputs[0].validity()
-    frames, inputs = frames.among(counts), [column.take(np.flatnonzero(counts)) for column in inputs]
+    if not counts.all():
+        frames, inputs = frames.among(counts), [column.take(np.flatnonzero(counts)) for column in inputs]
     _, distinct, order, values = accumulator.parts(inputs)
     outcome = accumulator.outcome
     if frames.sizes().sum() > 2 * len(counts):

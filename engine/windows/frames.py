@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from tql.engine.plan.windows import Edge, FrameRule, Unit
-from tql.engine.vectorized.ordering import sort_arrays, sorted_rows
-from tql.engine.windows.layout import Layout, Runs, changes
-from tql.storage.columns.column import Column, concat
+from tql.engine.windows.layout import Layout, Runs, changes, is_uniform
+from tql.engine.windows.reaches import range_edge, require_offsets
+from tql.storage.columns.column import Column, offsets_of
 from tql.storage.columns.types import Array
-from tql.storage.errors import ExecutionError
 
 
 class Stretch(NamedTuple):
@@ -35,19 +35,24 @@ class Frames:
         return Frames([Stretch(starts[frames], ends[frames]) for starts, ends in self.stretches])
 
     def sizes(self) -> Array:
-        return np.asarray(np.sum([ends - starts for starts, ends in self.stretches], axis=0))
+        return reduce(np.add, (ends - starts for starts, ends in self.stretches))
 
-    def without_repeats(self) -> tuple[Frames, Array]:
+    def edges(self) -> list[Array]:
+        return [array for stretch in self.stretches for array in stretch]
+
+    def moved(self, move: Callable[[Array], Array]) -> Frames:
+        return Frames([Stretch(move(starts), move(ends)) for starts, ends in self.stretches])
+
+    def without_repeats(self) -> tuple[Frames, Array | None]:
         """Neighbours often have the same frame. Gives each such frame once, and the one that each row has."""
-        runs = Runs(changes([array for stretch in self.stretches for array in stretch], len(self)))
-        return self.take(runs.edges[:-1]), runs.numbers
+        runs = Runs(changes(self.edges(), len(self)))
+        return (self, None) if runs.is_first.all() else (self.take(runs.edges[:-1]), runs.numbers)
 
     def among(self, counts: Array) -> Frames:
         """The same frames, with places numbered among only the rows that count."""
         if counts.all():
             return self
-        before = np.append(0, np.cumsum(counts))
-        return Frames([Stretch(before[starts], before[ends]) for starts, ends in self.stretches])
+        return self.moved(offsets_of(counts).take)
 
     def members(self) -> tuple[Array, Array]:
         """Every frame's places, one frame after the other, and the frame that each is listed for."""
@@ -58,6 +63,7 @@ class Frames:
 
 
 def frames_of(layout: Layout, rule: FrameRule, arguments: Sequence[Column]) -> Frames:
+    """The arguments have a value for each of the input's rows."""
     remaining = iter(arguments)
     starts = _edge(layout, rule.unit, rule.start, remaining, is_end=False)
     ends = np.maximum(starts, _edge(layout, rule.unit, rule.end, remaining, is_end=True))
@@ -78,37 +84,13 @@ def _edge(layout: Layout, unit: Unit, edge: Edge, arguments: Iterator[Column], i
     if edge == "current":
         return layout.peers.ends if is_end else layout.peers.starts
     if unit == "range":
-        return _range_edge(layout, next(arguments), next(arguments), edge, is_end)
+        return range_edge(layout, next(arguments), next(arguments), edge == "following", is_end)
     offsets = next(arguments)
-    _require_offsets(offsets.validity(), offsets.values >= 0)
-    steps = np.minimum(offsets.values.astype(np.int64), len(layout)) * (-1 if edge == "preceding" else 1) + is_end
+    offsets = offsets.take(range(1)) if is_uniform(offsets) else layout.sorted(offsets)
+    require_offsets(offsets.validity(), offsets.values >= 0)
+    steps = np.minimum(offsets.values.astype(np.int64), len(layout.whole)) * (-1 if edge == "preceding" else 1) + is_end
     if unit == "rows":
         places = layout.places + steps
     else:
         places = layout.peers.edges.take(layout.peers.numbers + steps, mode="clip")
-    return np.asarray(np.clip(places, partitions.starts, partitions.ends))
-
-
-def _range_edge(layout: Layout, keys: Column, reaches: Column, edge: Edge, is_end: bool) -> Array:
-    """Sorts the reached values in among the keys. A NULL or a NaN reaches just its peers, as it should."""
-    rows, numbers = len(layout), layout.partitions.numbers
-    # The sort is stable, so a start comes before the keys that equal it, and an end after them.
-    arrays = sort_arrays(concat([keys, reaches] if is_end else [reaches, keys]), *layout.directions[0])
-    order = sorted_rows([np.concatenate([numbers, numbers]), *arrays])
-    is_key = (order < rows) == is_end
-    places = np.empty(rows, np.int64)
-    places[order[~is_key] - rows * is_end] = np.cumsum(is_key)[~is_key]
-    # A negative offset, of whatever type, reaches to the wrong side of the row's own key.
-    is_onward = np.ones(rows, bool)
-    for array in reversed(arrays):
-        key, reach = (array[:rows], array[rows:]) if is_end else (array[rows:], array[:rows])
-        is_onward = np.where(key == reach, is_onward, (key < reach) == (edge == "following"))
-    _require_offsets(reaches.validity() | ~keys.validity(), is_onward)
-    return places
-
-
-def _require_offsets(is_valid: Array, is_onward: Array) -> None:
-    if not is_valid.all():
-        raise ExecutionError("the offset of a frame cannot be NULL")
-    if not is_onward.all():
-        raise ExecutionError("the offset of a frame cannot be negative", hint="Swap PRECEDING and FOLLOWING.")
+    return np.minimum(np.maximum(places, partitions.starts, out=places), partitions.ends, out=places)

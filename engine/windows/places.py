@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tql.engine.plan.windows import OtherRow, Ranking
 from tql.engine.windows.frames import Frames
-from tql.engine.windows.layout import Layout
+from tql.engine.windows.layout import Layout, is_uniform
 from tql.storage.columns.column import Column, DenseColumn
 from tql.storage.columns.types import Array
 from tql.storage.errors import ExecutionError
@@ -22,7 +23,8 @@ def ranks(ranking: Ranking, layout: Layout, inputs: Sequence[Column]) -> Column:
         case "rank":
             return DenseColumn(layout.peers.starts - starts + 1)
         case "dense_rank":
-            return DenseColumn(layout.peers.numbers - layout.peers.numbers[starts] + 1)
+            numbers = layout.peers.numbers
+            return DenseColumn(numbers + (layout.peers_before + 1 if layout.is_part else 1 - numbers[starts]))
         case "percent_rank":
             return DenseColumn((layout.peers.starts - starts) / np.maximum(layout.partitions.ends - starts - 1, 1))
         case "cume_dist":
@@ -39,29 +41,37 @@ def _buckets(places: Array, sizes: Array, wanted: Column) -> Column:
     return DenseColumn(np.maximum(places // (small + 1), (places - large_buckets) // small) + 1, wanted.valid)
 
 
-def neighbours(which: OtherRow, layout: Layout, distances: Column, counts: Array) -> Array:
-    """The place that LAG or LEAD reads, among the rows that count, or -1."""
-    steps = _steps(distances, len(layout)) * (-1 if which.name == "lag" else 1)
-    before = np.cumsum(counts) - counts
-    found = _place_of(np.where(steps > 0, before + counts - 1, before) + steps, counts)
-    found = np.where(steps == 0, layout.places, found)
-    return np.where(
-        (found >= layout.partitions.starts) & (found < layout.partitions.ends) & distances.validity(), found, -1
-    )
+class Found(NamedTuple):
+    places: Array
+    exists: Array
+    """Where it is false, the place means nothing."""
 
 
-def in_frames(which: OtherRow, frames: Frames, distances: Column, counts: Array) -> Array:
-    """The place that FIRST_VALUE, LAST_VALUE or NTH_VALUE reads, or -1."""
-    frames, found = frames.among(counts), np.full(len(frames), -1)
-    skipped = (frames.sizes() if which.name == "last_value" else _steps(distances, len(counts))) - 1
+def neighbours(which: OtherRow, layout: Layout, distances: Column, counts: Array) -> Found:
+    """The place that LAG or LEAD reads, among the rows that count."""
+    steps = _steps(distances, layout) * (-1 if which.name == "lag" else 1)
+    if counts.all():
+        found = layout.places + steps
+    else:
+        before = np.cumsum(counts) - counts
+        found = _place_of(np.where(steps > 0, before + counts - 1, before) + steps, counts)
+        found = np.where(steps == 0, layout.places, found)
+    return Found(found, (found >= layout.partitions.starts) & (found < layout.partitions.ends) & distances.validity())
+
+
+def in_frames(which: OtherRow, layout: Layout, frames: Frames, distances: Column, counts: Array) -> Found:
+    """The place that FIRST_VALUE, LAST_VALUE or NTH_VALUE reads."""
+    frames, found, exists = frames.among(counts), np.zeros(len(frames), np.int64), np.zeros(len(frames), bool)
+    skipped = (frames.sizes() if which.name == "last_value" else _steps(distances, layout)) - 1
     for starts, ends in frames.stretches:
-        found = np.where((skipped >= 0) & (skipped < ends - starts), starts + skipped, found)
-        skipped = skipped - (ends - starts)
-    return _place_of(np.where(distances.validity(), found, -1), counts)
+        is_here = (skipped >= 0) & (skipped < ends - starts)
+        found, exists, skipped = np.where(is_here, starts + skipped, found), exists | is_here, skipped - (ends - starts)
+    return Found(found if counts.all() else _place_of(found, counts), exists & distances.validity())
 
 
-def _steps(distances: Column, rows: int) -> Array:
-    return np.clip(distances.values.astype(np.int64), -rows - 1, rows + 1)
+def _steps(distances: Column, layout: Layout) -> Array:
+    values, rows = distances.values[:1] if is_uniform(distances) else distances.values, len(layout.whole)
+    return np.maximum(np.minimum(values.astype(np.int64), rows + 1), -rows - 1)
 
 
 def _place_of(numbers: Array, counts: Array) -> Array:
