@@ -18,7 +18,8 @@ from tql.storage.columns.column import Column, DenseColumn, concat
 
 def whole_columns(rows: Batch, exprs: Sequence[Expr]) -> list[Column]:
     """A morsel at a time, since a small key may come from a large tensor."""
-    known = {expr: rows.read(expr.id) for expr in exprs if isinstance(expr, ColumnRef) and _reads_at_once(rows, expr)}
+    plain = {expr for expr in exprs if isinstance(expr, ColumnRef) and _reads_at_once(rows, expr)}
+    known: dict[Expr, Column] = {column: rows.read(column.id) for column in plain}
     if others := [expr for expr in dict.fromkeys(exprs) if expr not in known]:
         project = ProjectOperator(dict(enumerate(others)), len(rows))
 

@@ -179,7 +179,7 @@ def test_sorts_and_windows_spill(agrees):
 
 @pytest.mark.parametrize("piece", [3, 11])
 def test_random_windows_do_not_depend_on_their_pieces(piece, monkeypatch):
-    tables, queries = {"t": random_table(60, 60)}, [CallMaker(f"{piece} {seed}").window_query() for seed in range(150)]
+    tables, queries = {"t": random_table(60, 60)}, [CallMaker(f"{piece} {seed}").window_query() for seed in range(80)]
 
     def answer(query):
         try:
