@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from tql.engine.functions.casts import as_integer
-from tql.engine.functions.entries import as_text, joined, kernels, numpy_of, of_texts, texts_array, with_settings
+from tql.engine.functions.entries import as_text, joined, kernels, of_texts, texts_array, with_settings
 from tql.engine.functions.registry import function
 from tql.engine.functions.substrings import sliced
 from tql.engine.plan.expressions import Expr
 from tql.storage.columns.column import offsets_of
+from tql.storage.columns.small_arrays import numpy_of
 from tql.storage.columns.types import BYTES, INT64, TEXT, Array
 from tql.storage.errors import ExecutionError
 

@@ -21,6 +21,7 @@ from tql.engine.functions.conversions import without_failed_rows
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
 from tql.engine.vectorized.broadcasting import aligned
 from tql.storage.columns.column import Column, DenseColumn, RaggedColumn, as_dictionary, concat, offsets_of
+from tql.storage.columns.small_arrays import arrow_integers, arrow_strings, numpy_of
 from tql.storage.columns.types import NULL, TEXT, Array, ColumnType, DataType
 from tql.storage.errors import BindError, ExecutionError
 
@@ -32,15 +33,11 @@ def kernels() -> Any:
 
 
 def texts_array(texts: Sequence[str]) -> pa.Array:
-    return pa.array(texts, pa.large_string())
-
-
-def numpy_of(array: pa.Array) -> Array:
-    return np.asarray(array.to_numpy(zero_copy_only=False))
+    return arrow_strings(texts, pa.large_string())
 
 
 def joined(*parts: pa.Array | pa.Scalar | str) -> pa.Array:
-    texts = [pa.scalar(part, pa.large_string()) if isinstance(part, str) else part for part in (*parts, "")]
+    texts = [texts_array([part])[0] if isinstance(part, str) else part for part in (*parts, "")]
     return kernels().binary_join_element_wise(*texts)
 
 
@@ -96,7 +93,7 @@ def _is_constant(column: Column) -> bool:
 
 
 def _elements(column: Column, flat: Array) -> Any:
-    return flat if column.dictionary is None else column.dictionary.take(flat)
+    return flat if column.dictionary is None else column.dictionary.take(arrow_integers(flat))
 
 
 def _value(column: Column, element: Any) -> Any:

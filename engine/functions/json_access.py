@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from tql.engine.functions.building import mismatch
 from tql.engine.functions.casts import cast
-from tql.engine.functions.entries import as_text, check_constants, numpy_of, with_settings
+from tql.engine.functions.entries import as_text, check_constants, with_settings
 from tql.engine.functions.json_paths import MISSING, part_of, path_steps, spelled
 from tql.engine.functions.registry import function
 from tql.engine.plan.expressions import Columnwise, Expr
+from tql.storage.columns.small_arrays import numpy_of
 from tql.storage.columns.types import INT64, JSON, NULL, TEXT, Array, DataType
 from tql.storage.errors import BindError, ExecutionError, UnsupportedError
 

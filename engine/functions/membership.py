@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from tql.engine.functions.building import is_untyped_null, mismatch, null_of, require_comparable
 from tql.engine.functions.casts import cast
@@ -22,6 +21,7 @@ from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.storage.columns.column import Column
 from tql.storage.columns.scaled import as_integers, as_wide, stored_array
+from tql.storage.columns.small_arrays import arrow_strings, numpy_of
 from tql.storage.columns.types import BOOL, BYTES, INT8, INTERVAL, JSON, NULL, TEXT, WIDE_INTEGER, ColumnType, DataType
 
 # Up to here, a list becomes comparisons, which fuse and skip blocks.
@@ -149,9 +149,9 @@ def _lookup(column: Column, members: tuple[Any, ...]) -> Column:
     if column.dictionary is not None:
         import pyarrow.compute as pc  # slow to import, and only text needs it
 
-        wanted = pa.array(members, column.dictionary.type)
+        wanted = arrow_strings(members, column.dictionary.type)
         column = column.compact()
-        found = pc.is_in(column.dictionary, wanted).to_numpy(zero_copy_only=False)
+        found = numpy_of(pc.is_in(column.dictionary, wanted))
         return column.with_values(found.take(column.values))
     values = column.values
     if values.dtype == WIDE_INTEGER:

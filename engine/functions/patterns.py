@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from tql.engine.functions.building import constant, text_constant
 from tql.engine.functions.casts import as_integer
-from tql.engine.functions.entries import as_text, check_constants, kernels, numpy_of, texts_array, with_settings
+from tql.engine.functions.entries import as_text, check_constants, kernels, texts_array, with_settings
 from tql.engine.functions.registry import function
 from tql.engine.plan.expressions import Constant, Expr
 from tql.storage.columns.column import offsets_of
+from tql.storage.columns.small_arrays import numpy_of
 from tql.storage.columns.types import BOOL, TEXT, DataType
 from tql.storage.errors import BindError, ExecutionError
 

@@ -7,10 +7,11 @@ import pyarrow as pa
 
 from tql.engine.functions.building import constant
 from tql.engine.functions.casts import as_integer
-from tql.engine.functions.entries import as_text, kernels, numpy_of, texts_array, with_settings
+from tql.engine.functions.entries import as_text, kernels, texts_array, with_settings
 from tql.engine.functions.registry import function
 from tql.engine.plan.expressions import Expr
 from tql.storage.columns.column import offsets_of
+from tql.storage.columns.small_arrays import numpy_of
 from tql.storage.columns.types import BOOL, INT64, TEXT, Array
 
 _FAR = 2**32  # past the end of any text, and safe from overflow in Arrow

@@ -6,7 +6,7 @@ Unless a node says otherwise, its result is NULL where any argument is.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cache
 from operator import attrgetter, is_
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
@@ -62,7 +62,7 @@ class Expr:
 
     @property
     def rank(self) -> int:
-        return self.type.rank
+        return len(self.type.shape)
 
     def with_args(self, args: tuple[Expr, ...]) -> Self:
         """Itself if they are the same. `dataclasses.replace` takes several times as long."""
@@ -86,7 +86,7 @@ class Expr:
     def columns(self) -> frozenset[ColumnRef]:
         if isinstance(self, ColumnRef):
             return frozenset([self])
-        return frozenset().union(*(arg.columns for arg in self.args))
+        return frozenset().union(*[arg.columns for arg in self.args])
 
     @cached_property
     def memo(self) -> dict[object, Any]:
@@ -95,7 +95,7 @@ class Expr:
 
     @cached_property
     def depth(self) -> int:
-        return 1 + max((arg.depth for arg in self.args), default=0)
+        return 1 + max([arg.depth for arg in self.args], default=0)
 
     @cached_property
     def written_out_size(self) -> int:
@@ -159,8 +159,15 @@ class Expr:
         return any(arg.nullable for arg in self.args)
 
 
+class _Leaf(Expr):
+    """Most nodes are these, and working these out for each would be much of a query's planning."""
+
+    depth = written_out_size = 1
+    has_aggregate = has_window = has_subquery = calls_user = has_parameter = rejects_values = False
+
+
 @dataclass(frozen=True, eq=False)
-class ColumnRef(Expr):
+class ColumnRef(_Leaf):
     id: int
     name: str
     has_nulls: bool = True
@@ -178,9 +185,17 @@ class ColumnRef(Expr):
     def _identity(self) -> tuple[Any, ...]:
         return (self.id,)
 
+    def renumbered(self, new_id: Callable[[int], int]) -> ColumnRef:
+        """Each scan does this for every column of its table, for which `dataclasses.replace` is too slow."""
+        copy, own = object.__new__(ColumnRef), vars(self)
+        vars(copy).update({name: own[name] for name in self.__dataclass_fields__}, id=new_id(self.id))
+        if self.shapes is not None:
+            vars(copy)["shapes"] = self.shapes.renumbered(new_id)
+        return copy
+
 
 @dataclass(frozen=True, eq=False)
-class Constant(Expr):
+class Constant(_Leaf):
     value: Any
     """None, a Python scalar, or an array for a tensor. It is in stored form: a date is a number of days."""
     adapts: Literal["never", "to_tensors", "always"] = "never"
@@ -330,9 +345,10 @@ class Subquery(Planned):
 def rewrite(expr: Expr, change: Callable[[Expr], Expr], done: dict[Expr, Expr] | None = None) -> Expr:
     """Apply `change` to each node after its arguments. Shared subexpressions are visited once."""
     done = {} if done is None else done
-    if expr not in done:
-        done[expr] = change(expr.with_args(tuple([rewrite(arg, change, done) for arg in expr.args])))
-    return done[expr]
+    if (found := done.get(expr)) is None:
+        below = expr.with_args(tuple([rewrite(arg, change, done) for arg in expr.args])) if expr.args else expr
+        found = done[expr] = change(below)
+    return found
 
 
 def substituted(expr: Expr, values: Mapping[int, Expr]) -> Expr:
@@ -344,12 +360,10 @@ def substituted(expr: Expr, values: Mapping[int, Expr]) -> Expr:
 
 def renumbered(exprs: Iterable[Expr], new_id: Callable[[int], int]) -> list[Expr]:
     def change(node: Expr) -> Expr:
-        if not isinstance(node, ColumnRef):
-            return node
-        return replace(node, id=new_id(node.id), shapes=node.shapes and replace(node.shapes, id=new_id(node.shapes.id)))
+        return node.renumbered(new_id) if isinstance(node, ColumnRef) else node
 
     done: dict[Expr, Expr] = {}
-    return [rewrite(expr, change, done) for expr in exprs]
+    return [rewrite(expr, change, done) if expr.args else change(expr) for expr in exprs]
 
 
 def ids_of(expr: Expr) -> set[int]:

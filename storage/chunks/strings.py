@@ -11,6 +11,7 @@ import pyarrow as pa
 from tql.storage.chunks.layout import array_at
 from tql.storage.chunks.payload import Payload
 from tql.storage.columns.column import Column, as_dictionary
+from tql.storage.columns.small_arrays import arrow_strings
 from tql.storage.columns.types import Array
 
 TYPES = {"dictionary": pa.large_string(), "binary": pa.large_binary()}
@@ -58,7 +59,7 @@ class Strings:
         self._payload.load_spans(self._text_at + starts, self._text_at + stops)
         self._payload.count(int((stops - starts).sum()) + 2 * self._offsets.itemsize * len(codes))
         spans = zip((self._text_at + starts).tolist(), (self._text_at + stops).tolist(), strict=True)
-        strings = pa.array([bytes(self._payload.data[start:stop]) for start, stop in spans], pa.large_binary())
+        strings = arrow_strings([bytes(self._payload.data[start:stop]) for start, stop in spans], pa.large_binary())
         return as_dictionary(strings.cast(self._type))
 
     def _require_strings_for(self, codes: Array) -> None:

@@ -16,12 +16,13 @@ import numpy as np
 import pyarrow as pa
 
 from tql.storage.columns.scaled import as_wide
+from tql.storage.columns.small_arrays import arrow_integers, arrow_strings
 from tql.storage.columns.types import WIDE_INTEGER, Array, ColumnType, DataType, Shape
 
 Rows = range | Array
 """Row positions: a range with step 1, which can be read without a copy, or an array."""
 
-_EMPTY_TEXT, _EMPTY_BYTES = pa.array([""], pa.large_string()), pa.array([b""], pa.large_binary())
+_EMPTY_TEXT, _EMPTY_BYTES = arrow_strings([""], pa.large_string()), arrow_strings([b""], pa.large_binary())
 _MOST_NULL_PADDING = 4096  # elements that a NULL row may take up so that its column stays dense
 _LONG_ROW = 512  # elements, above which copying row by row beats building an index per element
 
@@ -76,7 +77,7 @@ class Column(ABC):
     def strings(self) -> pa.Array:
         """Every element of a text column, flat."""
         assert self.dictionary is not None
-        return self.dictionary.take(self.values.reshape(-1))
+        return self.dictionary.take(arrow_integers(self.values))
 
     def compact(self) -> Self:
         """Shed the dictionary if it has more strings than the column has elements."""

@@ -12,6 +12,7 @@ from tql.storage.columns.column import Column, DenseColumn, as_dictionary, from_
 from tql.storage.columns.decimals import decimals_of
 from tql.storage.columns.json_text import json_value
 from tql.storage.columns.scaled import as_integers
+from tql.storage.columns.small_arrays import arrow_strings, numpy_of
 from tql.storage.columns.types import FLOAT64, INT64, NULL, TEXT, Array, DataType, type_of_numpy
 from tql.storage.errors import SampleError
 
@@ -129,7 +130,7 @@ def column_of_array(rows: Array, dtype: DataType) -> DenseColumn:
     if not dtype.is_coded:
         return DenseColumn(rows)
     arrow_type = pa.large_binary() if dtype.kind == "bytes" else pa.large_string()
-    dictionary = as_dictionary(pa.array(rows.reshape(-1), arrow_type))
+    dictionary = as_dictionary(arrow_strings(rows.reshape(-1), arrow_type))
     return DenseColumn(np.arange(rows.size, dtype=np.int32).reshape(rows.shape), None, dictionary)
 
 
@@ -176,8 +177,8 @@ def for_user(column: Column, dtype: DataType) -> Column:
 
 def _strings(column: Column, dictionary: pa.Array) -> Array:
     if 0 < 2 * len(dictionary) <= column.values.size:  # then rows share their objects
-        return np.asarray(dictionary.to_numpy(zero_copy_only=False).take(column.values, mode="clip"))
-    return np.asarray(column.strings().to_numpy(zero_copy_only=False)).reshape(column.values.shape)
+        return numpy_of(dictionary).take(column.values, mode="clip")
+    return numpy_of(column.strings()).reshape(column.values.shape)
 
 
 def _json_values(column: Column) -> Array:

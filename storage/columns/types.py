@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from fractions import Fraction
+from functools import cache
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -123,6 +124,7 @@ class DataType:
         return None if self.kind == "null" else np.dtype(f"M8[{self.unit}]") if self.unit else self.numpy
 
 
+@cache
 def decimal_type(precision: int, scale: int) -> DataType:
     if not (1 <= precision <= MOST_DIGITS and 0 <= scale <= precision):
         hint = f"A decimal has 1 to {MOST_DIGITS} digits, of which none to all are after the point."

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal as OneOf
 
-from tql.language.syntax import Call, CommonTable, Name, Node, Query, SelectItem, Source, Star, TypeName
+from tql.language.syntax import Call, CommonTable, Name, Node, Query, SelectItem, Source, Star, TypeName, node_class
 
 Assignments = tuple[tuple[Name, Node], ...]
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class TensorType(Node):
     element: TypeName
     shape: tuple[int | None, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Rule(Node):
     """A constraint or a default. One that follows a column's type has that column as its only one."""
 
@@ -28,14 +27,14 @@ class Rule(Node):
     """Of the expression."""
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class ColumnDefinition(Node):
     name: Name
     type: TensorType | None
     rules: tuple[Rule, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Create(Node):
     kind: OneOf["table", "view"]
     name: Name
@@ -47,7 +46,7 @@ class Create(Node):
     query: Query | None
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class CreateIndex(Node):
     name: Name
     table: Name
@@ -56,46 +55,46 @@ class CreateIndex(Node):
     if_not_exists: bool
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Drop(Node):
     kind: str
     name: Name
     if_exists: bool
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class AddColumn(Node):
     column: ColumnDefinition
     if_not_exists: bool
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class DropColumn(Node):
     column: Name
     if_exists: bool
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Rename(Node):
     column: Name | None
     """None stands for the table."""
     new_name: Name
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class ChangeType(Node):
     column: Name
     type: TensorType
     using: Node | None
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class DropRule(Node):
     kind: OneOf["not null", "default"]
     column: Name
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Alter(Node):
     kind: str
     name: Name
@@ -103,7 +102,7 @@ class Alter(Node):
     action: AddColumn | DropColumn | Rename | ChangeType | Rule | DropRule
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Write(Node):
     table: Name | None
     alias: Name | None
@@ -112,7 +111,7 @@ class Write(Node):
     is_recursive: bool
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class OnConflict(Node):
     action: OneOf["nothing", "update", "replace listed", "replace all"]
     """INSERT OR REPLACE sets the columns that it lists, and REPLACE INTO the whole row."""
@@ -121,7 +120,7 @@ class OnConflict(Node):
     where: Node | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Insert(Write):
     columns: tuple[Name, ...]
     is_by_name: bool
@@ -130,37 +129,37 @@ class Insert(Write):
     on_conflict: OnConflict | None
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Update(Write):
     assignments: Assignments
     others: Node | None
     where: Node | None
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Delete(Write):
     others: Node | None
     where: Node | None
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Setting(Node):
     name: Name
     value: Node | None
     """None for RESET."""
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Describe(Node):
     subject: Source | Query
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class ShowTables(Node):
     pass
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Control(Node):
     action: OneOf["begin", "commit", "rollback"]
 

@@ -4,31 +4,44 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
 from typing import Literal as OneOf
 
 from tql.storage.errors import Span
 
+_Class = TypeVar("_Class", bound=type)
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def node_class(kind: _Class) -> _Class:
+    """A dataclass that only the type checker keeps frozen: otherwise these are a tenth of the time of `import tql`."""
+    kind.__doc__ = kind.__doc__ or kind.__name__  # or one is worked out from its signature
+    dataclass(eq=False, repr=False)(kind)
+    return kind
+
+
+@node_class
 class Node:
     span: Span
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.span.text!r})"
 
-@dataclass(frozen=True, eq=False)
+
+@node_class
 class Literal(Node):
     value: bool | int | float | str | None
     digits: str = ""
     """Of a float, as written and without its sign: they may be more than the float holds."""
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Parameter(Node):
     key: int | str
     """The position of a `?` among the others, or the name after a `$`."""
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Name(Node):
     parts: tuple[str, ...]
     is_quoted: bool = False
@@ -38,37 +51,37 @@ class Name(Node):
         return "/".join(self.parts)
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Unary(Node):
     operator: str
     operand: Node
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Binary(Node):
     operator: str
     left: Node
     right: Node
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Connective(Node):
     operator: OneOf["and", "or"]
     operands: tuple[Node, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class IsNull(Node):
     operand: Node
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class IsTruth(Node):
     operand: Node
     value: bool
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Quantified(Node):
     """`x = ANY(...)` or `x > ALL(...)`: x against each element of a tensor, or each row of a subquery."""
 
@@ -78,14 +91,14 @@ class Quantified(Node):
     right: Node
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Between(Node):
     operand: Node
     low: Node
     high: Node
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class In(Node):
     operand: Node
     candidates: tuple[Node, ...]
@@ -93,20 +106,20 @@ class In(Node):
     """Written without parentheses, as in `'dog' IN labels`."""
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class OrderKey(Node):
     expr: Node
     descending: bool
     nulls_first: bool
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Bound(Node):
     kind: Any
     offset: Node | None
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Frame(Node):
     unit: Any
     start: Bound
@@ -114,7 +127,7 @@ class Frame(Node):
     exclude: Any
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Window(Node):
     base: Name | None
     partition: tuple[Node, ...]
@@ -122,7 +135,7 @@ class Window(Node):
     frame: Frame | None
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Call(Node):
     function: Name
     arguments: tuple[Node, ...]
@@ -141,89 +154,89 @@ class Call(Node):
         return bool(self.is_distinct or self.order_by or self.ignores_nulls or self.where or self.window)
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class TypeName(Node):
     name: str
     arguments: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Cast(Node):
     operand: Node
     type_name: TypeName
     is_try: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Interval(Node):
     count: Node
     unit: str
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Row(Node):
     items: tuple[Node, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Subquery(Node):
     query: Query
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Exists(Node):
     query: Query
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Case(Node):
     subject: Node | None
     branches: tuple[tuple[Node, Node], ...]
     otherwise: Node | None
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Array(Node):
     items: tuple[Node, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Slice(Node):
     start: Node | None
     stop: Node | None
     step: Node | None
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Dots(Node):
     pass
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Subscript(Node):
     operand: Node
     indexes: tuple[Node, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class SelectItem(Node):
     expr: Node
     alias: Name | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Star(Node):
     table: Name | None = None
     excluded: tuple[Name, ...] = ()
     replaced: tuple[SelectItem, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class AllColumns(Node):
     """The ALL of `GROUP BY ALL` and `ORDER BY ALL`."""
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class GroupingSets(Node):
     sets: tuple[Node, ...]
 
@@ -236,7 +249,7 @@ class TableCall(NamedTuple):
     options: dict[str, Any]
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Source(Node):
     table: Name | Literal
     version: Literal | None = None
@@ -246,7 +259,7 @@ class Source(Node):
     """Set by the binder, when it asks the catalog for a table function."""
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class TableFunction(Node):
     function: Name
     arguments: tuple[Node, ...]
@@ -254,14 +267,14 @@ class TableFunction(Node):
     column_aliases: tuple[Name, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class DerivedTable(Node):
     query: Query
     alias: Name | None = None
     column_aliases: tuple[Name, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Join(Node):
     kind: str
     left: Node
@@ -271,14 +284,14 @@ class Join(Node):
     is_natural: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Expansion(Node):
     before: Node
     after: Node
     overlaps: bool
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Sample(Node):
     weight: Node
     replaces: bool
@@ -287,7 +300,7 @@ class Sample(Node):
     seed: Node | None
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Select(Node):
     items: tuple[SelectItem | Star, ...]
     source: Node | None = None
@@ -302,12 +315,12 @@ class Select(Node):
     ungrouping: Span | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Values(Node):
     rows: tuple[Row, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class SetOperation(Node):
     operator: str
     operator_span: Span
@@ -317,14 +330,14 @@ class SetOperation(Node):
     right: QueryBody
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class CommonTable(Node):
     name: Name
     column_aliases: tuple[Name, ...]
     query: Query
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Query(Node):
     body: QueryBody
     common_tables: tuple[CommonTable, ...] = ()
@@ -346,7 +359,7 @@ class Query(Node):
 QueryBody = Select | Values | SetOperation | Query
 
 
-@dataclass(frozen=True, eq=False)
+@node_class
 class Statement(Node):
     body: Node
     """A `Query`, or a command."""

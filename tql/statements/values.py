@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -129,6 +130,8 @@ def _samples_of(rows: Batch, expr: Expr, spec: TensorSpec, span: Span) -> list[A
     expr = assigned(class_name(expr) if expr.type.class_names and takes_class_names(spec) else expr, spec, span)
     if isinstance(expr, Constant) and (expr.value is None or (expr.dtype.is_basic and not expr.rank)):
         return [expr.value] * len(rows)
+    if isinstance(expr, Constant) and expr.dtype.kind == "decimal" and not expr.rank:
+        return [Decimal(f"{expr.value}e-{expr.dtype.scale}")] * len(rows)
     try:
         return read_samples(rows, expr)
     except Error as error:

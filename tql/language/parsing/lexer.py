@@ -52,7 +52,8 @@ _PATTERNS = {
     "PARAMETER": r"\?|\$\w+",
     "OTHER": r"\S",
 }
-_TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()))
+# The lookahead spares each space a try of every pattern.
+_TOKEN = re.compile(r"(?=\S)(?:" + "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()) + ")")
 _ENDS_A_VALUE = frozenset({"QUOTED_NAME", ")", "]", "PARAMETER", "STRING", "NUMBER", "END", "NULL"})
 _STARTS_A_QUERY = frozenset({"SELECT", "WITH", "VALUES"})
 _FOLLOWS_A_QUERY = frozenset(

@@ -41,19 +41,19 @@ def parse_script(script: str) -> tuple[Statement, ...]:
 def _parse(query: str) -> tuple[Statement, ...]:
     table, builder = parse_table(), StatementBuilder(query)
     actions, rules, tokens = table.actions, table.rules, tokenize(query, table.keywords)
-    states, end = [table.first_state], 0
+    states, end, flexible = [table.first_state], 0, _flexible_kinds()
     values: list[Any] = []
     starts: list[int] = []
     for at, token in enumerate(tokens):
-        if token.kind in _flexible_kinds():
+        if token.kind in flexible:
             token = tokens[at] = _read_in_place(table, states, tokens[at - 1], token, tokens[at + 1])
         elif token.kind in RESERVED and tokens[at - 1].kind == "AS" and not _after(table, states, token.kind):
             token = tokens[at] = token._replace(kind="NAME") if _after(table, states, "NAME") else token
         kind, before = token.kind, states.copy()
         while (action := actions[states[-1]].get(kind)) is not None and action < 0:
             name, length, method, places, passes_one_child = rules[~action]
-            if length == 1 and passes_one_child and len(places) == 1 and places[0] and not places[0][1]:
-                states[-1] = actions[states[-2]][name]
+            if length == 1 and (state := _past_renamings(states[-2], states[-1], kind)) != states[-1]:
+                states[-1] = state
                 continue
             first = len(values) - length
             children: list[Any] = []
@@ -87,6 +87,18 @@ def _parse(query: str) -> tuple[Statement, ...]:
 
 
 _parse_remembering = functools.lru_cache(maxsize=256)(_parse)
+
+
+@functools.cache
+def _past_renamings(below: int, state: int, kind: str) -> int:
+    """Past the rules that only pass one child on: a plain value goes through one for each level of precedence."""
+    table = parse_table()
+    while (action := table.actions[state].get(kind)) is not None and action < 0:
+        name, length, _, places, passes_one_child = table.rules[~action]
+        if not (length == 1 and passes_one_child and len(places) == 1 and places[0] and not places[0][1]):
+            break
+        state = table.actions[below][name]
+    return state
 
 
 @functools.cache
