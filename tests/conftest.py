@@ -20,12 +20,14 @@ os.environ.setdefault("TQL_CACHE_DIR", str(ROOT / ".pytest_cache" / "tql"))
 os.environ.update(servers.OFFLINE)
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # torch's idle threads would spin on the cores of other tests
 
+# A few rows then take the ways of millions: filters pass between joins, and groups are merged in partitions.
+_TINY = {"vectorized_morsel_bytes": 40, "fused_morsel_bytes": 40, "large_rows": 2, "threads": 3}
 MODES = {
     "default": {},
     "unoptimized": {"optimize": False, "fusion": "never", "threads": 1},
     "fused": {"fusion": "always"},
-    "tiny_morsels": {"fusion": "never", "vectorized_morsel_bytes": 40, "threads": 3},
-    "fused_tiny_morsels": {"fusion": "always", "vectorized_morsel_bytes": 40, "fused_morsel_bytes": 40, "threads": 3},
+    "tiny_morsels": {"fusion": "never", **_TINY, "memory_limit": 1},
+    "fused_tiny_morsels": {"fusion": "always", **_TINY},
 }
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 
 from tql.engine.execution.columns import read_column
+from tql.engine.execution.passing import Filters, filters_for_right, passed_down, worth_applying
 from tql.engine.execution.pipeline import Pipeline
 from tql.engine.execution.profile import Profile
 from tql.engine.functions.casts import cast
@@ -17,7 +19,7 @@ from tql.engine.kernels.compiler import note_new_query
 from tql.engine.operators.aggregate import aggregate
 from tql.engine.operators.arguments import distinct_arguments
 from tql.engine.operators.distinct import distinct, limit_within, set_operation
-from tql.engine.operators.filter import FilterOperator
+from tql.engine.operators.filter import FilterOperator, can_fuse
 from tql.engine.operators.grouping_sets import aggregate_for_each, aggregate_sets
 from tql.engine.operators.join import JoinOperator, full_join, one_row
 from tql.engine.operators.limit import limit
@@ -35,7 +37,7 @@ from tql.engine.search.bm25 import with_relevance
 from tql.engine.search.keys import KeyIndex
 from tql.engine.search.kinds import opened_index
 from tql.engine.search.nearest import nearest
-from tql.engine.tables.batch import Batch, Source, concat_batches
+from tql.engine.tables.batch import Batch, Source
 from tql.engine.tables.draws import DrawField
 from tql.engine.tables.fields import PositionField
 from tql.engine.tables.relation import Relation
@@ -62,36 +64,35 @@ class _Execution:
         self._slots: dict[nodes.Slot, Batch] = {}
         self._counts: Counter[nodes.Plan] = Counter()
 
-    def rows_of(self, node: nodes.Plan) -> Batch:
-        if self._profile is None:
-            return self._run(node).as_table()
-        with self._profile.timing(node):
-            rows = self._run(node).as_table()
-        if not _streams(node):
+    def rows_of(self, node: nodes.Plan, filters: Filters = ()) -> Batch:
+        with self._profile.timing(node) if self._profile else nullcontext():
+            if _streams(node):
+                return self._pipeline_of(node, filters).collected().as_table()
+            below, own = passed_down(node, filters)
+            rows = self._run(node, below).as_table()
+        if self._profile:
             self._profile.count(node, len(rows))
-        return rows
+        return _filtered(Pipeline(rows), (), own).collected()
 
-    def _run(self, node: nodes.Plan) -> Batch:
+    def _run(self, node: nodes.Plan, filters: Sequence[Filters]) -> Batch:
+        """The filters are for each child."""
         match node:
-            case _ if _streams(node):
-                pipeline = self._pipeline_of(node)
-                return concat_batches(list(pipeline.run(lambda batch: batch))) if pipeline.operators else pipeline.table
             case nodes.Fetch() | nodes.Output():
-                return self.rows_of(node.child)
+                return self.rows_of(node.child, filters[0])
             case nodes.Aggregate():
-                return self._aggregate(node)
+                return self._aggregate(node, filters[0])
             case nodes.Sort():
-                return sort(self._pipeline_of(node.child), node.keys, node.keep)
+                return sort(self._pipeline_of(node.child, filters[0]), node.keys + node.ties, node.keep)
             case nodes.Limit():
                 return self._limit(node)
             case nodes.Window():
                 return window(self.rows_of(node.child), node.columns)
             case nodes.Distinct():
-                return distinct(self.rows_of(node.child), node.keys)
+                return distinct(self.rows_of(node.child, filters[0]), node.keys)
             case nodes.Join():
                 return full_join(node, self.rows_of(node.left), self.rows_of(node.right))
             case nodes.Union():
-                return union(node, [self.rows_of(branch) for branch in node.branches])
+                return union(node, list(map(self.rows_of, node.branches, filters)))
             case nodes.SetOperation():
                 return set_operation(node, self.rows_of(node.left), self.rows_of(node.right))
             case nodes.Recursion():
@@ -101,7 +102,7 @@ class _Execution:
             case nodes.Reference():
                 return self._referenced(node)
             case nodes.Arguments():
-                rows, self._slots[node.slot] = distinct_arguments(self.rows_of(node.child), node)
+                rows, self._slots[node.slot] = distinct_arguments(self.rows_of(node.child, filters[0]), node)
                 return rows
             case nodes.Lookup():
                 rows = self.rows_of(node.child)
@@ -141,42 +142,57 @@ class _Execution:
                 return rows.beside(Batch(len(rows), (numbers,)))
         raise AssertionError(f"{type(node).__name__} cannot be run")
 
-    def _pipeline_of(self, node: nodes.Plan) -> Pipeline:
+    def _pipeline_of(self, node: nodes.Plan, filters: Filters = ()) -> Pipeline:
+        if not _streams(node):
+            below, own = passed_down(node, filters)
+            return _filtered(Pipeline(self.rows_of(node, [each for each in filters if each not in own])), (), own)
+        below, own = passed_down(node, filters)
         match node:
             case nodes.Scan():
                 pipeline = Pipeline(node.table, node.skip_by)
+            case nodes.Filter(child=nodes.Scan()):
+                pipeline = _filtered(self._pipeline_of(node.child), node.conditions, filters)
             case nodes.Filter():
-                pipeline = self._pipeline_of(node.child)
-                pipeline = pipeline.then(FilterOperator(node.conditions, len(pipeline.table)))
+                pipeline = _filtered(self._pipeline_of(node.child, filters), node.conditions, ())
             case nodes.Project():
-                pipeline = self._pipeline_of(node.child)
+                pipeline = self._pipeline_of(node.child, below[0])
                 pipeline = pipeline.then(ProjectOperator({r.id: e for r, e in node.columns}, len(pipeline.table)))
-            case nodes.Join() if _streams(node):
-                pipeline = self._pipeline_of(node.left)  # first, since it may fill a slot that the right side reads
-                pipeline = pipeline.then(JoinOperator(node, self.rows_of(node.right)))
+            case nodes.Join():
+                pipeline = self._joined(node, *below)
             case clauses.Unnest():
                 pipeline = unnest(self.rows_of(node.child), node)
-            case nodes.Numbered():
-                is_scan = isinstance(
-                    node.child.child if isinstance(node.child, nodes.Filter) else node.child, nodes.Scan
-                )
-                pipeline = (
-                    self._pipeline_of(node.child)
-                    if is_scan and not node.is_exact
-                    else Pipeline(self.rows_of(node.child))
-                )
-                pipeline = replace(pipeline, table=pipeline.table.with_source({node.number.id: PositionField()}))
             case _:
-                return Pipeline(self.rows_of(node))
+                assert isinstance(node, nodes.Numbered)
+                pipeline = self._numbered(node, below[0])
+        pipeline = _filtered(pipeline, (), own)
         return pipeline if self._profile is None else pipeline.then(self._profile.counter(node))
 
-    def _aggregate(self, node: nodes.Aggregate) -> Batch:
+    def _numbered(self, node: nodes.Numbered, filters: Filters) -> Pipeline:
+        is_scan = isinstance(node.child.child if isinstance(node.child, nodes.Filter) else node.child, nodes.Scan)
+        is_streamed = is_scan and not node.is_exact
+        pipeline = (
+            self._pipeline_of(node.child, filters) if is_streamed else Pipeline(self.rows_of(node.child, filters))
+        )
+        return replace(pipeline, table=pipeline.table.with_source({node.number.id: PositionField()}))
+
+    def _joined(self, node: nodes.Join, for_left: Filters, for_right: Filters) -> Pipeline:
+        if node.is_left_first:
+            left = Pipeline(self.rows_of(node.left, for_left))
+            for_right = [*for_right, *filters_for_right(node, left.table)]
+        elif node.is_dependent:  # the left side fills a slot that the right side reads
+            left = self._pipeline_of(node.left, for_left)
+        else:
+            join = JoinOperator(node, self.rows_of(node.right, for_right))
+            return self._pipeline_of(node.left, [*for_left, *join.key_filters()]).then(join)
+        return left.then(JoinOperator(node, self.rows_of(node.right, for_right)))
+
+    def _aggregate(self, node: nodes.Aggregate, filters: Filters) -> Batch:
+        child = node.child
+        is_plain = not (node.for_each or node.sets or filters or self._profile)
+        if is_plain and isinstance(child, nodes.Filter) and can_fuse(child.conditions):
+            return aggregate(self._pipeline_of(child.child), child.conditions, node)
         calls = len(self._slots[node.for_each]) if node.for_each else 0
-        if node.sets:
-            return aggregate_sets(self.rows_of(node.child), node, calls)
-        if isinstance(node.child, nodes.Filter) and not node.for_each and self._profile is None:
-            return aggregate(self._pipeline_of(node.child.child), node.child.conditions, node)
-        return aggregate_for_each(self._pipeline_of(node.child), node, calls)
+        return (aggregate_sets if node.sets else aggregate_for_each)(self._pipeline_of(child, filters), node, calls)
 
     def _limit(self, node: nodes.Limit) -> Batch:
         if node.within:
@@ -201,6 +217,14 @@ class _Execution:
             self._slots[node.slot] = self.rows_of(node.slot.definition)
         rows = self._slots[node.slot].renumbered(node.ids)
         return rows.with_source({node.number.id: PositionField()}) if node.number else rows
+
+
+def _filtered(pipeline: Pipeline, conditions: Sequence[Expr], filters: Filters) -> Pipeline:
+    if not (filters := worth_applying(filters, len(pipeline.table))) and not conditions:
+        return pipeline
+    if not pipeline.operators:
+        pipeline = replace(pipeline, skip_by=(*pipeline.skip_by, *(each.bounds for each in filters)))
+    return pipeline.then(FilterOperator(conditions, len(pipeline.table), filters))
 
 
 def _streams(node: nodes.Plan) -> bool:

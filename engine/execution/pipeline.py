@@ -5,20 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from itertools import groupby
+from typing import Protocol, TypeVar, cast
 
 from tql.engine.execution.pool import parallel_map
 from tql.engine.execution.progress import reported
-from tql.engine.execution.settings import settings
-from tql.engine.operators.scan import morsels_of
+from tql.engine.execution.settings import settings, thread_count
+from tql.engine.operators.filter import FilterOperator
+from tql.engine.operators.scan import morsel_bytes, morsels_of
 from tql.engine.plan.expressions import ColumnRef, Expr
-from tql.engine.tables.batch import Batch
+from tql.engine.tables.batch import Batch, concat_batches
 
 Result = TypeVar("Result")
 
 
 class Stage(Protocol):
-    """What a pipeline must know about an operator or a sink to size its morsels. It may also have a `user_batch`."""
+    """What a pipeline must know about an operator or a sink to size its morsels.
+
+    It may also have a `user_batch`, and say that it `is_costly` even for few rows.
+    """
 
     @property
     def inputs(self) -> frozenset[ColumnRef]: ...
@@ -41,6 +46,9 @@ class Pipeline:
     def then(self, operator: Operator) -> Pipeline:
         return Pipeline(self.table, self.skip_by, (*self.operators, operator))
 
+    def collected(self) -> Batch:
+        return concat_batches(list(self.run(Batch.retained))) if self.operators else self.table
+
     def run(
         self, sink: Callable[[Batch], Result], stages: Iterable[Stage] = (), enough: int | None = None
     ) -> Generator[Result, None, None]:
@@ -49,24 +57,62 @@ class Pipeline:
         A morsel's rows after the first `enough` may be left out.
         """
 
-        def process(rows: range) -> list[Result]:
+        everything = [*self.operators, *stages]
+        pools = enough is None and self._may_pool(everything)
+
+        def finish(batch: Batch, operators: Sequence[Operator]) -> list[Result]:
             results, count = [], 0
-            for batch in _through(self.table.take(rows), self.operators):
-                results.append(sink(batch))
-                count += len(batch)
+            for part in _through(batch, operators):
+                results.append(sink(part))
+                count += len(part)
                 if enough is not None and count >= enough:
                     break
             return results
 
-        everything = [*self.operators, *stages]
-        inputs = frozenset().union(*(stage.inputs for stage in everything))
-        fused = all(stage.is_fused for stage in everything)
-        size = settings.fused_morsel_bytes if fused and enough is None else settings.vectorized_morsel_bytes
-        batches = [batch for stage in everything if (batch := getattr(stage, "user_batch", None)) is not None]
-        morsels = morsels_of(self.table, inputs, self.skip_by, size, max(batches, default=None))
+        def process(rows: range) -> list[Result] | Batch:
+            batch = self.table.take(rows).held(is_morsel=True) if self.operators else self.table.take(rows)
+            if not pools or len(morsels) == 1:
+                return finish(batch, self.operators)
+            kept = cast(Batch, self.operators[0](batch))
+            return kept.retained() if len(kept) < settings.large_rows else finish(kept, self.operators[1:])
+
+        def finish_pooled(item: list[Result] | Batch) -> list[Result]:
+            return finish(item, self.operators[1:]) if isinstance(item, Batch) else item
+
+        morsels = self._morsels(everything, enough)
         with closing(reported(parallel_map(process, morsels), morsels)) as each_morsel:
-            for results in each_morsel:
-                yield from results
+            for results in parallel_map(finish_pooled, _pooled(each_morsel)) if pools else each_morsel:
+                yield from cast(list[Result], results)
+
+    def _may_pool(self, stages: Sequence[Stage]) -> bool:
+        """Whether what little a filter leaves of several morsels may go on together, so that Python runs less often."""
+        if len(stages) < 2 or not self.operators or not isinstance(self.operators[0], FilterOperator):
+            return False
+        if any(getattr(each, "user_batch", None) is not None or getattr(each, "is_costly", False) for each in stages):
+            return False
+        return not any(column.rank or column.is_wide for stage in stages for column in stage.inputs)
+
+    def _morsels(self, stages: Sequence[Stage], enough: int | None) -> list[range]:
+        inputs = frozenset().union(*(stage.inputs for stage in stages))
+        size = settings.vectorized_morsel_bytes
+        if enough is None:
+            size = morsel_bytes(inputs, len(self.table), all(each.is_fused for each in stages), bool(self.operators))
+        batches = [batch for stage in stages if (batch := getattr(stage, "user_batch", None)) is not None]
+        read_whole = stages[0].inputs if self._may_pool(stages) else inputs
+        return morsels_of(self.table, inputs, read_whole, self.skip_by, size, max(batches, default=None))
+
+
+def _pooled(items: Iterable[list[Result] | Batch]) -> list[list[Result] | Batch]:
+    """With neighbouring batches put together, and then cut into pieces that are worth a thread."""
+    pooled: list[list[Result] | Batch] = []
+    for are_batches, run in groupby(items, lambda item: isinstance(item, Batch)):
+        if not are_batches:
+            pooled += run
+            continue
+        rows = concat_batches(cast(list[Batch], list(run)))
+        pieces = max(1, min(len(rows) // settings.large_rows, thread_count()), len(rows) // (8 * settings.large_rows))
+        pooled += (rows.take(range(len(rows) * at // pieces, len(rows) * (at + 1) // pieces)) for at in range(pieces))
+    return pooled
 
 
 def _through(batch: Batch, operators: Sequence[Operator]) -> Iterator[Batch]:

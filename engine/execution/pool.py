@@ -61,6 +61,11 @@ def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Gener
     return ordered_map(_pools[threads], work, items, ahead=2 * threads)
 
 
+def in_blocks(work: Callable[[slice], Result], count: int, most: int = 1 << 18) -> list[Result]:
+    """For slices that cover so many items."""
+    return list(parallel_map(work, [slice(at, min(at + most, count)) for at in range(0, count or 1, most)]))
+
+
 def stop_if_abandoned() -> None:
     """For work that can take long on one item, and whose result nobody awaits after an error or Ctrl-C."""
     if (abandoned := getattr(_thread, "abandoned", None)) is not None and abandoned.is_set():

@@ -21,6 +21,8 @@ class Settings:
     """Small enough for the temporary arrays of the first tier to stay in the processor's cache."""
     fused_morsel_bytes: int = 32 << 20
     """A fused loop makes no temporaries, so only the Python work for each morsel counts."""
+    large_rows: int = 1 << 14
+    """From about so many rows on, it pays to pass filters between joins, to partition, and to use more kernels."""
 
 
 settings = Settings()

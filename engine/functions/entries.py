@@ -18,6 +18,7 @@ from tql.engine.functions.building import (
 )
 from tql.engine.functions.casts import cast
 from tql.engine.functions.conversions import without_failed_rows
+from tql.engine.kernels.gathering import looked_up
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
 from tql.engine.vectorized.broadcasting import aligned
 from tql.storage.columns.column import Column, DenseColumn, RaggedColumn, as_dictionary, concat, offsets_of
@@ -165,7 +166,7 @@ def _as_column(results: Any, dtype: DataType) -> Column:
 def _placed(results: Column, places: Array, layout: Column) -> Column:
     if results.rank:
         return results.take(places.astype(np.int64))
-    column = layout.with_values(results.values.take(places), results.dictionary)
+    column = layout.with_values(looked_up(results.values, places), results.dictionary)
     return column if results.valid is None else without_failed_rows(column, ~results.valid.take(places))
 
 

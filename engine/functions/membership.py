@@ -16,6 +16,7 @@ from tql.engine.functions.promotion import common_type, with_literals_read
 from tql.engine.functions.reductions import row_any
 from tql.engine.functions.registry import function
 from tql.engine.functions.substrings import has_substring
+from tql.engine.kernels.gathering import looked_up
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
@@ -70,7 +71,8 @@ def is_in(x: Expr, candidates: Sequence[Expr]) -> Expr:
             constants += _elements_of(comparable(x, candidate)[1])
         else:
             others.append(candidate)
-    if 0 < len(constants) <= _LONGEST_CHAIN or (others and not constants) or (constants and x.dtype == INTERVAL):
+    longest = 1 if x.dtype == TEXT and not x.rank and all(each.dtype == TEXT for each in constants) else _LONGEST_CHAIN
+    if 0 < len(constants) <= longest or (others and not constants) or (constants and x.dtype == INTERVAL):
         return connect("or", [compare("=", x, candidate) for candidate in [*constants, *others]])
     by_type: dict[tuple[DataType, str], list[Constant]] = {}
     for each in constants:
@@ -152,7 +154,7 @@ def _lookup(column: Column, members: tuple[Any, ...]) -> Column:
         wanted = arrow_strings(members, column.dictionary.type)
         column = column.compact()
         found = numpy_of(pc.is_in(column.dictionary, wanted))
-        return column.with_values(found.take(column.values))
+        return column.with_values(looked_up(found, column.values))
     values = column.values
     if values.dtype == WIDE_INTEGER:
         as_bytes = f"S{WIDE_INTEGER.itemsize}"

@@ -14,10 +14,11 @@ from tql.engine.functions.building import constant, text_constant
 from tql.engine.functions.casts import as_integer
 from tql.engine.functions.entries import as_text, check_constants, kernels, texts_array, with_settings
 from tql.engine.functions.registry import function
+from tql.engine.kernels.strings import has_pieces
 from tql.engine.plan.expressions import Constant, Expr
 from tql.storage.columns.column import offsets_of
 from tql.storage.columns.small_arrays import numpy_of
-from tql.storage.columns.types import BOOL, TEXT, DataType
+from tql.storage.columns.types import BOOL, TEXT, Array, DataType
 from tql.storage.errors import BindError, ExecutionError
 
 _PUNCTUATION = re.compile(r"[\x00-/:-@\[-^`{-\x7f]")
@@ -41,10 +42,13 @@ def _matches_whole(texts: pa.Array, expression: str, ignore_case: bool = False) 
         raise ExecutionError("the pattern is too long to match") from None
 
 
-def _like(texts: pa.Array, pattern: str, escape: str, ignore_case: bool) -> pa.Array:
+def _like(texts: pa.Array, pattern: str, escape: str, ignore_case: bool) -> pa.Array | Array:
     """Arrow's own LIKE takes a backslash for an escape; in SQL it is a plain character."""
     if len(escape) > 1:
         raise ExecutionError(f"ESCAPE takes one character, not {escape!r}")
+    is_simple = "%" in pattern and "_" not in pattern and not (ignore_case or (escape and escape in pattern))
+    if is_simple and (found := has_pieces(texts, pattern.encode().split(b"%"))) is not None:
+        return found
     parts, characters = [], iter(pattern)
     for character in characters:
         if character != escape:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tql.engine.functions.limbs import narrowed
 from tql.engine.vectorized.broadcasting import aligned
 from tql.storage.columns.column import Column, DenseColumn
 from tql.storage.columns.types import WIDE_INTEGER, Array
@@ -48,6 +49,9 @@ def join_halves(lows: Column, highs: Column, counts: Column) -> Column:
 def wide_order(left: Column, right: Column) -> Column:
     """-1, 0 or 1 as the left integer is less than, equal to or greater than the right one."""
     arrays, layout = aligned([left, right])
+    a, b = map(narrowed, arrays)
+    if np.can_cast(a.dtype, np.int64) and np.can_cast(b.dtype, np.int64):
+        return layout.with_values((a > b).view(np.int8) - (a < b).view(np.int8))
     (left_high, left_low), (right_high, right_low) = map(_limbs, arrays)
     is_greater = np.where(left_high == right_high, left_low > right_low, left_high > right_high)
     return layout.with_values(np.where(is_greater, 1, -1) * ((left_high != right_high) | (left_low != right_low)))

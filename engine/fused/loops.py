@@ -16,9 +16,7 @@ from tql.engine.fused.generator import Generator
 from tql.engine.fused.inputs import InputForm, is_generated, split_inputs
 from tql.engine.fused.items import ByItem, by_item
 from tql.engine.kernels.compiler import frozen, try_source
-from tql.engine.kernels.positions import cleared_flags, positions_of
 from tql.engine.plan.expressions import ColumnRef, Expr, Logical, Map, Reduce, Subscript, columns_of, walk
-from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.storage.columns.column import Column, DenseColumn, both_valid
 from tql.storage.columns.types import Array
@@ -137,9 +135,9 @@ def write_conditions(generator: Generator, conditions: Sequence[Expr]) -> Flag:
 
 
 class FilterLoop(Loop):
-    def run(self, batch: Batch) -> Array | None:
-        kept = cleared_flags(len(batch))
-        return None if self._call(Evaluator(batch), [kept]) is None else positions_of(kept)
+    def run(self, evaluator: Evaluator) -> Array | None:
+        kept = np.zeros(len(evaluator.batch), bool)
+        return None if self._call(evaluator, [kept]) is None else kept
 
     def _write(self, generator: Generator) -> None:
         code = generator.code

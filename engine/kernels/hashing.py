@@ -3,94 +3,144 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from tql.engine.kernels.compiler import frozen
-from tql.engine.kernels.dispatching import compiled
+from tql.engine.kernels.compiler import frozen, try_function
+from tql.engine.kernels.instructions import prefetch
 from tql.storage.columns.types import Array
 from tql.storage.errors import UnsupportedError
 
-# Sorting is ten times slower than the kernel, but loading that takes as long as sorting millions of values.
-_NEVER_HASHED, _ALWAYS_HASHED, _WORTH_LOADING = 2_000, 50_000, 4_000_000
-_sorted_so_far = 0
+_MOST_SORTED = 8192
+
+
+def scrambled(value: Any) -> Any:
+    """Of an integer, or of an array of uint64. The top bits are the best."""
+    word = np.uint64(value)
+    return (word ^ (word >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
 
 
 def number_tuples(arrays: Sequence[Array]) -> tuple[Array, Array]:
     """As `number_values`, for the rows of several arrays. Arrays that span few values are hashed as one."""
     joined, span = arrays[0], None
+    numbered: tuple[Array, Array] | None = None
     for array in arrays[1:] if len(joined) else ():
         if span is None:
             joined, span = _from_zero(joined)
+        if numbered is None and span * min(_span_of(array), 2**32) >= 2**63:
+            numbered = number_values(joined)
+        if numbered is not None:
+            if follows_from(array, *numbered):
+                continue
+            joined, span, numbered = numbered[0].astype(np.int64), len(numbered[1]), None
         digits, base = _from_zero(array)
-        if span * base >= 2**63:
-            numbers, firsts = number_values(joined)
-            joined, span = numbers.astype(np.int64), len(firsts)
-        joined, span = joined * base + digits, span * base
-    return number_values(joined)
+        joined *= base
+        joined += digits
+        span *= base
+    return numbered or number_values(joined)
+
+
+def follows_from(values: Array, numbers: Array, firsts: Array) -> bool:
+    """Whether rows with equal numbers have equal values, as a name has with an id."""
+    if len(firsts) == len(numbers):
+        return True
+    few = slice(-1024, None)
+    return all(np.array_equal(values[rows], values[firsts[numbers[rows]]]) for rows in (few, slice(None)))
+
+
+def _span_of(values: Array) -> int:
+    return int(values.max()) - int(values.min()) + 1
 
 
 def _from_zero(values: Array) -> tuple[Array, int]:
-    """Other integers that are equal where these are, and a bound on them of at most 2**32."""
+    """New integers that are equal where these are, and a bound on them of at most 2**32."""
     low = values.min()
-    if (span := int(values.max()) - int(low) + 1) <= 2**32:
-        return values.astype(np.int64) - low.astype(np.int64), span  # wrapping is harmless: the difference fits
+    if (span := int(values.max()) - int(low) + 1) <= 2**32:  # wrapping is harmless: the difference fits
+        return np.subtract(values, low.astype(np.int64), dtype=np.int64, casting="unsafe"), span
     numbers, firsts = number_values(values)
-    return numbers.astype(np.int64), len(firsts)
+    return numbers, len(firsts)
 
 
 def number_values(values: Array) -> tuple[Array, Array]:
-    """For integers: each one's number, as int32, and the first row that has each number."""
+    """For integers: each one's number, and the first row that has each number."""
     if len(values) >= 2**31:
         raise UnsupportedError("a query cannot have more than 2**31 groups")
-    if _is_better_sorted(len(values)):
-        return _number_by_sorting(values)
-    numbers, firsts = np.empty(len(values), np.int32), np.empty(len(values), np.int32)
     # Equality is all that matters, so two kernels serve every integer type.
-    bits = values.view(f"u{values.itemsize}") if values.itemsize >= 4 else values.astype(np.uint32)
-    count = compiled(_number, *(a := (frozen(bits), numbers, firsts, np.empty(len(values) + 1, bits.dtype))))(*a)
-    return numbers, firsts[:count].astype(np.int64)
+    bits = frozen(values).view(f"u{values.itemsize}") if values.itemsize >= 4 else values.astype(np.uint32)
+    numbers, firsts = np.empty(len(values), np.int64), np.empty(len(values), np.int64)
+    scratch = np.empty(len(values) + 1, bits.dtype), np.empty(max(1 << 13, 8 * len(values)), np.uint32)
+    count = (
+        try_function(_number, bits, numbers, firsts, *scratch, callees=(scrambled, prefetch))
+        if len(values) > 256
+        else None
+    )
+    if count is not None:
+        return numbers, firsts[:count].copy()
+    return _number_by_sorting(values) if len(values) <= _MOST_SORTED else number_by_arrow(pa.array(bits))
 
 
-def _is_better_sorted(rows: int) -> bool:
-    global _sorted_so_far
-    if not _NEVER_HASHED <= rows < _ALWAYS_HASHED:
-        return rows < _NEVER_HASHED
-    _sorted_so_far += rows
-    return _sorted_so_far < _WORTH_LOADING
+def number_runs(values: Array) -> tuple[Array, Array] | None:
+    """As `number_values`, if there are many and they never fall."""
+    if len(values) < _MOST_SORTED or ((sample := values[:: len(values) // 64])[1:] < sample[:-1]).any():
+        return None
+    numbers, firsts = np.empty(len(values), np.int64), np.empty(len(values) + 1, np.int64)
+    count = try_function(_number_runs, frozen(values), numbers, firsts)
+    return (numbers, firsts[:count]) if count else None
+
+
+def _number_runs(values: Array, numbers: Array, firsts: Array) -> int:
+    count, falls, last = np.uint64(1), False, values[0]
+    firsts[0] = 0
+    for row in range(len(values)):
+        firsts[count] = row
+        count += np.uint64(values[row] != last)
+        falls |= values[row] < last
+        numbers[row], last = count - np.uint64(1), values[row]
+    return 0 if falls else np.int64(count)
 
 
 def _number_by_sorting(values: Array) -> tuple[Array, Array]:
     _, firsts, ranks = np.unique(values, return_index=True, return_inverse=True)
-    order, numbers = np.argsort(firsts), np.empty(len(firsts), np.int32)
+    order, numbers = np.argsort(firsts), np.empty(len(firsts), np.int64)
     numbers[order] = np.arange(len(firsts))
     return numbers[ranks], firsts[order]
 
 
-def _number(values: Array, numbers: Array, firsts: Array, distinct: Array) -> int:
+def number_by_arrow(values: pa.Array) -> tuple[Array, Array]:
+    """Stands in for a kernel, at a third of its speed."""
+    numbers = values.dictionary_encode().indices.to_numpy().astype(np.int64)
+    return numbers, np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
+
+
+def _number(values: Array, numbers: Array, firsts: Array, distinct: Array, table: Array) -> int:
     # A slot holds a number plus one, and `distinct` the value under it. Slots this small allow a
     # table that is at most a quarter full, where nearly every probe ends at once, to fit the cache.
-    def home(value: np.uint64, bits: int) -> np.uint64:
-        return ((value ^ (value >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits)
-
     bits, count, row = 13, 0, 0
     while row < len(values):
-        table, mask = np.zeros(1 << bits, np.uint32), np.uint64((1 << bits) - 1)
+        shift, mask = np.uint64(64 - bits), np.uint64((1 << bits) - 1)
+        for slot in range(1 << bits):
+            table[slot] = 0
         for entry in range(1, count + 1):
-            slot = home(np.uint64(distinct[entry]), bits)
-            while table[slot]:
-                slot = (slot + np.uint64(1)) & mask
-            table[slot] = entry
+            place = scrambled(distinct[entry]) >> shift
+            while table[place]:
+                place = (place + np.uint64(1)) & mask
+            table[place] = entry
         while row < len(values) and count < 1 << (bits - 2):
+            if bits > 16:
+                prefetch(table, scrambled(values[np.uint64(min(row + 16, len(values) - 1))]) >> shift)
             value = values[np.uint64(row)]
-            slot = home(np.uint64(value), bits)
-            while table[slot] and distinct[table[slot]] != value:
-                slot = (slot + np.uint64(1)) & mask
-            if not table[slot]:
+            place = scrambled(value) >> shift
+            while table[place] and distinct[table[place]] != value:
+                place = (place + np.uint64(1)) & mask
+            if not table[place]:
                 firsts[count] = row
                 count += 1
-                distinct[count], table[slot] = value, count
-            numbers[np.uint64(row)] = table[slot] - 1
+                distinct[count], table[place] = value, count
+            numbers[np.uint64(row)] = table[place] - 1
             row += 1
-        bits += 2 if 4 * count <= len(values) else 1
+        bits += 1
+        while 4 << bits <= 4 * len(values) and 10 * count > 9 * row and 1 << bits < 64 * count:  # nearly all are new
+            bits += 1
     return count

@@ -1,39 +1,74 @@
-"""An open-addressing hash table of int64 values, built once and then probed from any thread."""
+"""An open-addressing hash table of int64 values, which all threads fill together and then probe."""
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
+from tql.engine.execution.memory import allocate
+from tql.engine.execution.pool import in_blocks
 from tql.engine.kernels.compiler import frozen, run_function
+from tql.engine.kernels.hashing import scrambled
+from tql.engine.kernels.instructions import claim, prefetch
 from tql.storage.columns.types import Array
-from tql.storage.errors import UnsupportedError
+
+_CALLEES = (scrambled, claim, prefetch)
 
 
 class HashTable:
-    def __init__(self, values: Array) -> None:
-        if len(values) >= 2**31:
-            raise UnsupportedError("a join cannot index more than 2**31 rows with scattered keys")
-        self._values, self._bits = frozen(values.view(np.uint64)), (2 * len(values)).bit_length()
-        self._slots = np.full(1 << self._bits, -1, np.int32)
-        self._run(values, inserts=True)
+    """A value's number is one of its places. A slot holds part of a hash, and under it that place plus one."""
 
-    def find(self, values: Array) -> Array:
-        """For each, the first place at which the table's values have it, or -1."""
-        return self._run(values, inserts=False)
+    def __init__(self, values: Array, numbers: Array) -> None:
+        """Writes the values' own numbers."""
+        bits = max(14, (2 * len(values)).bit_length())
+        self._values, self._shift, self._slots = frozen(values), np.uint64(64 - bits), allocate(1 << bits, np.uint64)
+        in_blocks(lambda part: self._slots[part].fill(0), len(self._slots), 1 << 21)
+        self.repeats = sum(in_blocks(partial(self._insert, numbers), len(values)))
 
-    def _run(self, values: Array, inserts: bool) -> Array:
-        found = np.empty(len(values), np.int32)
-        run_function(_probe, self._values, self._slots, self._bits, frozen(values.view(np.uint64)), found, inserts)
-        return found
+    def _insert(self, numbers: Array, part: slice) -> int:
+        arguments = self._values, part.start, part.stop, self._shift, self._slots, numbers
+        return run_function(_insert, *arguments, callees=_CALLEES)
+
+    def find(self, values: Array, found: Array) -> int:
+        """Writes each one's number, or -1. Returns how many are not in the table."""
+        return run_function(_find, self._values, self._shift, self._slots, frozen(values), found, callees=_CALLEES)
 
 
-def _probe(held: Array, slots: Array, bits: int, values: Array, found: Array, inserts: bool) -> None:
-    mask = np.uint64(len(slots) - 1)
-    for row in range(len(values)):
-        value = values[row]
-        slot = ((value ^ (value >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits)
-        while slots[slot] >= 0 and held[np.uint64(slots[slot])] != value:
+def _insert(values: Array, start: int, stop: int, shift: np.uint64, slots: Array, numbers: Array) -> int:
+    mask, half, places, repeats = np.uint64(len(slots) - 1), np.uint64(32), np.uint64(0xFFFFFFFF), 0
+    for row in range(start, stop):
+        prefetch(slots, scrambled(values[np.uint64(min(row + 16, stop - 1))]) >> shift)
+        value = values[np.uint64(row)]
+        hashed, number = scrambled(value), row
+        slot, tag = hashed >> shift, hashed << half
+        while entry := slots[slot] or claim(slots, slot, tag | np.uint64(row + 1)):
+            if entry & ~places == tag and values[(entry & places) - np.uint64(1)] == value:
+                number, repeats = np.int64(entry & places) - 1, repeats + 1
+                break
             slot = (slot + np.uint64(1)) & mask
-        if inserts and slots[slot] < 0:
-            slots[slot] = row
-        found[row] = slots[slot]
+        numbers[np.uint64(row)] = number
+    return repeats
+
+
+def _find(held: Array, shift: np.uint64, slots: Array, values: Array, found: Array) -> int:
+    # The held values are compared in a second pass over a few rows, so that their cache misses overlap too.
+    mask, half, places, misses = np.uint64(len(slots) - 1), np.uint64(32), np.uint64(0xFFFFFFFF), 0
+    for start in range(0, len(values), 128):
+        for row in range(start, min(start + 128, len(values))):
+            prefetch(slots, scrambled(values[np.uint64(min(row + 16, len(values) - 1))]) >> shift)
+            hashed = scrambled(values[np.uint64(row)])
+            slot = hashed >> shift
+            while slots[slot] and slots[slot] & ~places != hashed << half:
+                slot = (slot + np.uint64(1)) & mask
+            found[np.uint64(row)] = np.int64(slots[slot] & places) - 1
+            prefetch(held, (slots[slot] & places) - np.uint64(1))
+        for row in range(start, min(start + 128, len(values))):
+            value, number = values[np.uint64(row)], found[np.uint64(row)]
+            if number >= 0 and held[np.uint64(number)] != value:
+                slot = scrambled(value) >> shift
+                while slots[slot] and held[(slots[slot] & places) - np.uint64(1)] != value:
+                    slot = (slot + np.uint64(1)) & mask
+                found[np.uint64(row)] = number = np.int64(slots[slot] & places) - 1
+            misses += number < 0
+    return misses

@@ -23,7 +23,13 @@ ArgumentType = tuple[Any, int]
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc"}}
 
 _ENGINE = Path(__file__).parent.parent
-_IN_EVERY_KERNEL = ("functions/primitives", "kernels/scalar_primitives", "kernels/run_folds", "kernels/lowering")
+_IN_EVERY_KERNEL = (
+    "functions/primitives",
+    "kernels/scalar_primitives",
+    "kernels/run_folds",
+    "kernels/lowering",
+    "kernels/instruction_code",
+)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from numba import types
 from numba.extending import intrinsic, overload, register_jitable
 
 from tql.engine.functions import primitives
-from tql.engine.kernels import run_folds  # noqa: F401  (it defines more of them)
+from tql.engine.kernels import instructions, run_folds  # noqa: F401  (the second defines more of them)
+from tql.engine.kernels.instruction_code import write_prefetch
 
 # Only a loop's own folds may be reassociated, never what a function's body computes.
 _STRICT = {"error_model": "numpy", "fastmath": False}
@@ -65,12 +66,7 @@ _overload_checked(primitives.checked_mul, "smul_with_overflow")
 def _prefetch(_context: Any, values: Any, position: Any, distance: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         first = builder.gep(context.make_array(values)(context, builder, arguments[0]).data, [arguments[1]])
-        address, flag = builder.gep(builder.bitcast(first, ir.IntType(8).as_pointer()), [arguments[2]]), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
-        # For reading, into every level of the data cache. No address can make it fault.
-        builder.call(
-            builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), [address, *map(flag, (0, 3, 1))]
-        )
+        write_prefetch(builder, builder.gep(builder.bitcast(first, ir.IntType(8).as_pointer()), [arguments[2]]))
         return context.get_dummy_value()
 
     return types.void(values, types.int64, types.int64), generate
@@ -88,5 +84,5 @@ def _read_ahead(values, position, lines):  # type: ignore[no-untyped-def]
 @functools.cache
 def make_callable(function: Callable[..., Any]) -> None:
     """Let kernels call a function's body."""
-    if function.__module__ != primitives.__name__:
-        register_jitable(**_STRICT)(function)
+    if function.__module__ not in (primitives.__name__, instructions.__name__):
+        register_jitable(**_STRICT, forceinline=function.__module__.endswith(".strings"))(function)

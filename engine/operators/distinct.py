@@ -7,13 +7,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from tql.engine.execution.columns import read_column
+from tql.engine.execution.memory import allocate, retained
+from tql.engine.execution.pipeline import Pipeline
+from tql.engine.execution.settings import settings
+from tql.engine.functions.aggregate_states import ROW_COUNT
+from tql.engine.kernels.positions import positions_of
+from tql.engine.operators.aggregate import aggregate
 from tql.engine.operators.grouping import exact_groups
 from tql.engine.plan import nodes
-from tql.engine.plan.expressions import Expr
+from tql.engine.plan.accumulators import MIN
+from tql.engine.plan.expressions import Accumulate, Expr
 from tql.engine.tables.batch import Batch
+from tql.engine.tables.fields import PositionField
+from tql.engine.tables.relation import computed_column
 from tql.storage.columns.column import Column, DenseColumn, concat, offsets_of, row_array
 from tql.storage.columns.rows import NO_ROWS
 from tql.storage.columns.types import Array
+
+_OWN_IDS = -(2**40)  # below any that a plan has
 
 
 def group_numbers(keys: Sequence[Column]) -> tuple[Array, int]:
@@ -33,7 +44,17 @@ def first_rows(numbers: Array, count: int) -> Array:
 
 
 def distinct(rows: Batch, keys: Sequence[Expr]) -> Batch:
-    return rows.take(first_rows(*group_numbers(_key_columns(rows, keys))))
+    if len(rows) < settings.large_rows or not keys:
+        return rows.take(first_rows(*group_numbers(_key_columns(rows, keys))))
+    place, *refs = (
+        computed_column(_OWN_IDS - at, "key", each.type, each.nullable) for at, each in enumerate([ROW_COUNT, *keys])
+    )
+    first = Accumulate(place.type, MIN, args=(place,))
+    groups = nodes.Aggregate(nodes.Plan(), tuple(zip(refs, keys, strict=True)), ((place, first),), is_ordered=False)
+    firsts = aggregate(Pipeline(rows.with_source({place.id: PositionField()})), (), groups).read(place.id).values
+    is_first = allocate(len(rows), bool)
+    is_first[:], is_first[firsts] = False, True
+    return rows.take(retained(positions_of(is_first)))
 
 
 def set_operation(node: nodes.SetOperation, left: Batch, right: Batch) -> Batch:

@@ -8,12 +8,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tql.engine.kernels.hashing import number_tuples
+from tql.engine.execution.settings import settings
+from tql.engine.kernels.gathering import looked_up
+from tql.engine.kernels.hashing import number_runs, number_tuples
+from tql.engine.kernels.positions import positions_of
+from tql.engine.kernels.strings import number_strings
+from tql.engine.plan.caching import cached_property
 from tql.engine.vectorized.ordering import sort_arrays
-from tql.storage.columns.column import Column, DenseColumn
+from tql.storage.columns.column import Column, DenseColumn, Rows, pick, row_array
 from tql.storage.columns.types import Array, narrowest_integer
 
-_ALWAYS_DIRECT = 4096  # slots; beyond this, no more than there are rows
+_ALWAYS_DIRECT = 4096  # slots
+_SLOTS_FOR_A_ROW = 2
+_SAMPLED_ROWS, _SAMPLED_ENTRIES = 8192, 512
 
 
 @dataclass(frozen=True)
@@ -21,8 +28,22 @@ class Groups:
     numbers: Array | None
     """Each row's group, below `count`. None means that there are no keys, and so one group."""
     count: int
-    keys_of: Callable[[Array], list[Column]]
-    """The key columns for some group numbers. Numbers that no row has may occur below `count`."""
+    keys_of: Callable[[Rows], list[Column]]
+    """The key columns for some group numbers."""
+    has_gaps: bool = False
+    """Numbers that no row has may occur below `count`."""
+    are_in_order: bool = False
+    """Of keys that are integers."""
+
+    @cached_property
+    def wide_numbers(self) -> Array | None:
+        """NumPy would widen narrow ones again at each use."""
+        return None if self.numbers is None else self.numbers.astype(np.intp, copy=False)
+
+    def present(self, row_counts: Array | None) -> Rows:
+        if not self.has_gaps or row_counts is None or row_counts.all():
+            return range(self.count)
+        return positions_of(row_counts != 0)
 
 
 def direct_groups(keys: Sequence[Column]) -> Groups | None:
@@ -36,7 +57,7 @@ def direct_groups(keys: Sequence[Column]) -> Groups | None:
     lows = [0 if 0 <= low < 16 else low for low in lows]  # then the values serve as they are
     # A key that has NULLs gets one more slot, its last.
     sizes = [int(a.max()) - low + 1 + (k.valid is not None) for a, low, k in zip(arrays, lows, keys, strict=True)]
-    if math.prod(sizes) > min(max(_ALWAYS_DIRECT, len(keys[0])), 2**31 - 1):
+    if math.prod(sizes) > min(max(_ALWAYS_DIRECT, _SLOTS_FOR_A_ROW * len(keys[0])), 2**31 - 1):
         return None
     numbers, narrow = None, narrowest_integer(0, math.prod(sizes))
     for key, array, low, size in zip(keys, arrays, lows, sizes, strict=True):
@@ -47,28 +68,58 @@ def direct_groups(keys: Sequence[Column]) -> Groups | None:
             array = np.where(key.valid, array, size - 1)
         numbers = array if numbers is None else numbers * size + array
 
-    def keys_of(groups: Array) -> list[Column]:
+    def keys_of(groups: Rows) -> list[Column]:
         columns: list[Column] = []
-        for key, array, low, size, slots in zip(
-            keys, arrays, lows, sizes, np.unravel_index(groups, sizes), strict=True
-        ):
+        digits = np.unravel_index(row_array(groups), sizes) if len(keys) > 1 else [row_array(groups)]
+        for key, array, low, size, slots in zip(keys, arrays, lows, sizes, digits, strict=True):
             valid = None if key.valid is None else slots != size - 1
             values = (slots if valid is None else slots * valid).astype(array.dtype) + array.dtype.type(low)
             columns.append(DenseColumn(values.view(key.values.dtype), valid, key.dictionary))
         return columns
 
-    return Groups(numbers, math.prod(sizes), keys_of)
-
-
-def hashed_groups(keys: Sequence[Column]) -> Groups:
-    numbers, firsts = number_tuples([array for key in keys for array in sort_arrays(key, ordered=False)])
-    return Groups(numbers, len(firsts), lambda groups: [key.take(firsts[groups]) for key in keys])
+    return Groups(numbers, math.prod(sizes), keys_of, True, all(key.dictionary is None for key in keys))
 
 
 def exact_groups(keys: Sequence[Column]) -> Groups:
     """Groups in which equal keys always meet."""
     keys = [_with_distinct_strings(key) for key in keys]
-    return direct_groups(keys) or hashed_groups(keys)
+    return _groups_in_runs(keys) or direct_groups(keys) or _hashed_groups(keys)
+
+
+def morsel_groups(keys: Sequence[Column]) -> Groups:
+    """Groups that will be merged again, so that equal keys need meet only where that pays."""
+    keys = [_with_distinct_strings(key) if _repeats_entries(key) else key for key in keys]
+    if groups := _groups_in_runs(keys) or direct_groups(keys):
+        return groups
+    sampled = min(_SAMPLED_ROWS, settings.large_rows)
+    if (rows := len(keys[0])) >= 4 * sampled:
+        repeats = sampled - _hashed_groups([key.take(range(sampled)) for key in keys]).count
+        if repeats * rows < 2 * sampled**2:  # as with birthdays: there are then more keys than a quarter of the rows
+            return Groups(np.arange(rows), rows, lambda groups: [key.take(groups) for key in keys])
+    return _hashed_groups(keys)
+
+
+def _groups_in_runs(keys: Sequence[Column]) -> Groups | None:
+    if len(keys) != 1 or (key := keys[0]).valid is not None or key.dictionary is not None:
+        return None
+    if key.values.dtype.kind not in "iu" or key.values.itemsize < 4 or not (runs := number_runs(key.values)):
+        return None
+    numbers, firsts = runs
+    return Groups(numbers, len(firsts), lambda groups: [key.take(pick(firsts, groups))], are_in_order=True)
+
+
+def _hashed_groups(keys: Sequence[Column]) -> Groups:
+    """Text goes by its codes."""
+    plain = [DenseColumn(key.values, key.valid) for key in keys]
+    numbers, firsts = number_tuples([array for key in plain for array in sort_arrays(key, ordered=False)])
+    return Groups(numbers, len(firsts), lambda groups: [key.take(pick(firsts, groups)) for key in keys])
+
+
+def _repeats_entries(column: Column) -> bool:
+    """As the result of a function of text may."""
+    if column.dictionary is None or len(column.dictionary) <= max(_SAMPLED_ENTRIES, len(column) // 16):
+        return False
+    return 8 * len(column.dictionary[:_SAMPLED_ENTRIES].unique()) < 7 * _SAMPLED_ENTRIES
 
 
 def _with_distinct_strings(column: Column) -> Column:
@@ -76,5 +127,7 @@ def _with_distinct_strings(column: Column) -> Column:
         return column
     column = column.compact()
     assert column.dictionary is not None
-    coded = column.dictionary.dictionary_encode()
-    return column.with_values(coded.indices.to_numpy()[column.values], coded.dictionary)
+    numbers, firsts = number_strings(column.dictionary)
+    if len(firsts) == len(numbers):
+        return column
+    return column.with_values(looked_up(numbers.astype(np.int32), column.values), column.dictionary.take(firsts))

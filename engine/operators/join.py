@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tql.engine.kernels.positions import positions_of
 from tql.engine.operators.doubts import Doubts, parts_of
+from tql.engine.operators.key_sets import KeyFilter
 from tql.engine.operators.matching import Matcher
 from tql.engine.plan import nodes
 from tql.engine.plan.expressions import columns_of
@@ -16,11 +18,13 @@ from tql.storage.columns.rows import all_of
 from tql.storage.columns.types import Array
 from tql.storage.errors import ExecutionError, Span
 
+_MANY_PARTNERS = 32
+
 
 class JoinOperator:
     """Every kind but "full"."""
 
-    is_fused = False
+    is_fused = True
 
     def __init__(self, node: nodes.Join, right: Batch) -> None:
         self._node, self._left_ids = node, node.left.column_ids
@@ -30,16 +34,28 @@ class JoinOperator:
         self._matcher = Matcher(right, conditions, self._left_ids, node.kind in ("inner", "left", "single"))
         if node.kind in ("left", "single"):
             self._right = self._right.with_null_row()
+        self._right = self._right.held()
+        self.is_costly = self._matcher.partners > _MANY_PARTNERS
         self._doubts = Doubts(node, right) if node.test and node.test.nullable else None
+
+    def key_filters(self) -> list[KeyFilter]:
+        return self._matcher.key_filters() if self._node.kind in ("inner", "semi") else []
 
     def __call__(self, left: Batch) -> Iterator[Batch]:
         kind = self._node.kind
         if kind in ("semi", "anti"):
-            yield left.take(np.flatnonzero(self._matcher.has_partner(left) == (kind == "semi")))
+            kept = positions_of(self._matcher.has_partner(left) == (kind == "semi"))
+            yield left if len(kept) == len(left) else left.take(kept)
         elif self._node.mark:
             found = self._matcher.has_partner(left)
             valid = self._doubts.known(left, found) if self._doubts else None
             yield left.with_columns({self._node.mark.id: DenseColumn(found, valid)})
+        elif only := self._matcher.only_partners(left):
+            partners, has_lonely_rows = only
+            if has_lonely_rows and kind == "inner":
+                kept = positions_of(partners >= 0)
+                left, partners = left.take(kept), partners.take(kept)
+            yield left.beside(self._right.take(partners))
         else:
             for rows, lefts, rights in self._matcher.pairs(left):
                 if kind == "single" and (lefts[1:] == lefts[:-1]).any():

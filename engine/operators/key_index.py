@@ -1,4 +1,4 @@
-"""Finds rows by their keys. Equal keys are known by one of their rows, and a NULL equals nothing."""
+"""Finds rows by their keys. A NULL equals nothing."""
 
 from __future__ import annotations
 
@@ -6,110 +6,125 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from tql.engine.kernels.probing import HashTable
+from tql.engine.execution.memory import allocate, retained
+from tql.engine.execution.pool import in_blocks
+from tql.engine.execution.settings import settings
+from tql.engine.kernels.gathering import looked_up
+from tql.engine.kernels.listing import rows_by_number
+from tql.engine.kernels.strings import drop_unequal, string_hashes
+from tql.engine.operators.key_sets import KeySet
+from tql.engine.plan.caching import cached_property
 from tql.engine.vectorized.ordering import sort_arrays
-from tql.storage.columns.column import Column, both_valid, offsets_of
+from tql.storage.columns.column import Column, both_valid
 from tql.storage.columns.types import Array
-
-_ALWAYS_DIRECT = 1 << 16  # slots
-_SLOTS_PER_ROW = 256
-_MOST_SLOTS = 1 << 25  # unless there are about as many rows
-_MOST_SEARCHED = 4096  # rows; more are worth a compiled kernel
+from tql.storage.errors import UnsupportedError
 
 
 class KeyIndex:
     def __init__(self, keys: Sequence[Column], dtypes: Sequence[np.dtype[Any]]) -> None:
-        self._dtypes, self._length = dtypes, len(keys[0])
-        self._strings = [None if (each := key.compact().dictionary) is None else each.unique() for key in keys]
+        if len(keys[0]) >= 2**31:
+            raise UnsupportedError("a join cannot index more than 2**31 rows")
+        self._dtypes = dtypes
+        self._strings = [None if (each := key.compact().dictionary) is None else _StringSet(each) for key in keys]
         valid = both_valid([key.valid for key in keys])
-        self._rows = None if valid is None else np.flatnonzero(valid)
-        arrays = [array if self._rows is None else array[self._rows] for array in self._integers(keys)]
-        self._ranges = [(int(each.min()), int(each.max())) if len(each) else (0, 0) for each in arrays]
-        self._tables: list[_Table] = []
-        numbers = self._numbers(arrays, building=True)
-        self.is_unique = bool((numbers == np.arange(len(numbers))).all())
-        self._numbers_of_rows = numbers if self._rows is None else self._rows[numbers]
+        self._valid_rows = None if valid is None or valid.all() else retained(np.flatnonzero(valid))
+        kept = keys if self._valid_rows is None else [key.take(self._valid_rows) for key in keys]
+        self.parts = [[KeySet(retained(array)) for array in arrays] for arrays in self._integers(kept)]
+        """For each key, the integers that stand for it."""
+        self._partial_sets: list[KeySet] = []
 
-    def list_rows(self) -> None:
-        """Make `rows[starts[n]:starts[n] + counts[n]]` the rows with the key that `find` calls n, also for -1."""
-        if not self.is_unique:
-            self.counts = np.bincount(self._numbers_of_rows, minlength=self._length + 1)
-            self.starts = offsets_of(self.counts)[:-1]
-            order = np.argsort(self._numbers_of_rows, kind="stable")
-            self.rows = order if self._rows is None else self._rows[order]
+    @cached_property
+    def _set(self) -> KeySet:
+        sets = [each for key in self.parts for each in key]
+        return sets[0] if len(sets) == 1 else KeySet(retained(self._packed([s.values for s in sets], building=True)))
 
-    def find(self, keys: Sequence[Column]) -> Array:
-        """For each, a row that has the same key, or -1."""
-        if not len(keys[0]) or not len(self._numbers_of_rows):
-            return np.full(len(keys[0]), -1)
-        found = self._numbers(self._integers(keys), building=False)
-        if self._rows is not None:
-            found = np.where(found >= 0, self._rows[found], -1)
-        valid = both_valid([key.valid for key in keys])
-        return found if valid is None else np.where(valid, found, -1)
+    def build(self, needs_rows: bool) -> None:
+        """With `needs_rows`, `find` gives rows if the index is unique, and otherwise the numbers of runs of `rows`."""
+        self.is_unique, self._row_of_number = self._set.is_unique, None
+        if needs_rows and not self.is_unique:
+            order, self.starts = rows_by_number(self._set.own_numbers(), self._set.count)
+            self.rows = order if self._valid_rows is None else retained(self._valid_rows[order])
+        elif needs_rows and not (self._set.is_by_place and self._valid_rows is None):
+            rows, numbers = self._valid_rows, None if self._set.is_by_place else self._set.own_numbers()
+            self._row_of_number = table = allocate(self._set.count + 1, np.int64)
+            table[slice(-1) if numbers is None else numbers] = np.arange(len(table) - 1) if rows is None else rows
+            table[-1] = -1
 
-    def _integers(self, keys: Sequence[Column]) -> list[Array]:
-        arrays = []
+    def find(self, keys: Sequence[Column]) -> tuple[Array, bool]:
+        """-1 for a key that no row has, and whether there is any such."""
+        found = np.empty(len(keys[0]), np.int64)
+        if not len(found):
+            return found, False
+        arrays = [array for key in self._integers(keys) for array in key]
+        misses = self._set.find(arrays[0] if len(arrays) == 1 else self._packed(arrays, building=False), found)
+        if (valid := both_valid([key.valid for key in keys])) is not None and not valid.all():
+            found[~valid], misses = -1, 1
+        return found if self._row_of_number is None else self._row_of_number.take(found), misses > 0
+
+    def _integers(self, keys: Sequence[Column]) -> list[list[Array]]:
+        parts = []
         for key, dtype, strings in zip(keys, self._dtypes, self._strings, strict=True):
             if strings is not None:
-                import pyarrow.compute as pc  # slow to import, and only text needs it
-
                 key = key.compact()
-                arrays.append(pc.index_in(key.dictionary, strings).fill_null(-1).to_numpy()[key.values])
+                parts.append([looked_up(strings.find(key.dictionary), key.values)])
             elif dtype.kind in "biu":
-                arrays.append(key.values)
+                parts.append([key.values])
             else:
-                arrays += sort_arrays(key.astype(dtype).with_valid(None), ordered=False)
-        return [array.astype(np.int64, copy=False) for array in arrays]
+                parts.append(sort_arrays(key.astype(dtype).with_valid(None), ordered=False))
+        return [[array.astype(np.int64, copy=False) for array in arrays] for arrays in parts]
 
-    def _numbers(self, arrays: Sequence[Array], building: bool) -> Array:
-        """The parts of a key are packed into one integer, and are numbered first whenever they would not fit."""
-        if building:
-            self._tables = []
-        tables, count = iter(self._tables), len(arrays[0]) if building else len(self._numbers_of_rows)
+    def _packed(self, arrays: Sequence[Array], building: bool) -> Array:
+        """The parts of a key as one integer, or -1. They are numbered first whenever they would not fit."""
+        packed, span, is_outside = np.zeros(len(arrays[0]), np.int64), 1, np.zeros(len(arrays[0]), bool)
+        partial_sets = iter(self._partial_sets)
+        for array, own in zip(arrays, (each for key in self.parts for each in key), strict=True):
+            if (size := own.high - own.low + 1) > 2**31:
+                digits, size = _numbers_in(own, array, building), own.count
+            else:
+                digits = array - own.low
+            if span * size >= 2**63:
+                if building:
+                    self._partial_sets.append(KeySet(packed))
+                so_far = self._partial_sets[-1] if building else next(partial_sets)
+                packed, span = _numbers_in(so_far, packed, building).copy(), so_far.count
+                is_outside |= packed < 0
+            if not building:
+                is_outside |= digits.view(np.uint64) >= size
+            packed *= size
+            packed += digits
+            span *= size
+        packed[is_outside] = -1
+        return packed
 
-        def numbered(values: Array) -> Array:
-            if building:
-                self._tables.append(_Table(values))
-            return (self._tables[-1] if building else next(tables)).find(values)
 
-        if len(arrays) == 1:
-            return numbered(arrays[0])
-        packed, span, inside = np.zeros(len(arrays[0]), np.int64), 1, np.ones(len(arrays[0]), bool)
-        for array, (low, high) in zip(arrays, self._ranges, strict=True):
-            if high - low >= 2**31:
-                array, low, high = numbered(array), 0, count
-            if span * (high - low + 1) >= 2**63:
-                packed, span = numbered(packed).astype(np.int64), count + 1
-                inside &= packed >= 0
-            inside &= (array >= low) & (array <= high)
-            packed, span = packed * (high - low + 1) + (array - low), span * (high - low + 1)
-        return np.where(inside, numbered(packed), -1)
+def _numbers_in(keys: KeySet, values: Array, are_own: bool) -> Array:
+    if are_own:
+        return np.arange(len(values)) if keys.is_by_place else keys.own_numbers()
+    keys.find(values, found := np.empty(len(values), np.int64))
+    return found
 
 
-class _Table:
-    """From an int64 to one of the places at which it stands, or -1."""
+class _StringSet:
+    """Numbers strings by their hashes, and then compares them. Arrow does it for few, or if two hashes collide."""
 
-    def __init__(self, values: Array) -> None:
-        self._slots: Array | None = None
-        self._hashed: HashTable | None = None
-        self._low = int(values.min()) if len(values) else 0
-        span = int(values.max()) - self._low + 1 if len(values) else 0
-        if span <= max(_ALWAYS_DIRECT, min(_SLOTS_PER_ROW * len(values), _MOST_SLOTS), 4 * len(values)):
-            self._slots = np.full(span + 1, -1, np.int32 if len(values) < 2**31 else np.int64)
-            self._slots[values - self._low] = np.arange(len(values))
-        elif len(values) > _MOST_SEARCHED:
-            self._hashed = HashTable(values)
+    def __init__(self, strings: pa.Array) -> None:
+        self._strings, self._hashes, self._last = strings, None, (strings[:0], np.zeros(0, np.int64))
+        if len(strings) >= settings.large_rows:
+            hashes = KeySet(np.concatenate(in_blocks(lambda part: string_hashes(strings[part]), len(strings))))
+            numbers = _numbers_in(hashes, hashes.values, are_own=True)
+            if not hashes.is_dense and (hashes.is_unique or not drop_unequal(strings, strings, numbers.copy())):
+                self._hashes, self._last = hashes, (strings, numbers)
+
+    def find(self, strings: pa.Array) -> Array:
+        if (last := self._last)[0] is strings:  # morsels of one chunk share their dictionary
+            return last[1]
+        if self._hashes is None:
+            import pyarrow.compute as pc  # slow to import, and only text needs it
+
+            found: Array = pc.index_in(strings, self._strings).fill_null(-1).to_numpy().astype(np.int64)
         else:
-            self._sorted, self._places = np.unique(values, return_index=True)
-
-    def find(self, values: Array) -> Array:
-        if self._slots is not None:
-            # Whatever is out of range wraps to a large number, and so reads the last slot, which is empty.
-            places = np.minimum((values - self._low).view(np.uint64), len(self._slots) - 1)
-            return self._slots.take(places.view(np.int64))
-        if self._hashed is not None:
-            return self._hashed.find(values)
-        places = np.minimum(np.searchsorted(self._sorted, values), len(self._sorted) - 1)
-        return np.where(self._sorted[places] == values, self._places[places], -1)
+            drop_unequal(strings, self._strings, found := _numbers_in(self._hashes, string_hashes(strings), False))
+        self._last = strings, found
+        return found

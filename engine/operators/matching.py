@@ -8,19 +8,24 @@ from itertools import pairwise
 import numpy as np
 
 from tql.engine.execution.columns import read_column
+from tql.engine.execution.memory import working_bytes
 from tql.engine.execution.pool import stop_if_abandoned
+from tql.engine.kernels.listing import pairs_in_runs
+from tql.engine.kernels.positions import positions_of
 from tql.engine.operators.filter import kept_rows
 from tql.engine.operators.inequalities import RangeIndex, bounds_among, extreme_rows
 from tql.engine.operators.key_index import KeyIndex
+from tql.engine.operators.key_sets import KeyFilter, KeySet, filterable
 from tql.engine.plan.equalities import comparison_sides, equality_sides
 from tql.engine.plan.expressions import Expr, columns_of
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.engine.vectorized.ordering import sorted_rows
 from tql.storage.columns.column import offsets_of
+from tql.storage.columns.rows import NO_ROWS
 from tql.storage.columns.types import Array
 
-_MOST_PAIRS = 1 << 20
+_FEWEST_PAIRS, _MOST_PAIRS, _BYTES_OF_A_PAIR = 1 << 10, 1 << 19, 128
 _MOST_BYTES = 64 << 20
 _FEW_PARTNERS = 8  # sorting the right side would cost more than testing them
 
@@ -28,34 +33,44 @@ _FEW_PARTNERS = 8  # sorting the right side would cost more than testing them
 class Matcher:
     def __init__(self, right: Batch, conditions: Sequence[Expr], left_ids: Set[int], needs_pairs: bool) -> None:
         sides = [equality_sides(condition, left_ids) for condition in conditions]
-        keys = [pair for pair in sides if pair]
-        self._left_keys = [left for left, _ in keys]
+        self._keys = keys = [pair for pair in sides if pair]
         self._others = [condition for condition, pair in zip(conditions, sides, strict=True) if not pair]
         self._read_ids = {column.id for column in columns_of(self._others)}
+        self._most_pairs = max(_FEWEST_PAIRS, min(_MOST_PAIRS, working_bytes() // _BYTES_OF_A_PAIR))
         self._most_tested = max(1, _MOST_BYTES // max(1, sum(c.row_bytes for c in columns_of(self._others))))
         self._ranges: RangeIndex | None = None
-        self._look_up(right, keys, needs_pairs)
-        if self._others and self._most_partners > _FEW_PARTNERS:
+        self._look_up(right, needs_pairs)
+        if self._others and self.partners > _FEW_PARTNERS:
             if not needs_pairs and len(self._others) == 1 and (only := comparison_sides(self._others[0], left_ids)):
                 if only.operator != "=":
-                    self._look_up(extreme_rows(right, [key for _, key in keys], only.right), keys, needs_pairs)
+                    self._look_up(extreme_rows(right, [key for _, key in keys], only.right), needs_pairs)
             elif not keys and any(bounds := bounds_among(self._others, left_ids)):
                 self._ranges = RangeIndex(right, *bounds)
 
-    def _look_up(self, right: Batch, keys: Sequence[tuple[Expr, Expr]], needs_pairs: bool) -> None:
-        self._right, self._most_partners = right, len(right)
+    def _look_up(self, right: Batch, needs_pairs: bool) -> None:
+        self._right, self.partners = right.only(self._read_ids).held(), len(right)
         self._index: KeyIndex | None = None
-        if keys and len(right):
-            dtypes = [max(a.dtype.numpy, b.dtype.numpy, key=lambda dtype: dtype.itemsize) for a, b in keys]
-            self._index = KeyIndex([read_column(right, key) for _, key in keys], dtypes)
-            if needs_pairs or self._others:
-                self._index.list_rows()
-                self._most_partners = 1 if self._index.is_unique else int(self._index.counts.max())
+        if self._keys and len(right):
+            dtypes = [max(a.dtype.numpy, b.dtype.numpy, key=lambda dtype: dtype.itemsize) for a, b in self._keys]
+            self._index = index = KeyIndex([read_column(right, key) for _, key in self._keys], dtypes)
+            index.build(needs_pairs or bool(self._others))
+            has_runs = (needs_pairs or self._others) and not index.is_unique
+            self.partners = int(np.diff(index.starts).max()) if has_runs else 1
         self.is_unique = self._index.is_unique if self._index else len(right) <= 1
+
+    def key_filters(self) -> list[KeyFilter]:
+        """For the left side, if its rows without a partner are of no use."""
+        parts = self._index.parts if self._index else [[KeySet(NO_ROWS)]] * len(self._keys)
+        pairs = zip(self._keys, parts, strict=True)
+        return [KeyFilter(column, sets[0]) for (left, _), sets in pairs if (column := filterable(left))]
+
+    def only_partners(self, left: Batch) -> tuple[Array, bool] | None:
+        """Each row's partner or -1, and whether any has none. None unless the keys alone tell that."""
+        return self._find(left) if self._index and self.is_unique and not self._others else None
 
     def has_partner(self, left: Batch) -> Array:
         if not self._others:
-            return np.full(len(left), bool(len(self._right))) if self._index is None else self._find(left) >= 0
+            return np.full(len(left), bool(len(self._right))) if self._index is None else self._find(left)[0] >= 0
         found = np.zeros(len(left), bool)
         for _, lefts, _ in self.pairs(left):
             found[lefts] = True
@@ -66,7 +81,7 @@ class Matcher:
         for rows, lefts, rights in self._candidates(left):
             stop_if_abandoned()
             if self._others and len(lefts):
-                kept = self._passing(left.only(self._read_ids), self._right.only(self._read_ids), lefts, rights)
+                kept = self._passing(left.only(self._read_ids), self._right, lefts, rights)
                 lefts, rights = lefts[kept], rights[kept]
             if self._ranges and len(lefts):
                 rights = rights[sorted_rows([lefts, rights])]
@@ -79,36 +94,35 @@ class Matcher:
             parts.append(kept_rows(both, self._others) + at)
         return np.concatenate(parts)
 
-    def _find(self, left: Batch) -> Array:
+    def _find(self, left: Batch) -> tuple[Array, bool]:
         assert self._index is not None
         evaluator = Evaluator(left)
-        return self._index.find([evaluator.evaluate(key) for key in self._left_keys])
+        return self._index.find([evaluator.evaluate(key) for key, _ in self._keys])
 
     def _candidates(self, left: Batch) -> Iterator[tuple[range, Array, Array]]:
         index = self._index
         if self._ranges:
-            yield from _pairs_in_runs(self._ranges.rows, *self._ranges.runs(left))
+            yield from self._pairs_in_runs(self._ranges.rows, *self._ranges.runs(left))
             return
         if index is None:
             count = len(self._right)
-            step = max(1, _MOST_PAIRS // max(1, count))
+            step = max(1, self._most_pairs // count if count else len(left))
             for at in range(0, max(1, len(left)), step):
                 rows = range(at, min(at + step, len(left)))
                 yield rows, np.arange(at, rows.stop).repeat(count), np.arange(len(rows) * count) % max(1, count)
             return
-        found = self._find(left)
+        found, _ = self._find(left)
         if index.is_unique:
-            lefts = np.flatnonzero(found >= 0)
-            yield range(len(left)), lefts, found[lefts].astype(np.int64)
+            lefts = positions_of(found >= 0)
+            yield range(len(left)), lefts, found.take(lefts)
             return
-        yield from _pairs_in_runs(index.rows, index.starts[found], index.counts[found])
+        starts = index.starts.take(found)  # for -1 the last, which is above the first
+        yield from self._pairs_in_runs(index.rows, starts, np.maximum(index.starts.take(found + 1) - starts, 0))
 
-
-def _pairs_in_runs(rows: Array, starts: Array, counts: Array) -> Iterator[tuple[range, Array, Array]]:
-    """Each left row with its run of the right `rows`."""
-    ends = offsets_of(counts)
-    cuts = np.flatnonzero(np.diff(ends[:-1] // _MOST_PAIRS)) + 1 if ends[-1] > _MOST_PAIRS else np.zeros(0, int)
-    for first, stop in pairwise([0, *cuts.tolist(), len(counts)]):
-        repeats = counts[first:stop]
-        places = (starts[first:stop] - ends[first:stop]).repeat(repeats) + np.arange(ends[first], ends[stop])
-        yield range(first, stop), np.arange(first, stop).repeat(repeats), rows[places]
+    def _pairs_in_runs(self, rows: Array, starts: Array, counts: Array) -> Iterator[tuple[range, Array, Array]]:
+        """Each left row with its run of the right `rows`."""
+        ends = offsets_of(counts)
+        cuts = np.unique(np.searchsorted(ends[:-1], np.arange(self._most_pairs, ends[-1], self._most_pairs)))
+        for first, stop in pairwise([0, *cuts[cuts < len(counts)].tolist(), len(counts)]):
+            total = int(ends[stop] - ends[first])
+            yield range(first, stop), *pairs_in_runs(rows, starts[first:stop], counts[first:stop], first, total)

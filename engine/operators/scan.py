@@ -6,6 +6,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
+from tql.engine.execution.memory import working_bytes
+from tql.engine.execution.settings import settings, thread_count
 from tql.engine.operators.skipping import candidate_ranges
 from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.tables.batch import Batch
@@ -14,12 +16,36 @@ from tql.engine.tables.batch import Batch
 _FEWEST_BYTES_FOR_A_CUT = 1 << 20
 _LARGEST_BATCH = 256 << 20
 _SINGLE_CALLS = 256
+_MOST_ROWS = 1 << 20
+_FEWEST_SHARED_ROWS = 1 << 15  # fewer take less time than waking a thread does
+_TEMPORARY_BYTES = 256  # for a row of scalars, at a guess
+
+
+def morsel_bytes(inputs: Collection[ColumnRef], rows: int, is_fused: bool, may_drop_rows: bool) -> int:
+    small, large = (
+        settings.vectorized_morsel_bytes,
+        min(settings.fused_morsel_bytes, max(working_bytes() // 4, 1 << 20)),
+    )
+    row_bytes = max(1, sum(column.row_bytes for column in inputs))
+    if any(column.rank or column.is_wide for column in inputs):
+        return large if is_fused else small
+    most = _MOST_ROWS if is_fused else _MOST_ROWS // 2 if may_drop_rows else _MOST_ROWS // 4
+    most = min(most, max(_FEWEST_SHARED_ROWS, working_bytes() // _TEMPORARY_BYTES))
+    return min(large, row_bytes * min(most, max(_FEWEST_SHARED_ROWS, -(-rows // thread_count()))))
 
 
 def morsels_of(
-    table: Batch, inputs: Collection[ColumnRef], skip_by: Sequence[Expr], size: int, user_batch: int | None = None
+    table: Batch,
+    inputs: Collection[ColumnRef],
+    read_whole: Collection[ColumnRef],
+    skip_by: Sequence[Expr],
+    size: int,
+    user_batch: int | None,
 ) -> list[range]:
-    """A user's function gets the batches that it wants, and otherwise few rows, so that a LIMIT can stop it early."""
+    """A user's function gets the batches that it wants, and otherwise few rows, so that a LIMIT can stop it early.
+
+    Only the chunks of the inputs that are `read_whole` are followed.
+    """
     if not inputs and user_batch is None:
         return [range(len(table))]
     row_bytes = max(1, sum(column.row_bytes for column in inputs))
@@ -28,8 +54,8 @@ def morsels_of(
         most_rows = (
             max(1, min(user_batch, _LARGEST_BATCH // row_bytes)) if user_batch else min(most_rows, _SINGLE_CALLS)
         )
-    fewest_rows = max(1, min(size // 2, _FEWEST_BYTES_FOR_A_CUT) // row_bytes)
-    boundaries = _chunk_boundaries(table, inputs) if len(table) > fewest_rows and not user_batch else []
+    fewest_rows = max(1, min(min(size // 2, _FEWEST_BYTES_FOR_A_CUT) // row_bytes, _FEWEST_SHARED_ROWS))
+    boundaries = _chunk_boundaries(table, read_whole) if len(table) > fewest_rows and not user_batch else []
     cuts = sorted({cut for piece in pairwise(boundaries) if piece[1] - piece[0] >= fewest_rows for cut in piece})
     morsels = []
     for first, stop in candidate_ranges(table, skip_by):

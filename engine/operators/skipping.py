@@ -6,6 +6,7 @@ import math
 import operator
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tql.engine.functions.casts import without_lossless_casts
@@ -18,6 +19,14 @@ Ranges = list[tuple[int, int]]
 BlockTest = tuple[ColumnRef, Callable[[Block], bool]]
 
 _NEGATED = {"=": "!=", "!=": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+
+
+@dataclass(frozen=True, eq=False)
+class Within(Expr):
+    """A column lies between two stored values. It only rules blocks out, and is never evaluated."""
+
+    low: Any
+    high: Any
 
 
 def can_skip_by(condition: Expr, negated: bool = False) -> bool:
@@ -62,6 +71,9 @@ def _block_test(condition: Expr, negated: bool) -> BlockTest | None:
     match condition:
         case IsNull(args=(ColumnRef() as column,)):
             return column, (lambda b: b.nulls != b.rows) if negated else (lambda b: b.nulls != 0)
+        case Within(args=(ColumnRef() as column,)):
+            at_least, at_most = _comparison_test(">=", condition.low), _comparison_test("<=", condition.high)
+            return column, lambda block: at_least(block) and at_most(block)
         case ColumnRef():
             return condition, _comparison_test("=", not negated)
         case Columnwise(name="in", args=(values,), parameters=(members,)) if not negated:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from tql.engine.execution.settings import settings
+from tql.engine.optimizer.choose_first_side import choose_first_side
 from tql.engine.optimizer.drop_unnested_rows import drop_unnested_rows
 from tql.engine.optimizer.fetch_late import fetch_late
 from tql.engine.optimizer.fold_constants import fold_constants
 from tql.engine.optimizer.order_joins import order_joins
 from tql.engine.optimizer.push_filters import push_filters
 from tql.engine.optimizer.push_semi_joins import push_semi_joins
+from tql.engine.optimizer.row_order import leave_groups_unsorted
 from tql.engine.optimizer.skip_blocks import skip_blocks
 from tql.engine.optimizer.split_conditions import split_conditions
 from tql.engine.optimizer.top_k import top_k
@@ -28,6 +30,8 @@ RULES = (
     use_indexes,
     top_k,
     drop_unnested_rows,
+    leave_groups_unsorted,
+    choose_first_side,
 )
 
 

@@ -6,20 +6,24 @@ The order of the rows must not depend on statistics. Where anything above could 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
-from tql.engine.optimizer.estimates import Estimator, Spread
+from tql.engine.functions.comparison import compare
+from tql.engine.optimizer.estimates import Estimator, Spread, values_of_key
 from tql.engine.optimizer.push_filters import needs_guard
-from tql.engine.plan import clauses, nodes
+from tql.engine.optimizer.row_order import shows_order
+from tql.engine.plan import nodes
 from tql.engine.plan.equalities import equated
-from tql.engine.plan.expressions import Accumulate, Expr
+from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.plan.nodes import Join, Plan
 from tql.engine.tables.relation import computed_column
 from tql.storage.columns.types import INT64, ColumnType
 
 _FEW_PAIRS = 2000  # not worth planning
+_MOST_EQUAL_COLUMNS = 8
 _WORTH_A_SORT = 4  # how many times larger the right side must be for the sides to be swapped
 
 
@@ -49,6 +53,8 @@ class _Edge:
     places: frozenset[int]
     sides: list[tuple[int, Spread]]
     """Of an equality between two inputs: the one with the smaller table first."""
+    family: Expr | None = None
+    """Shared by the equalities among a set of columns, of which a join needs only one."""
 
 
 class _Ordering:
@@ -57,7 +63,7 @@ class _Ordering:
 
     def visit(self, node: Plan, keeps_order: bool) -> Plan:
         if not _is_movable(node):
-            children = [self.visit(each, _shows_order(node, at, keeps_order)) for at, each in enumerate(node.children)]
+            children = [self.visit(each, shows_order(node, at, keeps_order)) for at, each in enumerate(node.children)]
             return node.with_children(children)
         inputs, conditions = _flattened(node)
         inputs = [self.visit(each, keeps_order) for each in inputs]
@@ -79,8 +85,8 @@ class _Ordering:
 
     def _edges(self, inputs: Sequence[Plan], conditions: Sequence[Expr]) -> list[_Edge]:
         owners = {column_id: at for at in reversed(range(len(inputs))) for column_id in inputs[at].column_ids}
-        edges = []
-        for condition in conditions:
+        edges, families = [], _equal_columns(conditions, owners)
+        for condition in [*conditions, *_implied_equalities(conditions, families)]:
             sides = []
             for side in equated(condition) or ():
                 if len(places := {owners[column.id] for column in side.columns}) == 1:
@@ -88,24 +94,49 @@ class _Ordering:
                     sides.append((at, self._estimator.spread(side) or Spread(self._estimator.rows(inputs[at]))))
             all_places = frozenset(owners[column.id] for column in condition.columns)
             is_between_two = len(sides) == len(all_places) == 2
-            edges.append(_Edge(condition, all_places, sorted(sides, key=lambda s: s[1].rows) if is_between_two else []))
+            sides = sorted(sides, key=lambda side: side[1].rows) if is_between_two else []
+            edges.append(
+                _Edge(
+                    condition,
+                    all_places,
+                    sides,
+                    families.get(pair[0]) if sides and (pair := _plain_pair(condition)) else None,
+                )
+            )
         return edges
 
 
-def _shows_order(node: Plan, child: int, keeps_order: bool) -> bool:
-    """Whether the result could depend on the order of this child's rows."""
-    match node:
-        case nodes.Aggregate():
-            return any(isinstance(state, Accumulate) and state.accumulator.depends_on_order for _, state in node.states)
-        case nodes.Limit() | nodes.Window() | nodes.Distinct() | nodes.Numbered():
-            return True
-        case clauses.Arrange() | clauses.Sample() | clauses.Expand() | clauses.Counted():
-            return True
-        case nodes.OneRow():
-            return False
-        case Join(kind="semi" | "anti" | "mark" | "single") | nodes.SetOperation() if child == 1:
-            return False
-    return keeps_order
+def _plain_pair(condition: Expr) -> tuple[Expr, Expr] | None:
+    pair = equated(condition)
+    return pair if pair and all(isinstance(side, ColumnRef) for side in pair) and pair[0].type == pair[1].type else None
+
+
+def _equal_columns(conditions: Sequence[Expr], owners: Mapping[int, int]) -> dict[Expr, Expr]:
+    """For each column, one that stands for all that must equal it."""
+    families: dict[Expr, Expr] = {}
+    for a, b in filter(None, map(_plain_pair, conditions)):
+        first, second = families.setdefault(a, a), families.setdefault(b, b)
+        families = {column: first if family == second else family for column, family in families.items()}
+    inputs = {(family, owners[ref.id]) for column, family in families.items() for ref in column.columns}
+    sizes, spans = Counter(families.values()), Counter(family for family, _ in inputs)
+    # Only if each input has one column of a family do all of a joined group's columns equal each other.
+    return {c: family for c, family in families.items() if spans[family] == sizes[family] <= _MOST_EQUAL_COLUMNS}
+
+
+def _implied_equalities(conditions: Sequence[Expr], families: Mapping[Expr, Expr]) -> Iterator[Expr]:
+    """`a = b AND b = c` lets a be joined with c first."""
+    written = {frozenset(pair) for pair in map(_plain_pair, conditions) if pair}
+    for family in dict.fromkeys(families.values()):
+        columns = [column for column in families if families[column] == family]
+        yield from (compare("=", *pair) for pair in combinations(columns, 2) if frozenset(pair) not in written)
+
+
+def _without_repeats(edges: Sequence[_Edge]) -> list[_Edge]:
+    """Of each family, the equality between the two inputs that have the most, since those may be one key."""
+    counts, chosen = Counter(edge.places for edge in edges if edge.sides), dict[object, _Edge]()
+    for edge in sorted(edges, key=lambda edge: -counts[edge.places]):
+        chosen.setdefault(edge if edge.family is None else edge.family, edge)
+    return [edge for edge in edges if edge in chosen.values()]
 
 
 def _flattened(node: Plan) -> tuple[list[Plan], list[Expr]]:
@@ -123,7 +154,9 @@ def _joined(groups: list[_Group], edges: list[_Edge], estimator: Estimator, keep
         for edge in edges:
             between[frozenset([owners[at] for at in edge.places])].append(edge)
         for pair in between.keys() - estimates.keys():
-            estimates[pair] = math.prod([group.rows for group in pair]) * _share(between[pair], sizes, estimator)
+            estimates[pair] = math.prod([group.rows for group in pair]) * _share(
+                _without_repeats(between[pair]), sizes, estimator
+            )
         # Without an equality every pair of rows is tested, however few are kept.
         costs = {
             pair: estimates[pair] if any(edge.sides for edge in found) else math.prod(group.rows for group in pair)
@@ -136,7 +169,9 @@ def _joined(groups: list[_Group], edges: list[_Edge], estimator: Estimator, keep
             left, right = right, left
         used = [edge for edge in edges if all(owners[at] in pair for at in edge.places)]
         rows = max(1.0, estimates.get(pair, left.rows * right.rows))
-        joined = _Group(left.places + right.places, rows, (left, right), tuple(edge.condition for edge in used))
+        joined = _Group(
+            left.places + right.places, rows, (left, right), tuple(edge.condition for edge in _without_repeats(used))
+        )
         groups, edges = [*(g for g in groups if g not in pair), joined], [edge for edge in edges if edge not in used]
         for at in joined.places:
             owners[at] = joined
@@ -144,17 +179,16 @@ def _joined(groups: list[_Group], edges: list[_Edge], estimator: Estimator, keep
 
 
 def _share(edges: Sequence[_Edge], sizes: Sequence[float], estimator: Estimator) -> float:
-    """Of all pairs of rows, how many meet the conditions. An equality is taken to refer to the smaller table's key."""
+    """Of all pairs of rows, how many meet the conditions."""
     share = 1.0
-    keys: dict[frozenset[int], tuple[float, float]] = {}
+    keys: dict[frozenset[int], list[tuple[Spread, float, Spread]]] = defaultdict(list)
     for edge in edges:
-        if not edge.sides:
+        if edge.sides:
+            (at, small), (_, large) = edge.sides
+            keys[edge.places].append((small, sizes[at], large))
+        else:
             share *= estimator.share(edge.condition)
-            continue
-        (at, small), (_, large) = edge.sides
-        values = max(min(small.values, large.values), min(small.values, sizes[at]))
-        keys[edge.places] = keys.get(edge.places, (1.0, 0))[0] * values, max(1.0, small.rows)
-    return share / math.prod(map(min, keys.values()))
+    return share / math.prod(map(values_of_key, keys.values()))
 
 
 def _plan_of(group: _Group, inputs: Sequence[Plan]) -> Plan:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from tql.engine.plan.equalities import equated
+from tql.engine.functions.logic import connect
 from tql.engine.plan.expressions import Constant, Expr, Logical, Map
 from tql.engine.plan.nodes import Filter, Join, Plan, filtered, rewrite_plan
 
@@ -33,9 +33,8 @@ def _parts(condition: Expr, seen: set[Expr]) -> Iterator[Expr]:
         case Logical(operator="and"):
             for arg in condition.args:
                 yield from _parts(arg if arg.span else arg.at(condition.span), seen)
-        case Logical(operator="or") if shared := _shared_equalities(condition):
-            yield from (part for each in shared for part in _parts(each, seen))
-            yield condition
+        case Logical(operator="or") if factors := _factored(condition):
+            yield from (part for each in factors for part in _parts(each, seen))
         case Map(name="not", args=(Map(name="not", args=(inner,)),)):
             yield from _parts(inner if inner.span else inner.at(condition.span), seen)
         case Constant(value=True):
@@ -44,9 +43,17 @@ def _parts(condition: Expr, seen: set[Expr]) -> Iterator[Expr]:
             yield condition
 
 
-def _shared_equalities(alternatives: Logical) -> list[Expr]:
-    """`(a = b AND x) OR (a = b AND y)` implies `a = b`, by which a join can look rows up."""
+def _factored(alternatives: Logical) -> list[Expr]:
+    """`(a = b AND x) OR (a = b AND y)` is `a = b AND (x OR y)`, by which a join can look rows up."""
     if not all(isinstance(arg, Logical) and arg.operator == "and" for arg in alternatives.args):
         return []
-    first, *others = (conjuncts([arg]) for arg in alternatives.args)
-    return [part for part in first if equated(part) and part.is_plain and all(part in other for other in others)]
+    each = [conjuncts([arg]) for arg in alternatives.args]
+    shared = [part for part in each[0] if _is_harmless(part) and all(part in other for other in each[1:])]
+    rests = [[part for part in parts if part not in shared] for parts in each]
+    if not shared or not all(rests):
+        return shared
+    return [*shared, connect("or", [connect("and", rest) for rest in rests]).at(alternatives.span)]
+
+
+def _is_harmless(condition: Expr) -> bool:
+    return not (condition.rejects_values or condition.calls_user or any(c.rank or c.is_wide for c in condition.columns))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from tql.engine.plan.expressions import Columnwise, Constant, Expr, Map
@@ -37,6 +37,10 @@ def equality_sides(condition: Expr, left_ids: Set[int]) -> tuple[Expr, Expr] | N
         if all(c.id in left_ids for c in left.columns) and not any(c.id in left_ids for c in right.columns):
             return left, right
     return None
+
+
+def equality_pairs(conditions: Iterable[Expr], left_ids: Set[int]) -> list[tuple[Expr, Expr]]:
+    return [pair for each in conditions if (pair := equality_sides(each, left_ids))]
 
 
 def comparison_sides(condition: Expr, left_ids: Set[int]) -> Comparison | None:

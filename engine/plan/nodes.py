@@ -159,7 +159,7 @@ class Numbered(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Aggregate(Unary):
-    """One row for each group, in the order of the keys. Each state is an `Accumulate`."""
+    """One row for each group, as a rule in the order of the keys. Each state is an `Accumulate`."""
 
     keys: Computed
     states: Computed
@@ -168,6 +168,7 @@ class Aggregate(Unary):
     set_number: ColumnRef | None = None
     for_each: Slot | None = None
     """The first key numbers this slot's rows. Without other keys, each of them has a group, however empty."""
+    is_ordered: bool = True
 
     @property
     def expressions(self) -> Sequence[Expr]:
@@ -210,6 +211,8 @@ class Sort(Unary):
 
     keys: tuple[SortKey, ...]
     keep: int | None = None
+    ties: tuple[SortKey, ...] = ()
+    """More keys, which stand for an order that the rows were not brought into."""
 
     @property
     def expressions(self) -> Sequence[Expr]:
@@ -246,6 +249,8 @@ class Join(Binary):
     is_dependent: bool = False
     """The right side reads a slot that the left side fills."""
     span: Span | None = None
+    is_left_first: bool = False
+    """The left side is run first, so that its keys can filter the right side. Usually it is the other way round."""
 
     @property
     def expressions(self) -> Sequence[Expr]:

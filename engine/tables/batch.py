@@ -9,38 +9,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from tql.engine.tables.fields import Field, MemoryField, PositionField, padded
-from tql.storage.columns.column import Column, Rows, concat, row_array
-from tql.storage.columns.rows import chosen_from
+from tql.engine.execution.memory import allocate, retained, retained_column
+from tql.engine.execution.pool import parallel_map
+from tql.engine.tables.fields import Field, MemoryField
+from tql.engine.tables.sources import Source
+from tql.storage.columns.column import Column, DenseColumn, Rows, concat, offsets_of, row_array
 from tql.storage.columns.types import Array
 
+__all__ = ["Batch", "Source", "concat_batches", "concat_columns", "concat_rows"]
 
-@dataclass(frozen=True, eq=False)
-class Source:
-    fields: Mapping[int, Field]
-    rows: Rows
-    is_table: bool = False
-    """A dataset or an Arrow table, as opposed to columns that a query computed."""
-
-    def take(self, rows: Rows) -> Source:
-        return Source(self.fields, chosen_from(self.rows, rows), self.is_table)
-
-    def with_null_row(self) -> Source:
-        """With one more row, the last, that is NULL in every column."""
-        fields = {column_id: padded(each) for column_id, each in self.fields.items()}
-        return Source(fields, np.append(row_array(self.rows), -1), self.is_table)
-
-    def take_or_null(self, rows: Array) -> Source:
-        """As `take`, but -1 gives a row of NULLs."""
-        return self.with_null_row().take(rows)
-
-    def is_same_table(self, other: Source) -> bool:
-        return not {*map(id, self.fields.values())}.isdisjoint(
-            id(each) for each in other.fields.values() if not isinstance(each, PositionField)
-        )
+_WORTH_THREADS = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,18 +35,33 @@ class Batch:
         return self.length
 
     def source_of(self, column_id: int) -> Source | None:
-        return next((source for source in self.sources if column_id in source.fields), None)
+        for source in self.sources:
+            if column_id in source.fields:
+                return source
+        return None
 
     def has(self, column_id: int) -> bool:
         return column_id in self.computed or self.source_of(column_id) is not None
 
     def read(self, column_id: int) -> Column:
         source = self.source_of(column_id)
-        return self.computed[column_id] if source is None else source.fields[column_id].read(source.rows)
+        return self.computed[column_id] if source is None else source.read(column_id)
 
     def take(self, rows: Rows) -> Batch:
         computed = {column_id: column.take(rows) for column_id, column in self.computed.items()}
         return Batch(len(rows), tuple(source.take(rows) for source in self.sources), computed)
+
+    def held(self, is_morsel: bool = False) -> Batch:
+        """For rows from which many will be taken, while the query runs."""
+        return Batch(self.length, tuple(source.held(is_morsel) for source in self.sources), self.computed)
+
+    def retained(self) -> Batch:
+        """A morsel's rows, to be kept beyond it."""
+        sources = [
+            Source(each.fields, each.rows if isinstance(each.rows, range) else retained(each.rows), each.is_table)
+            for each in self.sources
+        ]
+        return Batch(self.length, tuple(sources), {key: retained_column(each) for key, each in self.computed.items()})
 
     def with_columns(self, columns: Mapping[int, Column]) -> Batch:
         return Batch(self.length, self.sources, {**self.computed, **columns})
@@ -120,19 +117,41 @@ class Batch:
 
 def concat_batches(batches: Sequence[Batch]) -> Batch:
     """Batches that came from one table through the same operators, in order."""
-    if len(batches) == 1:
-        return batches[0]
     sources = tuple(
-        replace(source, rows=concat_rows([batch.sources[position].rows for batch in batches]))
+        Source(source.fields, concat_rows([batch.sources[position].rows for batch in batches]), source.is_table)
         for position, source in enumerate(batches[0].sources)
     )
-    computed = {key: concat([batch.computed[key] for batch in batches]) for key in batches[0].computed}
+    computed = {key: concat_columns([batch.computed[key] for batch in batches]) for key in batches[0].computed}
     return Batch(sum(map(len, batches)), sources, computed)
 
 
 def concat_rows(parts: Sequence[Rows]) -> Rows:
     parts = [part for part in parts if len(part)] or parts[:1]
+    if len(parts) == 1:
+        return parts[0]
     ranges = [part for part in parts if isinstance(part, range)]
     if len(ranges) == len(parts) and all(a.stop == b.start for a, b in pairwise(ranges)):
         return range(ranges[0].start, ranges[-1].stop)
-    return np.concatenate([row_array(part) for part in parts])
+    return _end_to_end(parts, np.dtype(np.int64))
+
+
+def concat_columns(columns: Sequence[Column]) -> Column:
+    """`concat`, within the memory limit."""
+    first, arrays = columns[0], [column.values for column in columns]
+    if len(columns) == 1 or any(
+        c.rank or c.dictionary is not first.dictionary or c.values.dtype != first.values.dtype for c in columns
+    ):
+        return retained_column(concat(columns))
+    has_nulls = any(column.valid is not None for column in columns)
+    valid = _end_to_end([column.validity() for column in columns], np.dtype(bool)) if has_nulls else None
+    return DenseColumn(_end_to_end(arrays, first.values.dtype), valid, first.dictionary)
+
+
+def _end_to_end(parts: Sequence[Rows], dtype: np.dtype[Any]) -> Array:
+    if (total := sum(map(len, parts))) < _WORTH_THREADS:
+        return retained(np.concatenate([row_array(part) for part in parts]))
+    whole, starts = allocate(total, dtype), offsets_of(np.array([len(part) for part in parts]))
+    list(
+        parallel_map(lambda at: np.copyto(whole[starts[at] : starts[at + 1]], row_array(parts[at])), range(len(parts)))
+    )
+    return whole

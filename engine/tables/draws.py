@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tql.engine.plan.expressions import ColumnRef
-from tql.engine.tables.batch import Batch
+from tql.engine.tables.batch import Batch, Source
 from tql.engine.tables.fields import Unindexed
 from tql.storage.columns.column import Column, DenseColumn, Rows, row_array
 from tql.storage.columns.types import UINT64, Array, ColumnType
@@ -52,7 +52,11 @@ class DrawField(Unindexed):
 def drawn_anew(rows: Batch, seed: int, epoch: int) -> Batch:
     fresh = DrawField(seed, epoch)
     sources = (
-        replace(source, fields={key: fresh if isinstance(f, DrawField) else f for key, f in source.fields.items()})
+        Source(
+            {key: fresh if isinstance(f, DrawField) else f for key, f in source.fields.items()},
+            source.rows,
+            source.is_table,
+        )
         for source in rows.sources
     )
     return replace(rows, sources=tuple(sources))

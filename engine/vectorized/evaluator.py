@@ -180,7 +180,10 @@ def constant_column(constant: ex.Constant, rows: int) -> Column:
     """The value repeated without a copy."""
     if constant.value is None:
         return unpadded_null_column(constant.type, rows)
-    one = column_of_array(stored_array(constant.value, constant.dtype)[None], constant.dtype)
+    if (one := constant.memo.get(Evaluator)) is None:
+        one = constant.memo[Evaluator] = column_of_array(
+            stored_array(constant.value, constant.dtype)[None], constant.dtype
+        )
     return DenseColumn(repeated(one.values[0, ...], rows), None, one.dictionary)
 
 

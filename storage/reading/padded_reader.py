@@ -21,10 +21,10 @@ class PaddedReader(TensorReader):
         index, summary = Node((*tensor.index.entries, NullEntry(1))), tensor.summary
         padded = replace(tensor, index=index, summary=replace(summary, nulls=summary.nulls + 1))
         super().__init__(reader.store, padded, reader.deletions)
-        self._reader = reader
+        self.unpadded = reader
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PaddedReader, (self._reader,)
+        return PaddedReader, (self.unpadded,)
 
     def _read_rows(self, rows: Rows) -> Stored:
         return self._read_positions(self._positions_of(rows))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tql.engine.kernels.hashing import number_values
-from tql.engine.kernels.positions import cleared_flags, positions_of
+from tql.engine.kernels.positions import positions_of
 from tql.engine.kernels.strided_copy import strided_copy
 
 
@@ -30,6 +30,5 @@ def test_strided_windows_equal_numpys_views():
 @pytest.mark.parametrize("share", [0, 0.01, 0.3, 0.6, 1])
 @pytest.mark.parametrize("rows", [0, 1, 63, 64, 65, 20_001])
 def test_positions_equal_numpys(rows, share):
-    flags = cleared_flags(rows)
-    flags[:rows] = np.random.default_rng(rows).random(rows) < share
+    flags = np.random.default_rng(rows).random(rows) < share
     assert np.array_equal(positions_of(flags), np.flatnonzero(flags))

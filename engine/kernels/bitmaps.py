@@ -1,0 +1,155 @@
+"""Sets of integers as bits, which stay in the processor's cache where a table of rows would not."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tql.engine.kernels.compiler import frozen, try_function
+from tql.engine.kernels.hashing import scrambled
+from tql.engine.kernels.instructions import bit_count, prefetch
+from tql.engine.plan.caching import cached_property
+from tql.storage.columns.types import Array
+
+_NO_MASK = frozen(np.zeros(0, bool))
+_BLOOM_BITS_PER_VALUE = 16
+
+
+class Bitmap:
+    """A bit for each integer from `low` to `high`. A value's number is how many lesser ones are in the set."""
+
+    def __init__(self, values: Array, low: int, high: int) -> None:
+        # Whatever is out of range reads one more bit, which is clear.
+        self._low, self._span = np.uint64(low % 2**64), np.uint64(high - low + 1)
+        self._words = np.zeros((high - low + 1) // 64 + 1, np.uint64)
+        descents = try_function(_mark, frozen(values), self._low, self._words)
+        if descents is None:
+            places = values - low
+            if len(values) < len(self._words):
+                np.bitwise_or.at(self._words, places >> 6, np.uint64(1) << (places & 63).view(np.uint64))
+            else:
+                flags = np.zeros(64 * len(self._words), bool)
+                flags[places] = True
+                self._words = np.packbits(flags, bitorder="little").view("<u8")
+            descents = int(np.count_nonzero(values[1:] <= values[:-1]))
+        self.is_rising = not descents
+        """Then each value's number is its place."""
+        self.count = len(values) if self.is_rising else int(np.bitwise_count(self._words).sum())
+
+    @cached_property
+    def _before(self) -> Array:
+        before = np.zeros(len(self._words), np.uint32)
+        before[1:] = np.bitwise_count(self._words[:-1])
+        return np.cumsum(before, out=before)
+
+    def find(self, values: Array, found: Array) -> int:
+        """Writes each int64's number, or -1. Returns how many are not in the set."""
+        arguments = frozen(values), self._low, self._span, self._words, self._before, found
+        if (misses := try_function(_find, *arguments, callees=(bit_count,))) is not None:
+            return misses
+        places = self._places(values)
+        shifted = self._words.take(places >> 6) << (63 - (places & 63)).view(np.uint64)  # its own bit is now the top
+        is_missing = shifted.view(np.int64) >= 0
+        np.subtract(self._before.take(places >> 6) + np.bitwise_count(shifted), 1, out=found, dtype=np.int64)
+        found[is_missing] = -1
+        return int(np.count_nonzero(is_missing))
+
+    def kept(self, values: Array, mask: Array | None) -> Array:
+        """The positions of the values that are in the set, among those where the mask is true."""
+        positions, flags = np.empty(len(values), np.int64), _NO_MASK if mask is None else frozen(mask)
+        count = try_function(_keep, frozen(values), flags, self._low, self._span, self._words, positions)
+        if count is not None:
+            return _first(positions, count)
+        found = self._flags.take(self._places(values))
+        return np.flatnonzero(found if mask is None else found & mask)
+
+    @cached_property
+    def _flags(self) -> Array:
+        return np.unpackbits(self._words.view(np.uint8), bitorder="little").view(bool)
+
+    def _places(self, values: Array) -> Array:
+        places = np.subtract(values, self._low, dtype=np.uint64, casting="unsafe")
+        return np.minimum(places, self._span, out=places).view(np.int64)
+
+
+class BloomFilter:
+    """For integers of any range. It keeps about one in a hundred that it should not."""
+
+    def __init__(self, values: Array) -> None:
+        bits = max(10, (len(values) * _BLOOM_BITS_PER_VALUE // 64).bit_length())
+        self._words, self._shift = np.zeros(1 << bits, np.uint64), np.uint64(64 - bits)
+        callees = scrambled, _three_bits, prefetch
+        if try_function(_add, frozen(values), self._shift, self._words, callees=callees) is None:
+            hashed = scrambled(values.view(np.uint64))
+            np.bitwise_or.at(self._words, hashed >> self._shift, _three_bits(hashed))
+
+    def kept(self, values: Array, mask: Array | None) -> Array:
+        positions, flags = np.empty(len(values), np.int64), _NO_MASK if mask is None else frozen(mask)
+        arguments = frozen(values.astype(np.int64, copy=False)), flags, self._shift, self._words, positions
+        count = try_function(_keep_likely, *arguments, callees=(scrambled, _three_bits))
+        if count is not None:
+            return _first(positions, count)
+        hashed = scrambled(arguments[0].view(np.uint64))
+        found = _three_bits(hashed) & ~self._words.take((hashed >> self._shift).view(np.int64)) == 0
+        return np.flatnonzero(found if mask is None else found & mask)
+
+
+def _first(positions: Array, count: int) -> Array:
+    """Without keeping much more alive."""
+    return positions[:count] if 2 * count > len(positions) else positions[:count].copy()
+
+
+def _mark(values: Array, low: np.uint64, words: Array) -> int:
+    descents = 0
+    for row in range(len(values)):
+        place = np.uint64(values[row]) - low
+        words[place >> np.uint64(6)] |= np.uint64(1) << (place & np.uint64(63))
+    for row in range(1, len(values)):
+        descents += values[np.uint64(row)] <= values[np.uint64(row - 1)]
+    return descents
+
+
+def _find(values: Array, low: np.uint64, span: np.uint64, words: Array, before: Array, found: Array) -> int:
+    misses = 0
+    for row in range(len(values)):
+        place = min(np.uint64(values[row]) - low, span)
+        shifted = words[place >> np.uint64(6)] << (~place & np.uint64(63))
+        missing = np.int64(~shifted) >> 63
+        found[row] = (np.int64(before[place >> np.uint64(6)]) + np.int64(bit_count(shifted)) - 1) | missing
+        misses -= missing
+    return misses
+
+
+def _keep(values: Array, mask: Array, low: np.uint64, span: np.uint64, words: Array, positions: Array) -> int:
+    count, has_mask = np.uint64(0), len(mask) > 0
+    for row in range(len(values)):
+        place = min(np.uint64(np.int64(values[row])) - low, span)
+        positions[count] = row
+        count += words[place >> np.uint64(6)] >> (place & np.uint64(63)) & np.uint64(mask[row] if has_mask else True)
+    return int(count)
+
+
+def _three_bits(hashed: Any) -> Any:
+    one, six = np.uint64(1), np.uint64(63)
+    return (
+        one << (hashed >> np.uint64(20) & six)
+        | one << (hashed >> np.uint64(26) & six)
+        | one << (hashed >> np.uint64(32) & six)
+    )
+
+
+def _add(values: Array, shift: np.uint64, words: Array) -> None:
+    for row in range(len(values)):
+        prefetch(words, scrambled(values[np.uint64(min(row + 16, len(values) - 1))]) >> shift)
+        hashed = scrambled(values[row])
+        words[hashed >> shift] |= _three_bits(hashed)
+
+
+def _keep_likely(values: Array, mask: Array, shift: np.uint64, words: Array, positions: Array) -> int:
+    count, has_mask = np.uint64(0), len(mask) > 0
+    for row in range(len(values)):
+        hashed = scrambled(values[row])
+        positions[count] = row
+        count += np.uint64(((_three_bits(hashed) & ~words[hashed >> shift]) == 0) & (mask[row] if has_mask else True))
+    return int(count)

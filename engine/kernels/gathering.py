@@ -1,0 +1,114 @@
+"""Picking scalars: by codes of any width, and from many arrays as if they were one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tql.engine.kernels.compiler import frozen, try_function
+from tql.engine.kernels.instructions import prefetch, put_word, word_at
+from tql.engine.kernels.strings import buffers_of
+from tql.storage.columns.column import offsets_of
+from tql.storage.columns.types import Array
+
+_WIDTHS = (1, 2, 4, 8)
+
+
+def looked_up(table: Array, codes: Array) -> Array:
+    """`table[codes]`, for codes that are known to be in range. NumPy would first widen them."""
+    if codes.itemsize < 8 and table.ndim == 1 and table.itemsize in _WIDTHS and codes.size > 1024:
+        output, bits = np.empty(codes.shape, table.dtype), f"u{table.itemsize}"
+        flat = frozen(codes).reshape(-1).view(f"u{codes.itemsize}")
+        if try_function(_look_up, frozen(table).view(bits), flat, output.reshape(-1).view(bits)) is not None:
+            return output
+    return table.take(codes, axis=0)
+
+
+class Pieces:
+    """Rows of arrays that lie end to end. Kernels reach each array through the first, by the distance between them."""
+
+    def __init__(self, starts: Array, rows: Array) -> None:
+        """`starts` has each array's first row, and where the last one ends. No row may be outside them."""
+        self._starts, self._rows = starts, frozen(rows)
+        self._shift = max(0, int(starts[-1] - starts[0]).bit_length() - 12)
+        self._guesses = np.searchsorted(starts, np.arange(starts[0], starts[-1], 1 << self._shift), "right") - 1
+        self._owners = np.empty(len(rows), np.int32)
+        self.is_ready = (
+            try_function(_find_owners, self._rows, starts, self._guesses, self._shift, self._owners) is not None
+        )
+
+    def values(self, arrays: Sequence[Array]) -> Array | None:
+        dtype = arrays[0].dtype
+        if dtype.itemsize not in _WIDTHS or any(array.dtype != dtype for array in arrays):
+            return None
+        arrays = [frozen(array).view(f"u{dtype.itemsize}") for array in arrays]
+        output, shifts = np.empty(len(self._rows), arrays[0].dtype), _distances(arrays) - self._starts[:-1]
+        done = try_function(_gather, arrays[0], shifts, self._owners, self._rows, output, callees=(prefetch,))
+        return None if done is None else output.view(dtype)
+
+    def per_row(self, values: Array) -> Array:
+        """From a value for each array."""
+        return looked_up(values, self._owners)
+
+    def strings(self, dictionaries: Sequence[pa.Array], codes: Array) -> pa.Array | None:
+        """Each row's entry in its own array's dictionary."""
+        offsets, texts = zip(*map(buffers_of, dictionaries), strict=True)
+        starts, sizes = np.empty(len(codes), np.int64), np.empty(len(codes), np.int64)
+        places = _distances(offsets), _distances(texts), self._owners, codes.astype(np.int64)
+        if try_function(_locate, offsets[0], *places, starts, sizes, callees=(prefetch,)) is None:
+            return None
+        ends = offsets_of(sizes)
+        data = np.empty(ends[-1], np.uint8)
+        if try_function(_copy, texts[0], starts, ends, data, callees=(prefetch, word_at, put_word)) is None:
+            return None
+        return pa.Array.from_buffers(dictionaries[0].type, len(codes), [None, pa.py_buffer(ends), pa.py_buffer(data)])
+
+
+def _distances(arrays: Sequence[Array]) -> Array:
+    addresses = np.array([array.ctypes.data for array in arrays], np.int64)
+    return np.asarray((addresses - addresses[0]) // arrays[0].itemsize)
+
+
+def _look_up(table: Array, codes: Array, output: Array) -> None:
+    for row in range(len(codes)):
+        output[row] = table[codes[row]]
+
+
+def _find_owners(rows: Array, starts: Array, guesses: Array, shift: int, owners: Array) -> None:
+    for at in range(len(rows)):
+        owner = np.uint64(guesses[np.uint64((rows[at] - starts[0]) >> shift)])
+        while rows[at] >= starts[owner + np.uint64(1)]:
+            owner += np.uint64(1)
+        owners[at] = owner
+
+
+def _gather(first: Array, shifts: Array, owners: Array, rows: Array, output: Array) -> None:
+    for at in range(len(rows)):
+        ahead = np.uint64(min(at + 32, len(rows) - 1))
+        prefetch(first, np.uint64(shifts[np.uint64(owners[ahead])] + rows[ahead]))
+        output[at] = first[np.uint64(shifts[np.uint64(owners[at])] + rows[at])]
+
+
+def _locate(
+    first: Array, shifts: Array, texts: Array, owners: Array, codes: Array, starts: Array, sizes: Array
+) -> None:
+    for at in range(len(codes)):
+        ahead = np.uint64(min(at + 32, len(codes) - 1))
+        prefetch(first, np.uint64(shifts[np.uint64(owners[ahead])] + codes[ahead]))
+        place = np.uint64(shifts[np.uint64(owners[at])] + codes[at])
+        starts[at], sizes[at] = texts[np.uint64(owners[at])] + first[place], first[place + np.uint64(1)] - first[place]
+
+
+def _copy(first: Array, starts: Array, ends: Array, data: Array) -> None:
+    for at in range(len(starts)):
+        prefetch(first, np.uint64(starts[np.uint64(min(at + 16, len(starts) - 1))]))
+        source, target, size = starts[at], ends[at], ends[at + 1] - ends[at]
+        if size < 8:
+            for byte in range(size):
+                data[np.uint64(target + byte)] = first[np.uint64(source + byte)]
+        else:
+            for done in range(0, size - 8, 8):
+                put_word(data, target + done, word_at(first, source + done))
+            put_word(data, target + size - 8, word_at(first, source + size - 8))

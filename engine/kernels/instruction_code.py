@@ -1,0 +1,80 @@
+"""The instructions, in LLVM's terms. Importing this module imports Numba."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import lower_builtin, type_callable
+
+from tql.engine.kernels import instructions
+
+_WORD, _FLAG, _BYTES = ir.IntType(64), ir.IntType(32), ir.VectorType(ir.IntType(8), 32)
+
+
+def _defines(stub: Callable[..., Any], result: Any) -> Callable[[Callable[..., Any]], None]:
+    """The writer gets the builder and the arguments, with an array and its index as one address."""
+
+    def register(write: Callable[..., Any]) -> None:
+        def typer(*_: Any) -> Any:
+            return result
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            if isinstance(signature.args[0], types.Array):
+                data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+                arguments = [builder.gep(data, [arguments[1]]), *arguments[2:]]
+            value = write(builder, *arguments)
+            return context.get_dummy_value() if result is types.void else value
+
+        vars(typer)["__signature__"] = signature = inspect.signature(stub)
+        type_callable(stub)(lambda _context: typer)
+        lower_builtin(stub, *[types.Any] * len(signature.parameters))(generate)
+
+    return register
+
+
+@_defines(instructions.bit_count, types.uint64)
+def _bit_count(builder: Any, word: Any) -> Any:
+    return builder.ctpop(word)
+
+
+@_defines(instructions.lowest_bit, types.int64)
+def _lowest_bit(builder: Any, word: Any) -> Any:
+    return builder.cttz(word, ir.IntType(1)(1))
+
+
+def write_prefetch(builder: Any, address: Any) -> None:
+    """For reading, into every level of the data cache. No address can make it fault."""
+    address = builder.bitcast(address, ir.IntType(8).as_pointer())
+    kind = ir.FunctionType(ir.VoidType(), [address.type, _FLAG, _FLAG, _FLAG])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+    builder.call(function, [address, *map(_FLAG, (0, 3, 1))])
+
+
+_defines(instructions.prefetch, types.void)(write_prefetch)
+
+
+@_defines(instructions.claim, types.uint64)
+def _claim(builder: Any, address: Any, value: Any) -> Any:
+    return builder.extract_value(builder.cmpxchg(address, _WORD(0), value, "monotonic", "monotonic"), 0)
+
+
+@_defines(instructions.word_at, types.uint64)
+def _word_at(builder: Any, address: Any) -> Any:
+    return builder.load(builder.bitcast(address, _WORD.as_pointer()), align=1)
+
+
+@_defines(instructions.put_word, types.void)
+def _put_word(builder: Any, address: Any, word: Any) -> None:
+    builder.store(word, builder.bitcast(address, _WORD.as_pointer()), align=1)
+
+
+@_defines(instructions.equal_bytes, types.uint64)
+def _equal_bytes(builder: Any, address: Any, byte: Any) -> Any:
+    first = builder.insert_element(_BYTES(None), byte, _FLAG(0))
+    repeated = builder.shuffle_vector(first, first, ir.VectorType(_FLAG, 32)(None))
+    equal = builder.icmp_unsigned("==", builder.load(builder.bitcast(address, _BYTES.as_pointer()), align=1), repeated)
+    return builder.zext(builder.bitcast(equal, _FLAG), _WORD)

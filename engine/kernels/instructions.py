@@ -1,0 +1,39 @@
+"""Single instructions that hand-written kernels call. `instruction_code.py` gives them their meaning."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tql.storage.columns.types import Array
+
+
+def bit_count(word: np.uint64) -> np.uint64:
+    raise NotImplementedError
+
+
+def lowest_bit(word: np.uint64) -> int:
+    """Its position, in a word that is not 0."""
+    raise NotImplementedError
+
+
+def prefetch(array: Array, at: np.uint64) -> None:
+    raise NotImplementedError
+
+
+def claim(slots: Array, at: np.uint64, value: np.uint64) -> np.uint64:
+    """What the slot held. If that was 0 it now holds the value, whatever other threads do."""
+    raise NotImplementedError
+
+
+def word_at(data: Array, at: int) -> np.uint64:
+    """Eight bytes, which need not be aligned."""
+    raise NotImplementedError
+
+
+def put_word(data: Array, at: int, word: np.uint64) -> None:
+    raise NotImplementedError
+
+
+def equal_bytes(data: Array, at: int, byte: np.uint8) -> np.uint64:
+    """A bit for each of 32 bytes."""
+    raise NotImplementedError

@@ -1,0 +1,114 @@
+"""The integers in one of a join's keys, and filters by which they spare the other side its rows without a partner."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tql.engine.execution.memory import allocate
+from tql.engine.execution.pool import in_blocks
+from tql.engine.functions.casts import without_lossless_casts
+from tql.engine.kernels.bitmaps import Bitmap, BloomFilter
+from tql.engine.kernels.probing import HashTable
+from tql.engine.operators.skipping import Within
+from tql.engine.plan.caching import cached_property
+from tql.engine.plan.expressions import ColumnRef, Expr
+from tql.storage.columns.types import BOOL, Array, ColumnType
+
+_BITS_FOR_A_VALUE, _ALWAYS_BITS, _MOST_BITS = 1 << 18, 1 << 20, 1 << 24
+_BITS_AT_ANY_SIZE = 64  # for a value, which is still less than a hash table takes
+_MOST_SEARCHED = 4096  # values; more are worth a compiled kernel
+_WORTH_A_KERNEL = 1 << 17  # searches
+
+
+class KeySet:
+    """Gives each of some int64 a number below `count`, which is the same for equal ones."""
+
+    def __init__(self, values: Array) -> None:
+        self.values, self._lock, self._searches = values, threading.Lock(), 0
+        self.low, self.high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
+        most = max(_ALWAYS_BITS, min(_BITS_FOR_A_VALUE * len(values), _MOST_BITS), _BITS_AT_ANY_SIZE * len(values))
+        self.is_dense = self.high - self.low < most
+
+    @cached_property
+    def _bitmap(self) -> Bitmap:
+        return Bitmap(self.values, self.low, self.high)
+
+    @cached_property
+    def _hashed(self) -> tuple[HashTable, Array]:
+        numbers = allocate(len(self.values), np.int64)
+        return HashTable(self.values, numbers), numbers
+
+    @cached_property
+    def _sorted(self) -> tuple[Array, Array]:
+        return np.unique(self.values, return_index=True)
+
+    @cached_property
+    def members(self) -> Bitmap | BloomFilter:
+        return self._bitmap if self.is_dense else BloomFilter(self.values)
+
+    @property
+    def count(self) -> int:
+        return self._bitmap.count if self.is_dense else len(self.values)
+
+    @cached_property
+    def is_unique(self) -> bool:
+        """Asking builds the set, which is for one thread to do before others search it."""
+        if self.is_dense:
+            return self.count == len(self.values)
+        return len(self._sorted[0]) == self.count if self.count <= _MOST_SEARCHED else not self._hashed[0].repeats
+
+    @property
+    def is_by_place(self) -> bool:
+        """Whether the values' own numbers count up from 0."""
+        return self._bitmap.is_rising if self.is_dense else self.is_unique
+
+    def own_numbers(self) -> Array:
+        if not self.is_dense and self.count > _MOST_SEARCHED:
+            return self._hashed[1]
+        numbers = allocate(len(self.values), np.int64)
+        in_blocks(lambda part: self.find(self.values[part], numbers[part]), len(numbers))
+        return numbers
+
+    def find(self, values: Array, found: Array) -> int:
+        """Writes each one's number, or -1. Returns how many are not in the set."""
+        if self.is_dense:
+            return self._bitmap.find(values, found)
+        if self.count > _MOST_SEARCHED:
+            return self._hashed[0].find(values, found)
+        self._searches += len(values)
+        if self._searches > _WORTH_A_KERNEL:  # both ways give a value's first place
+            with self._lock:
+                table = self._hashed[0]
+            return table.find(values, found)
+        ordered, firsts = self._sorted
+        places = np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)
+        found[:] = np.where(ordered[places] == values, firsts[places], -1)
+        return int(np.count_nonzero(found < 0))
+
+
+@dataclass(frozen=True, eq=False)
+class KeyFilter:
+    """A row whose column is NULL, or not among the keys, will be of no use to a join above. Dropping it is optional."""
+
+    column: ColumnRef
+    keys: KeySet
+
+    @property
+    def bounds(self) -> Within:
+        return Within(ColumnType(BOOL), self.keys.low, self.keys.high, args=(self.column,))
+
+    def on(self, expr: Expr) -> KeyFilter | None:
+        """The same filter, for an expression that equals its column."""
+        column = filterable(expr)
+        return column and replace(self, column=column)
+
+
+def filterable(expr: Expr) -> ColumnRef | None:
+    """The column whose stored integers are the expression's."""
+    column = without_lossless_casts(expr)
+    are_integers = all(each.dtype.numpy.kind in "iu" and each.dtype.numpy != np.uint64 for each in (expr, column))
+    is_plain = isinstance(column, ColumnRef) and not (column.rank or column.is_wide or column.dtype.is_coded)
+    return column if isinstance(column, ColumnRef) and is_plain and are_integers else None
