@@ -11,10 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from tql.engine.execution.columns import read_column
+from tql.engine.execution.memory import memory_limit
+from tql.engine.execution.progress import reported_pieces
 from tql.engine.operators.sequences import collected
 from tql.engine.operators.union import branches_of, original_order
 from tql.engine.optimizer.use_hidden_shapes import shapes_of
-from tql.engine.plan.expressions import Expr, columns_of
+from tql.engine.plan.expressions import ColumnRef, Expr, columns_of
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation, stored_tensor
 from tql.storage.codecs.decoding import file_of
@@ -29,6 +31,7 @@ from tql.storage.reading.tensor_reader import TensorReader
 
 _PIECE_BYTES = 32 << 20
 _PIECE_ROWS = 1 << 20
+_SMALLEST_PIECE_BYTES = 1 << 20
 
 
 def read_values(rows: Batch, expr: Expr) -> Column:
@@ -167,9 +170,15 @@ def read_files(rows: Batch, expr: Expr) -> list[bytes | None]:
 
 def pieces_of(relation: Relation, most_rows: int = _PIECE_ROWS) -> Iterator[Relation]:
     """The relation in runs of rows that are small enough to be read at once."""
-    row_bytes = sum(column.row_bytes for column in columns_of(relation.columns.values()))
-    step = max(1, min(most_rows, _PIECE_BYTES // max(1, row_bytes)))
-    return (relation.take(range(at, min(at + step, len(relation)))) for at in range(0, len(relation), step))
+    row_bytes = sum(_bytes_when_read(relation.rows, column) for column in columns_of(relation.columns.values()))
+    size = min(_PIECE_BYTES, max(_SMALLEST_PIECE_BYTES, memory_limit() // 16))
+    return map(relation.take, reported_pieces(len(relation), max(1, min(most_rows, size // max(1, row_bytes)))))
+
+
+def _bytes_when_read(rows: Batch, column: ColumnRef) -> int:
+    """A query moves only the codes of text, but its reader gets the strings."""
+    stored = stored_tensor(rows, column) if column.dtype.is_coded else None
+    return max(column.row_bytes, stored[0].tensor.row_size if stored else 0)
 
 
 def read_rows(relation: Relation) -> list[dict[str, Any]]:

@@ -12,6 +12,7 @@ from tql.cli.demo import run_demo
 from tql.cli.options import format_option, max_rows_option, progress_option, version_option
 from tql.cli.printing import print_view, say
 from tql.cli.reporting import reported
+from tql.engine.execution.memory import limited, size_in_bytes
 from tql.importers.progress import query_progress_bar
 
 # Someone who knows git will try these.
@@ -61,8 +62,9 @@ def ingest(source: str, url: str, **options: Any) -> None:
 @click.argument("text")
 @format_option
 @max_rows_option
+@click.option("--memory-limit", metavar="SIZE", help="Beyond this size, such as 2GB, keep working data on disk.")
 @progress_option
-def query(text: str, format: str, max_rows: int, progress: bool | None) -> None:
+def query(text: str, format: str, max_rows: int, memory_limit: str | None, progress: bool | None) -> None:
     """Run a query and print its result.
 
     FROM takes the path of a dataset, or of Parquet, CSV, JSON or Arrow files, in single quotes:
@@ -70,9 +72,10 @@ def query(text: str, format: str, max_rows: int, progress: bool | None) -> None:
     \b
       tql query "SELECT labels, COUNT(*) FROM 'data/pets' GROUP BY labels"
     """
-    with query_progress_bar(progress):
-        view = tql.query(text)
-    print_view(view, format, max_rows, progress, is_plan=text.lstrip().upper().startswith("EXPLAIN"))
+    with limited(None if memory_limit is None else size_in_bytes(memory_limit, "--memory-limit")):
+        with query_progress_bar(progress):
+            view = tql.query(text)
+        print_view(view, format, max_rows, progress, is_plan=text.lstrip().upper().startswith("EXPLAIN"))
 
 
 @main.command()

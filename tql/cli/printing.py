@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from tql.cli.output import write_csv, write_json
 from tql.handles.display import escaped, format_rows, format_table
 from tql.handles.view import Queryable
+from tql.importers.progress import query_progress_bar
 
 
 def for_terminal(text: str) -> str:
@@ -28,7 +29,9 @@ def print_table(titles: Sequence[str], rows: Sequence[Sequence[str]], right_alig
 def print_view(view: Queryable, format: str, max_rows: int, progress: bool | None, is_plan: bool = False) -> None:
     if format == "table":
         # A table would cut a plan's lines short.
-        return say("\n".join(view[view.columns[0]]) if is_plan else format_rows(view._relation(), max_rows))
+        with query_progress_bar(False if progress is False else None):
+            text = "\n".join(view[view.columns[0]]) if is_plan else format_rows(view._relation(), max_rows)
+        return say(text)
     write = write_csv if format == "csv" else write_json
     if sys.stdout.isatty():
         # Rows that scroll past on the terminal are their own sign of progress, and a bar would garble them.

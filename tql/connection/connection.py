@@ -20,6 +20,7 @@ from tql.handles.catalog import Table
 from tql.handles.origins import Origin, OutsideOrigin, QueryOrigin, Traced
 from tql.handles.saved_parameters import encoded_parameters
 from tql.handles.view import Queryable, View
+from tql.handles.working import Size, checked_limit
 from tql.language.binder.chance import drawing
 from tql.language.binder.constants import Parameters, parameter_values
 from tql.language.parsing.parser import parse, parse_script
@@ -31,12 +32,18 @@ from tql.storage.locking import Locked
 from tql.storage.providers.options import check_options
 
 
-def connect(folder: Location | None = None, *, storage_options: StorageOptions = None) -> Connection:
-    """A connection whose tables are the datasets in a folder, local or in a bucket, or else are in memory."""
+def connect(
+    folder: Location | None = None, *, storage_options: StorageOptions = None, memory_limit: Size = None
+) -> Connection:
+    """A connection whose tables are the datasets in a folder, local or in a bucket, or else are in memory.
+
+    `memory_limit` is bytes, or a size such as "2GB". Beyond it, statements keep their working data on disk.
+    """
     check_options(storage_options)
+    limit = checked_limit(memory_limit)
     is_in_memory = folder is None or (isinstance(folder, str) and folder == ":memory:")
     main = Schema() if is_in_memory or folder is None else Folder(Places(folder, storage_options))
-    return Connection(Session(Names(main, storage_options)))
+    return Connection(Session(Names(main, storage_options), limit))
 
 
 class Connection(Locked):
@@ -77,7 +84,7 @@ class Connection(Locked):
                 names, origins = tuple(name for name, _ in sources), tuple(origin for _, origin in sources)
                 origin = QueryOrigin(origins, names, text, encoded_parameters(params), time, chance.recorded)
             rows = count_table(max(0, result.changed)) if result.rows is None else result.rows
-            return View(Traced(rows, origin), result.explain() if result.explain else text)
+            return View(Traced(rows, origin), result.explain() if result.explain else text, session.memory_limit)
 
     def register(self, name: str, table: Any) -> None:
         """Let statements read a dataset, a view, a DataFrame, or an Arrow table or stream under a name."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tql.connection.fetching import Row, pieces_of_rows
 from tql.connection.session import Result
+from tql.importers.progress import query_progress_bar
 from tql.language.binder.constants import Parameters
 from tql.statements.describing import type_text
 from tql.storage.errors import ArgumentError, Error, InterfaceError, ProgrammingError
@@ -46,9 +47,10 @@ class Cursor:
     def execute(self, text: str, params: Parameters = None) -> Self:
         """Run one or more statements. The parameters and the result are those of the last."""
         self._forget()
-        result = self.connection._execute(text, params)
-        pieces = iter(()) if result.rows is None else pieces_of_rows(result.rows)
-        first = next(pieces, [])  # so that a small result is whole, and a value that fails does so here
+        with query_progress_bar():
+            result = self.connection._execute(text, params)
+            pieces = iter(()) if result.rows is None else pieces_of_rows(result.rows, result.memory_limit)
+            first = next(pieces, [])  # so that a small result is whole, and a value that fails does so here
         self._result, self._rows = Result(result.rows, result.changed), chain(first, chain.from_iterable(pieces))
         return self
 
@@ -68,7 +70,8 @@ class Cursor:
         return self._fetch(min(int(size), max(0, self.rowcount)))
 
     def fetchall(self) -> list[Row]:
-        return self._fetch(None)
+        with query_progress_bar():
+            return self._fetch(None)
 
     def _fetch(self, count: int | None) -> list[Row]:
         self._require_open()

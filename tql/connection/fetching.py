@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from tql.engine.execution.columns import read_column
-from tql.engine.execution.reading import pieces_of, read_samples
+from tql.engine.execution.reading import read_samples
 from tql.engine.plan.expressions import Constant, Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation
+from tql.handles.working import stepwise
 from tql.storage.columns.python import for_user
 from tql.storage.columns.sharing import shared_objects
 from tql.storage.columns.types import Array, DataType
@@ -22,9 +23,12 @@ Row = tuple[Any, ...]
 _ROWS_AT_ONCE = 1 << 16
 
 
-def pieces_of_rows(relation: Relation) -> Iterator[list[Row]]:
-    for piece in pieces_of(relation, _ROWS_AT_ONCE):
-        yield list(zip(*(_values_of(piece.rows, expr) for expr in piece.columns.values()), strict=True))
+def pieces_of_rows(relation: Relation, memory_limit: int | None) -> Iterator[list[Row]]:
+    return stepwise(_rows_of, relation, memory_limit, _ROWS_AT_ONCE)
+
+
+def _rows_of(piece: Relation) -> list[Row]:
+    return list(zip(*(_values_of(piece.rows, expr) for expr in piece.columns.values()), strict=True))
 
 
 def _values_of(rows: Batch, expr: Expr) -> list[Any]:

@@ -9,12 +9,13 @@ from typing import NamedTuple
 from tql.connection.definitions import Definitions
 from tql.connection.names import Lookup, Names, plain_name
 from tql.connection.schemas import Schema
+from tql.connection.settings import size_of, truth_of
 from tql.connection.tables import Table
-from tql.engine.execution.reading import read_samples
-from tql.engine.functions.casts import cast
+from tql.engine.execution.memory import limited
 from tql.engine.functions.making_times import stopped_clock
 from tql.engine.tables.relation import Relation
 from tql.handles.origins import Origin
+from tql.handles.working import working
 from tql.language import commands, syntax
 from tql.language.binder.constants import Parameters, parameter_values
 from tql.language.kept_plans import KeptPlans
@@ -22,7 +23,6 @@ from tql.language.running import Options, run_statement
 from tql.statements.context import Context
 from tql.statements.describing import describe, explain, text_table
 from tql.statements.writing import can_insert_at_once, insert_at_once, write
-from tql.storage.columns.types import BOOL
 from tql.storage.commits.version import Version
 from tql.storage.errors import BindError, Error, ProgrammingError, UnsupportedError
 
@@ -37,11 +37,14 @@ class Result(NamedTuple):
     explain: Callable[[], str] | None = None
     sources: list[tuple[str, Origin]] | None = None
     """Of a query."""
+    memory_limit: int | None = None
+    """For the reading of the rows."""
 
 
 class Session:
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: Names, memory_limit: int | None = None) -> None:
         self.names, self.options, self.in_transaction = names, Options(), False
+        self.memory_limit = self._first_memory_limit = memory_limit
         self._statement_undo: _Undo = {}
         self._transaction_undo: _Undo = {}
         self._message = ""
@@ -53,7 +56,7 @@ class Session:
             self._control(command)
             return Result()
         with self._as_a_whole(statement):
-            return self._run(statement, parameters)
+            return self._run(statement, parameters)._replace(memory_limit=self.memory_limit)
 
     def execute_many(self, statement: syntax.Statement, each: Iterable[Parameters]) -> Result:
         if not isinstance(command := statement.body, commands.Write) or statement.is_explain or command.returning:
@@ -67,7 +70,7 @@ class Session:
     @contextmanager
     def _as_a_whole(self, statement: syntax.Statement) -> Iterator[None]:
         try:
-            with stopped_clock():
+            with stopped_clock(), working(self.memory_limit):
                 yield
         except BaseException as error:
             undo, self._statement_undo = self._statement_undo, {}
@@ -102,7 +105,8 @@ class Session:
         """If it fails, the transaction is rolled back."""
         try:
             if self._transaction_undo:
-                self.names.main.commit(self._message[:_LONGEST_MESSAGE])
+                with limited(self.memory_limit):  # constraints may be checked again, and indexes built
+                    self.names.main.commit(self._message[:_LONGEST_MESSAGE])
         except BaseException:
             self.rollback()
             raise
@@ -166,16 +170,16 @@ class Session:
         return found[1].draft.version() if found and isinstance(found[1], Table) else None
 
     def _set(self, context: Context, command: commands.Setting) -> None:
-        if command.name.path.casefold() != "integer_division":
-            message = f"the setting {command.name.path} is not supported"
-            raise UnsupportedError(message, command.name.span, "The only setting is integer_division.")
-        value = False
-        if command.value is not None and not commands.is_default(command.value):
-            result = context.evaluate([command.value], 1)
-            (expr,) = result.columns.values()
-            if expr.rank or (value := read_samples(result.rows, cast(expr, BOOL))[0]) is None:
-                raise BindError("integer_division is true or false", command.value.span)
-        self.options = self.options._replace(integer_division=bool(value))
+        match command.name.path.casefold():
+            case "integer_division":
+                self.options = self.options._replace(integer_division=truth_of(context, command))
+            case "memory_limit":
+                self.memory_limit = size_of(context, command) or self._first_memory_limit
+            case _:
+                message = f"the setting {command.name.path} is not supported"
+                raise UnsupportedError(
+                    message, command.name.span, "The settings are integer_division and memory_limit."
+                )
 
 
 def _undo(undo: _Undo) -> None:

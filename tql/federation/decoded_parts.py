@@ -5,15 +5,44 @@ from __future__ import annotations
 import os
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
+from tql.engine.execution.memory import memory_limit
 from tql.storage.columns.column import Column, RaggedColumn
 from tql.storage.locking import Locked
 
 _ENTRY_BYTES = 1024  # about what Python needs to hold an entry, so that tiny ones are bounded too
 
 MOST_BYTES = min(2 << 30, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8)
+_MOST_PASSING_BYTES = 64 << 20
+
+_is_copying: ContextVar[bool] = ContextVar("is_copying", default=False)
+
+
+@contextmanager
+def copying() -> Iterator[None]:
+    """Around a write that reads its rows once. The parts that it goes through in order are soon let go."""
+    token = _is_copying.set(True)
+    try:
+        yield
+    finally:
+        _is_copying.reset(token)
+
+
+class Allowance(NamedTuple):
+    ledger: _Ledger
+    most_bytes: int
+
+
+def allowance(is_in_order: bool) -> Allowance:
+    """For a read on this thread."""
+    most = min(MOST_BYTES, memory_limit() // 4)
+    if is_in_order and _is_copying.get():
+        return Allowance(_PASSING, min(most, _MOST_PASSING_BYTES))
+    return Allowance(_LEDGER, most)
 
 
 class _Slot(Locked):
@@ -34,12 +63,12 @@ class DecodedParts:
     def has(self, part: int, name: str) -> bool:
         return (part, name) in self.slots
 
-    def get(self, part: int, name: str, decode: Callable[[], Column]) -> Column:
+    def get(self, part: int, name: str, decode: Callable[[], Column], allowed: Allowance) -> Column:
         slot = self.slots.get((part, name)) or self.slots.setdefault((part, name), _Slot())
         with slot._lock:
             if slot.column is None:
                 slot.column = decode()
-            _LEDGER.note_use((weakref.ref(self), part, name), slot.column)
+            allowed.ledger.note_use((weakref.ref(self), part, name), slot.column, allowed.most_bytes)
             return slot.column
 
 
@@ -52,7 +81,7 @@ class _Ledger(Locked):
         self._oldest_first: OrderedDict[_Key, int] = OrderedDict()
         self._used, self._next_sweep = 0, 0
 
-    def note_use(self, key: _Key, column: Column) -> None:
+    def note_use(self, key: _Key, column: Column, most_bytes: int) -> None:
         with self._lock:
             if key in self._oldest_first:
                 self._oldest_first.move_to_end(key)
@@ -61,18 +90,18 @@ class _Ledger(Locked):
             self._used += size
             if len(self._oldest_first) > self._next_sweep:
                 self._forget_dead()
-            self._make_room(key)
+            self._make_room(key, most_bytes)
 
     def _forget_dead(self) -> None:
         for key in [key for key in self._oldest_first if key[0]() is None]:
             self._used -= self._oldest_first.pop(key)
         self._next_sweep = 2 * len(self._oldest_first)
 
-    def _make_room(self, newest: _Key) -> None:
+    def _make_room(self, newest: _Key, most_bytes: int) -> None:
         """The parts around the newest stay whatever their size, or a scan would decode them again for each morsel."""
         dropped = []
         for key, size in self._oldest_first.items():
-            if self._used <= MOST_BYTES:
+            if self._used <= most_bytes:
                 break
             if key[0] != newest[0] or abs(key[1] - newest[1]) > 1:
                 dropped.append(key)
@@ -83,7 +112,7 @@ class _Ledger(Locked):
                 owner.slots.pop(key[1:], None)
 
 
-_LEDGER = _Ledger()
+_LEDGER, _PASSING = _Ledger(), _Ledger()
 
 
 def _size_of(column: Column) -> int:

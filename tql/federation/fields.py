@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tql.engine.tables.fields import read_only
-from tql.federation.decoded_parts import DecodedParts
+from tql.federation.decoded_parts import DecodedParts, allowance
 from tql.federation.parts import PartedTable
 from tql.storage.columns.arrow import from_arrow
 from tql.storage.columns.column import Column, Rows, concat, offsets_of, row_array
@@ -68,17 +68,18 @@ class FileField(_PartedField):
         order = np.argsort(parts, kind="stable")
         places = np.empty(len(rows), np.int64)
         places[order] = np.arange(len(rows))
-        return self._gathered(self._split(rows[order], offsets_of(np.bincount(parts)))).take(places)
+        return self._gathered(self._split(rows[order], offsets_of(np.bincount(parts))), is_in_order=False).take(places)
 
     @staticmethod
     def _split(rows: Array, cuts: Array) -> dict[int, Rows]:
         return {part: rows[cuts[part] : cuts[part + 1]] for part in np.flatnonzero(np.diff(cuts)).tolist()}
 
-    def _gathered(self, wanted: dict[int, Rows]) -> Column:
+    def _gathered(self, wanted: dict[int, Rows], is_in_order: bool = True) -> Column:
         """The rows of each part in turn."""
+        allowed = allowance(is_in_order)
 
         def take(part: int) -> Column:
-            column = self.decoded.get(part, self.name, partial(self._decode, part))
+            column = self.decoded.get(part, self.name, partial(self._decode, part), allowed)
             taken = column.take(shifted(wanted[part], -self.starts[part]))
             # So that a few strings do not hold on to a part that the cache has let go.
             return taken.compact() if len(wanted) > 1 else taken

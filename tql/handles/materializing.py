@@ -13,6 +13,7 @@ from tql.engine.execution.reading import pieces_of, read_shapes, stored_readers
 from tql.engine.plan.expressions import Expr, columns_of
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation, stored_tensor
+from tql.federation.decoded_parts import copying
 from tql.handles.copied_tensors import rows_of_copy, spec_of_copy
 from tql.handles.origins import (
     NO_TABLE,
@@ -49,6 +50,7 @@ def materialize(view: Traced, store: Store, overwrite: bool, advance: Callable[[
         copy_into(transaction.draft, relation, hidden, advance)
 
 
+@copying()
 def copy_into(
     draft: Draft, relation: Relation, hidden: Container[str] = (), advance: Callable[[int], object] = int
 ) -> None:

@@ -9,6 +9,7 @@ from tql.handles.arguments import check_flags
 from tql.handles.catalog import Table, TableCatalog
 from tql.handles.dataset import Dataset
 from tql.handles.view import Queryable, View, run_on
+from tql.handles.working import Size, checked_limit
 from tql.language.binder.constants import Parameters
 from tql.storage.commits.heads import find_version
 from tql.storage.errors import ArgumentError
@@ -48,11 +49,12 @@ def query(
     *,
     tables: Mapping[str, Any] | None = None,
     storage_options: StorageOptions = None,
+    memory_limit: Size = None,
 ) -> View:
     """Run a query whose FROM has the paths of datasets or files, or names in `tables`.
 
     A table is a dataset, a view, a DataFrame, or an Arrow table or stream. `params` is a list for `?`, or a dict
-    for `$name`. `storage_options` serves every URL in the query.
+    for `$name`. `storage_options` serves every URL in the query. `memory_limit` is bytes, or a size such as "2GB".
     """
     if tables is not None and not (isinstance(tables, Mapping) and all(isinstance(name, str) for name in tables)):
         raise ArgumentError('tables maps names to tables, as in tables={"pets": ds}')
@@ -64,4 +66,4 @@ def query(
         for name, value in given.items()
     }
     known = {name: distinct[id(value)] for name, value in given.items()}
-    return run_on(TableCatalog(known, storage_options=storage_options), text, params)
+    return run_on(TableCatalog(known, storage_options=storage_options), text, params, None, checked_limit(memory_limit))

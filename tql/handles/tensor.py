@@ -13,7 +13,6 @@ from tql.engine.execution.reading import (
     list_depth,
     naming_place,
     origin_of_row,
-    pieces_of,
     read_bytes,
     read_samples,
     read_shapes,
@@ -23,6 +22,7 @@ from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import stored_tensor
 from tql.handles.positions import is_single, positions_of
 from tql.handles.sample_parts import read_indexed
+from tql.handles.working import stepwise, working
 from tql.storage.codecs.sequences import SequenceCodec
 from tql.storage.columns.types import Array, Shape
 from tql.storage.errors import ArgumentError, Error, OutOfRangeError, UnknownNameError, UnsupportedError
@@ -85,7 +85,10 @@ class Tensor:
         if within and not expr.rank:
             raise OutOfRangeError(f'tensor "{self.name}": its samples are scalars, which have no axis to index')
         try:
-            return read_indexed(batch, expr, within, is_single(rows))
+            if is_single(rows):
+                return read_indexed(batch, expr, within, True)
+            with working(self._owner._memory_limit):
+                return read_indexed(batch, expr, within, False)
         except Error:
             raise
         except (IndexError, TypeError, ValueError) as error:
@@ -105,12 +108,14 @@ class Tensor:
 
     def __iter__(self) -> Iterator[Any]:
         relation, expr = self._owner._relation(), self._expr
-        for piece in pieces_of(replace(relation, columns={self.name: expr}), most_rows=4096):
-            yield from read_samples(piece.rows, expr)
+        column, limit = replace(relation, columns={self.name: expr}), self._owner._memory_limit
+        for samples in stepwise(lambda piece: read_samples(piece.rows, expr), column, limit, most_rows=4096):
+            yield from samples
 
     def numpy(self, aslist: bool = False) -> Any:
         """Every sample: one array if all have one shape and none is NULL, and otherwise a list."""
-        return read_samples(*self._resolve()) if aslist else self[:]
+        with working(self._owner._memory_limit):
+            return read_samples(*self._resolve()) if aslist else self[:]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if isinstance(samples := self[:], list):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from tql.engine.execution.memory import limited
 from tql.engine.execution.reading import pieces_of, read_arrow, read_rows
 from tql.engine.tables.relation import Relation, stored_tensor
 from tql.handles.arguments import check_flags
@@ -20,6 +21,7 @@ from tql.handles.origins import Traced, with_rows
 from tql.handles.positions import is_single, positions_of
 from tql.handles.saving import save_view
 from tql.handles.tensor import Tensor
+from tql.handles.working import stepwise, working
 from tql.importers.progress import progress_bar
 from tql.language.binder.constants import Parameters
 from tql.language.parsing.parser import parse
@@ -39,6 +41,8 @@ if TYPE_CHECKING:
 
 
 class Queryable(ABC):
+    _memory_limit: int | None = None
+
     @abstractmethod
     def _traced(self) -> Traced:
         """The rows and columns as they are now, and where they come from."""
@@ -87,7 +91,7 @@ class Queryable(ABC):
         rows = positions_of(key, len(relation))
         if is_single(key):
             return read_rows(relation.take(rows))[0]
-        return View(Traced(relation.take(rows), with_rows(origin, rows)), self.explain())
+        return View(Traced(relation.take(rows), with_rows(origin, rows)), self.explain(), self._memory_limit)
 
     def _names(self) -> Collection[str]:
         """Of the columns, the hidden ones too."""
@@ -97,12 +101,12 @@ class Queryable(ABC):
         return isinstance(name, str) and (name in self._names() or has_group(self._names(), name))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        for piece in pieces_of(self._relation(), most_rows=1024):
-            yield from read_rows(piece)
+        for rows in stepwise(read_rows, self._relation(), self._memory_limit, most_rows=1024):
+            yield from rows
 
     def query(self, text: str, params: Parameters = None) -> View:
         """Run a query on these rows. FROM may be left out, or be `dataset`."""
-        return run_on(TableCatalog({OWN_NAME: self._as_table()}, OWN_NAME), text, params)
+        return run_on(TableCatalog({OWN_NAME: self._as_table()}, OWN_NAME), text, params, None, self._memory_limit)
 
     def save(self, name: str) -> None:
         """Record these rows in their dataset, with their query and commit, for `load_view`."""
@@ -123,7 +127,7 @@ class Queryable(ABC):
         view = self._traced()
         storage_options = inherited_options(view, url) if storage_options is None else storage_options
         store = store_at(url, storage_options)
-        with progress_bar("Writing", len(view.relation), "rows", progress) as advance:
+        with limited(self._memory_limit), progress_bar("Writing", len(view.relation), "rows", progress) as advance:
             materialize(view, store, overwrite, advance)
         return open_dataset(url, storage_options=storage_options)
 
@@ -134,7 +138,7 @@ class Queryable(ABC):
     def _arrow_reader(self) -> pa.RecordBatchReader:
         relation = self._relation()
         schema = read_arrow(relation.take(range(0))).schema
-        return pa.RecordBatchReader.from_batches(schema, map(read_arrow, pieces_of(relation)))
+        return pa.RecordBatchReader.from_batches(schema, stepwise(read_arrow, relation, self._memory_limit))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._arrow_reader().__arrow_c_stream__(requested_schema)
@@ -142,7 +146,8 @@ class Queryable(ABC):
     def to_arrow(self) -> pa.Table:
         """Every value, with tensors as nested lists."""
         relation = self._relation()
-        return pa.Table.from_batches([read_arrow(piece) for piece in [*pieces_of(relation)] or [relation]])
+        with working(self._memory_limit):
+            return pa.Table.from_batches([*map(read_arrow, pieces_of(relation))] or [read_arrow(relation)])
 
     def to_pandas(self) -> pd.DataFrame:
         """Every value, with a NumPy array in each cell of a tensor column."""
@@ -150,7 +155,8 @@ class Queryable(ABC):
             from tql.handles.data_frames import to_data_frame
         except ModuleNotFoundError as error:
             raise UnsupportedError(f"to_pandas needs {error.name}", hint='Install TQL\'s "pandas" extra.') from None
-        return to_data_frame(self._relation())
+        with working(self._memory_limit):
+            return to_data_frame(self._relation())
 
     def batches(self, batch_size: int = 1, **options: Any) -> Loader:
         """Stream batches as dicts of NumPy arrays. The options are those of `pytorch`."""
@@ -175,8 +181,8 @@ class View(Queryable):
 
     __module__ = "tql"
 
-    def __init__(self, source: Traced, plan: str) -> None:
-        self._source, self._plan = source, plan
+    def __init__(self, source: Traced, plan: str, memory_limit: int | None = None) -> None:
+        self._source, self._plan, self._memory_limit = source, plan, memory_limit
 
     def _traced(self) -> Traced:
         return self._source
@@ -188,10 +194,17 @@ class View(Queryable):
         return format_rows(self._relation(), most_rows=10)
 
 
-def run_on(tables: TableCatalog, text: str, params: Parameters, draft: Callable[[], Draft] | None = None) -> View:
+def run_on(
+    tables: TableCatalog,
+    text: str,
+    params: Parameters,
+    draft: Callable[[], Draft] | None = None,
+    memory_limit: int | None = None,
+) -> View:
     """`draft` gives what INSERT, UPDATE and DELETE write to. Without it they are refused."""
-    if isinstance((statement := parse(text)).body, Query):
-        return View(*tables.run(text, params))
-    from tql.statements.on_handles import run_command  # statements copy from views
+    with working(memory_limit):
+        if isinstance((statement := parse(text)).body, Query):
+            return View(*tables.run(text, params), memory_limit)
+        from tql.statements.on_handles import run_command  # statements copy from views
 
-    return View(*run_command(statement, params, tables, draft))
+        return View(*run_command(statement, params, tables, draft), memory_limit)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.relation import Relation
+from tql.federation.decoded_parts import copying
 from tql.handles.materializing import pieces_in_memory
 from tql.language import commands, syntax
 from tql.language.binder.constants import Parameters
@@ -75,7 +76,8 @@ def insert_query(context: Context, target: Target, command: commands.Insert) -> 
             filling = _cast(filled, omitted, span)
             columns |= {spec.name: copied(filled.rows, filling[spec.name], spec) for spec in omitted}
         tensors, links = draft.version().tensors, draft.writer.store.links
-        conformed = {name: column.conformed(tensors[name], draft.rows, links) for name, column in columns.items()}
+        with copying():
+            conformed = {name: column.conformed(tensors[name], draft.rows, links) for name, column in columns.items()}
         stored = {name: column for name, (_, column) in conformed.items()}
         draft.extend_conformed([spec for spec, _ in conformed.values()], stored, len(piece))
     require_known_classes([*(spec for spec in specs if exprs[spec.name].dtype == TEXT), *omitted], draft)

@@ -1,0 +1,37 @@
+"""What is in force while a query runs or its rows are read: its memory limit, and a progress bar if it takes long."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from tql.engine.execution.memory import limited, size_in_bytes
+from tql.engine.execution.reading import pieces_of
+from tql.engine.tables.relation import Relation
+from tql.importers.progress import query_progress_bar
+
+Item = TypeVar("Item")
+Size = int | str | None
+
+
+def checked_limit(memory_limit: Size) -> int | None:
+    return None if memory_limit is None else size_in_bytes(memory_limit)
+
+
+@contextmanager
+def working(memory_limit: int | None) -> Iterator[None]:
+    with limited(memory_limit), query_progress_bar():
+        yield
+
+
+def stepwise(
+    read: Callable[[Relation], Item], relation: Relation, memory_limit: int | None, most_rows: int = 1 << 20
+) -> Iterator[Item]:
+    """Each piece is read as a job of its own, since the caller's code runs between them."""
+    with limited(memory_limit):
+        pieces = pieces_of(relation, most_rows)
+    for piece in pieces:
+        with working(memory_limit):
+            item = read(piece)
+        yield item
