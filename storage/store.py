@@ -107,7 +107,9 @@ class Store:
             self.provider.forget(key)
             raise
 
-    def open_chunk(self, tensor_id: str, ref: ChunkRef, rows: int, check: Callable[[Chunk], None]) -> Chunk:
+    def open_chunk(
+        self, tensor_id: str, ref: ChunkRef, rows: int, check: Callable[[Chunk], None], is_all_needed: bool = False
+    ) -> Chunk:
         """The chunk, kept open for later reads. `check` sees it once, before anyone reads it."""
         key = chunk_key(tensor_id, ref)
         if chunk := self._chunks.get(key):
@@ -115,18 +117,28 @@ class Store:
         # Threads that want one chunk wait for one header. A fork must not wait for a thread of its parent.
         try:
             with self._opening.setdefault(ticket := (os.getpid(), key), threading.Lock()):
-                return self._chunks.get(key) or self._opened(tensor_id, ref, rows, check)
+                return self._chunks.get(key) or self._opened(tensor_id, ref, rows, check, is_all_needed)
         finally:
             self._opening.pop(ticket, None)
 
-    def _opened(self, tensor_id: str, ref: ChunkRef, rows: int, check: Callable[[Chunk], None]) -> Chunk:
+    def is_loaded(self, tensor_id: str, ref: ChunkRef) -> bool:
+        chunk = self._chunks.get(chunk_key(tensor_id, ref))
+        return chunk is not None and chunk.is_loaded
+
+    def share_chunk(self, tensor_id: str, ref: ChunkRef, chunk: Chunk) -> None:
+        self._chunks.share(chunk_key(tensor_id, ref), chunk)
+
+    def _opened(
+        self, tensor_id: str, ref: ChunkRef, rows: int, check: Callable[[Chunk], None], is_all_needed: bool
+    ) -> Chunk:
         key = chunk_key(tensor_id, ref)
         growth, fetch, on_use = _Growth(self._chunks, key), None, self._tally
         if (pending := self.uploads.pending(key)) is not None:
             start, growth.early = memoryview(pending), len(pending)
         elif self.provider.is_remote:
             fetch, on_use = partial(_needed_range, self.provider, key), _Tally()  # the provider counts these bytes
-            start = memoryview(self._chunks.header(key) or fetch(0, _first_request(ref)))
+            header = None if is_all_needed else self._chunks.header(key)
+            start = memoryview(header or fetch(0, _first_request(ref, is_all_needed)))
             growth.early = len(start)
         else:
             with needed(self.url, key):
@@ -195,8 +207,8 @@ def _forget(open_chunks: weakref.ref[OpenChunks], provider: Provider, key: str) 
         chunks.forget(key)
 
 
-def _first_request(ref: ChunkRef) -> int:
-    return ref.header_size + (ref.size if ref.size <= _FETCHED_WHOLE else 0)
+def _first_request(ref: ChunkRef, is_all_needed: bool) -> int:
+    return ref.header_size + (ref.size if is_all_needed or ref.size <= _FETCHED_WHOLE else 0)
 
 
 class _Growth:

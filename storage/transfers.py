@@ -17,14 +17,15 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _THREADS = 8
+_THREADS_AHEAD = 16
 _MOST_PENDING_BYTES = 96 << 20
 _MOST_PENDING_OBJECTS = 256
 _thread = threading.local()
 
 
 @functools.cache
-def _pool(name: str) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_THREADS, name, initializer=setattr, initargs=(_thread, "is_worker", True))
+def _pool(name: str, threads: int = _THREADS) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, name, initializer=setattr, initargs=(_thread, "is_worker", True))
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pools but not their threads
@@ -35,6 +36,14 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[
     if len(items) < 2 or hasattr(_thread, "is_worker"):
         return [work(item) for item in items]
     return list(_pool("tql-read").map(work, items))
+
+
+def fetched_ahead(work: Callable[[], Result]) -> Future[Result] | None:
+    """On threads of their own, so that no read that is needed now waits behind these."""
+    try:
+        return _pool("tql-ahead", _THREADS_AHEAD).submit(work)
+    except RuntimeError:  # the interpreter is shutting down, and starts no more threads
+        return None
 
 
 @dataclass(frozen=True)

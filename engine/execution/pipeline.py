@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Protocol, TypeVar, cast
 
 from tql.engine.execution.pool import parallel_map
+from tql.engine.execution.prefetch import prefetching_map
 from tql.engine.execution.progress import reported
 from tql.engine.execution.settings import settings, thread_count
 from tql.engine.operators.filter import FilterOperator
@@ -80,7 +81,8 @@ class Pipeline:
             return finish(item, self.operators[1:]) if isinstance(item, Batch) else item
 
         morsels = self._morsels(everything, enough)
-        with closing(reported(parallel_map(process, morsels), morsels)) as each_morsel:
+        mapped = prefetching_map(process, morsels, self.table, everything, may_stop=enough is not None)
+        with closing(reported(mapped, morsels)) as each_morsel:
             for results in parallel_map(finish_pooled, _pooled(each_morsel)) if pools else each_morsel:
                 yield from cast(list[Result], results)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from threading import get_ident
@@ -19,7 +19,7 @@ class _Watch:
     watcher: Watcher
     thread: int = field(default_factory=get_ident)
     is_in_morsel: bool = False
-    pieces: range | None = None
+    pieces: Iterable[range] | None = None
     """Of the result that is being read. Its pipelines then only show that time passes."""
     place: tuple[int, int] = (0, 0)
 
@@ -68,16 +68,16 @@ def _reported(
             yield result
 
 
-def reported_pieces(rows: int, step: int) -> Iterator[range]:
+def reported_pieces(pieces: Iterable[range], rows: int) -> Iterator[range]:
     """Runs of a result's rows. Each may be asked for under another watcher, or none."""
-    watch, pieces = None, range(0, rows, step)
+    watch = None
     try:
-        for start in pieces:
-            watch = _own_watch() if len(pieces) > 1 else None
+        for piece in pieces:
+            watch = _own_watch() if len(piece) < rows else None
             if watch and (watch.pieces is None or watch.pieces is pieces):
-                watch.pieces, watch.place = pieces, (start, rows)
-                watch.watcher(start, rows)
-            yield range(start, min(start + step, rows))
+                watch.pieces, watch.place = pieces, (piece.start, rows)
+                watch.watcher(*watch.place)
+            yield piece
     finally:
         if watch and watch.pieces is pieces:
             watch.pieces = None

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tql.engine.execution.columns import read_column
 from tql.engine.execution.memory import memory_limit
+from tql.engine.execution.prefetch import prefetched
 from tql.engine.execution.progress import reported_pieces
 from tql.engine.operators.sequences import collected
 from tql.engine.operators.union import branches_of, original_order
@@ -170,9 +171,12 @@ def read_files(rows: Batch, expr: Expr) -> list[bytes | None]:
 
 def pieces_of(relation: Relation, most_rows: int = _PIECE_ROWS) -> Iterator[Relation]:
     """The relation in runs of rows that are small enough to be read at once."""
-    row_bytes = sum(_bytes_when_read(relation.rows, column) for column in columns_of(relation.columns.values()))
+    rows, columns = relation.rows, columns_of(relation.columns.values())
+    row_bytes = sum(_bytes_when_read(rows, column) for column in columns)
     size = min(_PIECE_BYTES, max(_SMALLEST_PIECE_BYTES, memory_limit() // 16))
-    return map(relation.take, reported_pieces(len(relation), max(1, min(most_rows, size // max(1, row_bytes)))))
+    step = max(1, min(most_rows, size // max(1, row_bytes)))
+    pieces = (range(at, min(at + step, len(rows))) for at in range(0, len(rows), step))
+    return map(relation.take, reported_pieces(prefetched(pieces, rows, columns), len(rows)))
 
 
 def _bytes_when_read(rows: Batch, column: ColumnRef) -> int:

@@ -115,12 +115,22 @@ class Chunk:
         except _MALFORMED as error:
             raise self.damaged(f"its strings are malformed ({error})") from error
 
+    @property
+    def is_loaded(self) -> bool:
+        return self._payload.is_loaded
+
+    def load(self, rows: Rows) -> None:
+        """Fetch and check what reading these rows will need."""
+        if self._strings is not None and self._strings.needs_whole(len(rows)):
+            self._payload.load_span(0, len(self._payload.data))
+        elif isinstance(rows, range):
+            self._payload.load_span(self._byte_offsets(rows.start), self._byte_offsets(rows.stop))
+        else:
+            self._payload.load_spans(self._byte_offsets(rows), self._byte_offsets(rows + 1))
+
     def read(self, rows: Rows) -> Column | EncodedColumn:
         if not self._payload.is_loaded:
-            if isinstance(rows, range):
-                self._payload.load_span(self._byte_offsets(rows.start), self._byte_offsets(rows.stop))
-            else:
-                self._payload.load_spans(self._byte_offsets(rows), self._byte_offsets(rows + 1))
+            self.load(rows)
         if self.encoding == "files":
             return self._read_files(rows)
         column = self._column.take(rows)

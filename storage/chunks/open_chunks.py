@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from weakref import WeakValueDictionary
 
 from tql.storage.chunks.chunk import Chunk
 from tql.storage.locking import Locked
@@ -17,6 +18,7 @@ class OpenChunks(Locked):
     def __init__(self) -> None:
         super().__init__()
         self._chunks: OrderedDict[str, Chunk] = OrderedDict()
+        self._held_elsewhere: WeakValueDictionary[str, Chunk] = WeakValueDictionary()
         self._loaded: dict[str, int] = {}
         self._headers: OrderedDict[str, bytes] = OrderedDict()
         self._parsed_bytes = self._loaded_bytes = self._header_bytes = 0
@@ -25,7 +27,12 @@ class OpenChunks(Locked):
         with self._lock:
             if key in self._chunks:
                 self._chunks.move_to_end(key)
-            return self._chunks.get(key)
+            return self._chunks.get(key) or self._held_elsewhere.get(key)
+
+    def share(self, key: str, chunk: Chunk) -> None:
+        """Let the chunk be found for as long as the caller holds it, within a bound of the caller's own."""
+        with self._lock:
+            self._held_elsewhere[key] = chunk
 
     def add(self, key: str, chunk: Chunk, loaded: int) -> Chunk:
         """Keep the chunk, unless another thread has opened it meanwhile. Returns the one to use."""
@@ -54,6 +61,7 @@ class OpenChunks(Locked):
     def forget(self, key: str) -> None:
         with self._lock:
             self._header_bytes -= len(self._headers.pop(key, b""))
+            self._held_elsewhere.pop(key, None)
             if key in self._chunks:
                 self._close(key)
 

@@ -30,6 +30,9 @@ class Strings:
         self._whole: pa.Array | None = None
         self._singles_left = payload.blocks // _BLOCKS_FOR_A_STRING
 
+    def needs_whole(self, rows: int) -> bool:
+        return rows > self._singles_left
+
     def resolved(self, codes: Column) -> Column:
         """The rows, whose codes have been loaded, with a dictionary that has their strings."""
         self._singles_left -= max(1, codes.values.size)

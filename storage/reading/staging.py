@@ -24,6 +24,10 @@ def reading_from(stage: Stage) -> Iterator[None]:
         _stage.reset(token)
 
 
+def is_staged() -> bool:
+    return _stage.get() is not None
+
+
 def staged(reader: object, rows: Rows) -> Stored | None:
     stage = _stage.get()
     return None if stage is None else stage(reader, rows)

@@ -222,8 +222,20 @@ class TensorReader:
 
         return self.store.for_each(placed, pieces)
 
-    def _open(self, entry: ChunkEntry) -> Chunk:
-        return self.store.open_chunk(self.spec.id, entry.chunk, entry.chunk_rows, partial(check_chunk, self.tensor))
+    def is_at_hand(self, entry: ChunkEntry) -> bool:
+        return self.store.is_loaded(self.spec.id, entry.chunk)
+
+    def load(self, entry: ChunkEntry, rows: Rows) -> Chunk:
+        """Fetch a piece. Reads find it in memory for as long as the result is held."""
+        # Compressed bytes would be held beside what they expand to.
+        chunk = self._open(entry, is_all_needed=len(rows) == entry.chunk_rows and not self.spec.chunk_compression)
+        self.store.share_chunk(self.spec.id, entry.chunk, chunk)
+        chunk.load(shifted(rows, entry.start))
+        return chunk
+
+    def _open(self, entry: ChunkEntry, is_all_needed: bool = False) -> Chunk:
+        check = partial(check_chunk, self.tensor)
+        return self.store.open_chunk(self.spec.id, entry.chunk, entry.chunk_rows, check, is_all_needed)
 
     def _read_piece(self, piece: Piece) -> Stored:
         column: Stored
