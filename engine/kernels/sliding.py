@@ -41,3 +41,25 @@ def fold_frames(values: Array, starts: Array, ends: Array, tails: Array, out: Ar
         last_start, reached = start, end
         out[frame] = folded(tails[np.uint64(start)], rest, fold)
     return 1
+
+
+def smallest_in_frames(ranks: Array, starts: Array, ends: Array, nth: Array, tree: Array, out: Array) -> int:
+    """The `nth` smallest rank, from a Fenwick tree of zeros whose length is a power of two. 0 if an edge moves back."""
+    left, reached = 0, 0
+    for frame in range(len(starts)):
+        start, end = starts[frame], ends[frame]
+        if start < left or end < reached:
+            return 0
+        for first, past, change in ((left, min(start, reached), -1), (max(start, reached), end, 1)):
+            for place in range(first, past):
+                node = ranks[np.uint64(place)] + 1
+                while node < len(tree):
+                    tree[np.uint64(node)] += change
+                    node += node & -node
+        left, reached, found, skipped, step = start, end, 0, nth[frame], len(tree) >> 1
+        while step:
+            count = tree[np.uint64(found + step)]
+            passes = -np.int64(count <= skipped)
+            found, skipped, step = found + (step & passes), skipped - (count & passes), step >> 1
+        out[frame] = found
+    return 1

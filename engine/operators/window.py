@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
 
 from tql.engine.plan.accumulators import Mergeable
 from tql.engine.plan.expressions import ColumnRef, Constant, Expr, Windowed
@@ -15,6 +14,7 @@ from tql.engine.vectorized.evaluator import constant_column
 from tql.engine.vectorized.ordering import sort_arrays
 from tql.engine.windows.calls import Call, FramesOfPiece
 from tql.engine.windows.layout import Layout, Piece, SortedRows
+from tql.engine.windows.results import Results
 from tql.engine.windows.totals import direct_numbers, partition_totals
 from tql.storage.columns.column import Column, DenseColumn, Rows, null_column, repeated, with_null_rows
 from tql.storage.columns.types import Array
@@ -59,34 +59,29 @@ def _over_one_window(values: _Values, calls: dict[ColumnRef, Call]) -> Iterator[
             call
         )
     for cuts, some in by_pieces.items():
-        _compute(some, whole, [Piece(0, rows)] if cuts is None else whole.pieces(cuts))
-    for ref, call in calls.items():
-        column, places = call.result()
-        yield (
-            _chosen(ref, column, places)
-            if call.moved_tensor is None
-            else values.moved(ref, call.moved_tensor, column.values)
-        )
+        results = _compute(some, whole, [Piece(0, rows)] if cuts is None else whole.pieces(cuts))
+        for at, (ref, call) in enumerate(some.items()):
+            column, places = results.column(at)
+            tensor = call.moved_tensor
+            yield _chosen(ref, column, places) if tensor is None else values.moved(ref, tensor, column.values)
 
 
-def _compute(calls: dict[ColumnRef, Call], whole: SortedRows, pieces: Sequence[Piece]) -> None:
+def _compute(calls: dict[ColumnRef, Call], whole: SortedRows, pieces: Sequence[Piece]) -> Results:
+    results = Results(len(whole), [call.is_uneven for call in calls.values()])
+
     def of_piece(piece: Piece) -> None:
-        layout, frames = Layout(whole, piece), FramesOfPiece()
+        layout, frames, columns = Layout(whole, piece), FramesOfPiece(), []
         for ref, call in calls.items():
-            with _placed(ref, call):
-                call.compute(layout, frames)
+            try:
+                columns.append(call.of_piece(layout, frames))
+            except ExecutionError as error:
+                raise error.at(call.node.span or ref.span) from None
+        results.put(layout, columns)
 
     for call in calls.values():
         call.prepare(whole, pieces)
     for_each(of_piece, pieces)
-
-
-@contextmanager
-def _placed(ref: ColumnRef, call: Call) -> Iterator[None]:
-    try:
-        yield
-    except ExecutionError as error:
-        raise error.at(call.node.span or ref.span) from None
+    return results
 
 
 def _chosen(ref: ColumnRef, column: Column, rows: Rows) -> Batch:

@@ -3,13 +3,15 @@ its position, and the words are sorted. Only the rows that then tie are sorted a
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tql.engine.execution.memory import allocate
 from tql.engine.execution.settings import thread_count
 from tql.engine.sorting.digits import Cut, Digits
 from tql.engine.sorting.pieces import for_each, in_pieces, is_one_piece, piece_rows, slices_of
-from tql.engine.sorting.words import AS_FLOAT, WORD_BITS, sort_words
+from tql.engine.sorting.words import AS_FLOAT, WORD_BITS, ascends, sort_in_buckets, sort_words
 from tql.storage.columns.column import Rows, row_array
 from tql.storage.columns.types import Array
 
@@ -48,15 +50,23 @@ class Sorter:
         rows: Rows = self.order[places] if given is None else given
         cut = self._digits.next_cut(rows, depth, WORD_BITS - row_bits)
 
+        def words_of(piece: slice) -> Array:
+            return self._digits.words(rows[piece], cut)
+
         def pack(piece: slice) -> bool:
-            words = self._digits.words(rows[piece], cut)
+            words = words_of(piece)
             words <<= row_bits
             np.add(words, (row_array(rows[piece]) + AS_FLOAT).view(np.uint64), out=packed[piece])
-            return _ascends(packed[piece])
+            return ascends(packed[piece])
 
-        ascends = all(in_pieces(pack, len(packed)))
-        if not (ascends and all(packed[each.start - 1] < packed[each.start] for each in slices_of(len(packed))[1:])):
-            sort_words([packed])
+        # Buckets are not filled in place, and cost more than packing where the rows are in order already.
+        is_mixed = given is not None and not ascends(
+            self._digits.words(np.arange(0, len(rows), math.isqrt(len(rows))), cut)
+        )
+        if not (is_mixed and sort_in_buckets(words_of, cut.bits, row_bits, packed)):
+            seams = np.array([piece.start for piece in slices_of(len(packed))[1:]], np.int64)
+            if not all(in_pieces(pack, len(packed))) or (packed[seams] < packed[seams - 1]).any():
+                sort_words([packed])
         edges, long = self._cut_between_runs(packed, cut)
         befores = (packed[np.array(edges[:-1]) - 1] - AS_FLOAT) >> row_bits
 
@@ -101,7 +111,7 @@ class Sorter:
             words = self._digits.words(rows, cut)
             if runs is not None:
                 words |= runs << cut.bits
-            if not _ascends(words):
+            if not ascends(words):
                 words <<= place_bits
                 words += np.arange(AS_FLOAT, AS_FLOAT + len(rows), dtype=np.uint64)
                 words.view(np.float64).sort()
@@ -124,10 +134,6 @@ class Sorter:
             follows[1:-1] &= continues
         tied = np.flatnonzero(follows[1:] | follows[:-1])
         return tied, ~follows[tied]
-
-
-def _ascends(words: Array) -> bool:
-    return not any((part[1:] < part[:-1]).any() for part in (words[:32], words))
 
 
 def _marks(differences: Array, cut: Cut) -> Array:

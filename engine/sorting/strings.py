@@ -6,6 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from tql.engine.execution.memory import allocate
+from tql.engine.execution.settings import thread_count
+from tql.engine.kernels.compiler import frozen, try_function
+from tql.engine.kernels.distributing import load_eights
 from tql.engine.sorting.digits import Cut
 from tql.engine.sorting.pieces import for_each, in_pieces, is_one_piece, slices_of
 from tql.engine.sorting.sorter import TIES, Sorter
@@ -13,7 +16,7 @@ from tql.storage.columns.column import Rows, as_dictionary, pick, row_array
 from tql.storage.columns.types import Array
 
 _MOST_LEFT_TO_ARROW = 2000  # strings, which it sorts in less time than NumPy's calls take
-_MOST_HASHED = 1 << 22  # on one thread, and deaf to Ctrl-C
+_FEWEST_SHARED, _MOST_HASHED = 1 << 19, 1 << 21  # Ctrl-C waits for one thread's
 _SAMPLE = 1 << 13
 _LENGTH_BITS = 3
 _DEEPEST_SHARED_PAST = 24  # bytes. Rows that still tie this far beyond what all share are likely to be equal.
@@ -22,13 +25,31 @@ _DEEPEST_SHARED_PAST = 24  # bytes. Rows that still tie this far beyond what all
 def string_numbers(strings: pa.Array, ordered: bool) -> Array:
     import pyarrow.compute as pc  # slow to import, and only text needs it
 
-    if len(strings) > _MOST_HASHED or (len(strings) > 8 * _SAMPLE and not _repeats_much(strings)):
+    if len(strings) > 8 * _SAMPLE and not _repeats_much(strings):
         return _ranks(strings)
+    if len(strings) > _FEWEST_SHARED:
+        return _by_parts(strings, ordered)
     distinct = strings.dictionary_encode()
     numbers, strings = distinct.indices.to_numpy(), distinct.dictionary
     if not ordered:
         return numbers
     return (pc.rank(strings).to_numpy() if len(strings) <= _MOST_LEFT_TO_ARROW else _ranks(strings))[numbers]
+
+
+def _by_parts(strings: pa.Array, ordered: bool) -> Array:
+    """Each thread sheds the repeats in its parts, and what is left is numbered."""
+    threads = thread_count()
+    step = -(-len(strings) // (threads * -(-len(strings) // (threads * _MOST_HASHED))))
+    parts = for_each(lambda at: strings.slice(at, step).dictionary_encode(), range(0, len(strings), step))
+    left = pa.concat_arrays([part.dictionary for part in parts])
+    found = string_numbers(left, ordered) if 2 * len(left) <= len(strings) else _ranks(left)
+    numbers, starts = allocate(len(strings), np.int64), np.cumsum([0, *(len(part.dictionary) for part in parts)])
+
+    def number(at: int) -> None:
+        numbers[at * step : (at + 1) * step] = found[starts[at] :].take(parts[at].indices.to_numpy())
+
+    for_each(number, range(len(parts)))
+    return numbers
 
 
 def _repeats_much(strings: pa.Array) -> bool:
@@ -58,6 +79,7 @@ class _Bytes:
         self._strings, self._offsets = strings, np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
         if data is None or data.size < 8:
             data = (b"" if data is None else data.to_pybytes()).ljust(8, b"\0")
+        self._data = np.frombuffer(data, np.uint8)
         self._eights: Array = np.ndarray(len(data) - 7, np.uint64, data, 0, (1,))
         self._deep = self._past_shared(range(len(strings)), 0) + _DEEPEST_SHARED_PAST
 
@@ -85,6 +107,10 @@ class _Bytes:
 
     def _load(self, rows: Rows, depth: int) -> tuple[Array, Array]:
         """Eight bytes of each string, the first one highest, and how many it has from that depth, which it reaches."""
+        words, left = np.empty(len(rows), np.uint64), np.empty(len(rows), np.int64)
+        inputs = frozen(self._offsets), frozen(self._data), frozen(row_array(rows))
+        if not is_one_piece(len(self._strings)) and try_function(load_eights, *inputs, depth, words, left) is not None:
+            return words, left
         starts = pick(self._offsets, rows) + depth
         left = pick(self._offsets[1:], rows) - starts
         if starts.max() < len(self._eights):

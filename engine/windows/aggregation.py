@@ -74,9 +74,14 @@ def _by_rank(outcome: str | Quantiles, values: Column, rows: Array, frames: Fram
     is_filled = frames.sizes() > 0
     frames = frames.take(is_filled)
     if isinstance(outcome, Quantiles):
-        found = outcome.of_sorted(
-            frames.sizes(), lambda nth: values.take(rows[smallest_in(ranks, frames, nth)]), result
-        )
+        asked, smallest = np.full(len(frames), -1), np.zeros(len(frames), np.int64)
+
+        def value_at(nth: Array) -> Column:
+            if len(new := np.flatnonzero(nth != asked)):  # the two around a fraction are often the same
+                asked[:], smallest[new] = nth, smallest_in(ranks, frames.take(new), nth[new])
+            return values.take(rows[smallest])
+
+        found = outcome.of_sorted(frames.sizes(), value_at, result)
     else:
         found = values.take(rows[merged_over(folds.MIN if outcome == "first" else folds.MAX, ranks, frames)])
     return found if is_filled.all() else with_null_rows(found, is_filled)

@@ -1,24 +1,21 @@
-"""One window function's values, computed a piece at a time and put back in the order of the input's rows."""
+"""One window function's values, for a piece of the sorted rows."""
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from tql.engine.execution.memory import allocate, retained_column
 from tql.engine.plan.accumulators import SUM, Accumulator, Gathered, Mergeable
 from tql.engine.plan.expressions import Expr, Windowed
 from tql.engine.plan.windows import OtherRow, Ranking, WindowCall
-from tql.engine.sorting.pieces import for_each, piece_rows
-from tql.engine.sorting.whole_columns import joined
+from tql.engine.sorting.pieces import piece_rows
 from tql.engine.windows.aggregation import aggregate_frames
 from tql.engine.windows.frames import Frames, frames_of
 from tql.engine.windows.layout import Layout, Piece, SortedRows, is_uniform, values_at
 from tql.engine.windows.places import Found, in_frames, neighbours, ranks
 from tql.engine.windows.totals import BlockTotals
-from tql.storage.columns.column import Column, DenseColumn, Rows, both_valid, row_array
+from tql.storage.columns.column import Column, DenseColumn, both_valid, row_array
 from tql.storage.columns.types import INT64, Array, ColumnType
 
 FramesOfPiece = dict[Hashable, tuple[Frames, Array | None]]
@@ -39,7 +36,7 @@ class Call:
             moved, inputs = (inputs[-1], inputs[:-1]) if is_pick else (inputs[0], inputs[1:])
             self.moved_tensor, self._moved = (moved, None) if moved.rank else (None, values(moved))
         self.inputs = list(map(values, inputs))
-        self._is_uneven = isinstance(self.function, Gathered) and not is_pick
+        self.is_uneven = isinstance(self.function, Gathered) and not is_pick
         """Whether pieces may differ in the width, the shape or the dictionary of their results."""
         self._only_counts = self.function == SUM and node.type == ColumnType(INT64) and is_uniform(self.inputs[0])
         self._totals: BlockTotals | None = None
@@ -78,45 +75,11 @@ class Call:
         return is_bounded and all(is_uniform(edge) and edge.values[0] <= piece_rows() for edge in self._edges)
 
     def prepare(self, whole: SortedRows, pieces: Sequence[Piece]) -> None:
-        self._whole, self._pieces, self._lock = whole, pieces, threading.Lock()
-        self._results: dict[int, Column] = {}
-        self._values: Array | None = None
-        self._valid: Array | None = None
         parts = [piece for piece in pieces if piece.partition]
         if parts and isinstance(self.function, Mergeable) and not self._has_near_edges and not self._only_counts:
             self._totals = BlockTotals(self.function, self.inputs, self.node.type, whole, parts)
 
-    def compute(self, layout: Layout, known: FramesOfPiece) -> None:
-        column = self._of_piece(layout, known)
-        if self._is_uneven:
-            self._results[layout.start] = retained_column(column)
-            return
-        with self._lock:
-            if self._values is None:
-                self._values = allocate((len(self._whole), *column.values.shape[1:]), column.values.dtype)
-            if self._valid is None and column.valid is not None:
-                self._valid = allocate(len(self._whole), bool)
-                self._valid[:] = True
-        _put(self._values, layout.rows, column.values)
-        if self._valid is not None and column.valid is not None:
-            self._valid[row_array(layout.rows)[~column.valid]] = False
-
-    def result(self) -> tuple[Column, Rows]:
-        """Values, and the one that each row has."""
-        rows = self._whole.rows
-        if self._values is not None:
-            dictionary = None if self._moved is None else self._moved.dictionary
-            return DenseColumn(self._values, self._valid, dictionary), range(len(rows))
-        column = joined([self._results.pop(piece.start) for piece in self._pieces])
-        if isinstance(rows, range):
-            return column, rows
-        places = allocate(len(rows), np.int64)
-        for_each(
-            lambda each: _put(places, rows[each.start : each.stop], np.arange(each.start, each.stop)), self._pieces
-        )
-        return column, places
-
-    def _of_piece(self, layout: Layout, known: FramesOfPiece) -> Column:
+    def of_piece(self, layout: Layout, known: FramesOfPiece) -> Column:
         function = self.function
         if isinstance(function, Ranking):
             return ranks(function, layout, list(map(layout.sorted, self.inputs)))
@@ -159,7 +122,3 @@ class Call:
         if (key := (self._rule, self.parts.edges)) not in known:
             known[key] = frames_of(layout, self._rule, self._edges).without_repeats()
         return known[key]
-
-
-def _put(array: Array, rows: Rows, values: Array) -> None:
-    array[slice(rows.start, rows.stop) if isinstance(rows, range) else rows] = values

@@ -60,11 +60,12 @@ def test_the_order_and_the_marks_are_numpys(piece, fusion, monkeypatch):
         assert marks.tolist() == [2, *(differs.any(axis=0).astype(int) + differs[:outer].any(axis=0))], picks
 
 
-@pytest.mark.parametrize("piece", [100, ROWS])
+@pytest.mark.parametrize(("piece", "fusion"), [(100, "never"), (100, "always"), (ROWS, "never")])
 @pytest.mark.parametrize("stems", [[b""], [b"https://a.org/"], [b"", b"\0" * 9, b"x" * 70, b"x" * 71 + b"\xff"]])
-def test_strings_rank_as_their_bytes(piece, stems, monkeypatch):
+def test_strings_rank_as_their_bytes(piece, fusion, stems, monkeypatch):
     use_pieces_of(piece, monkeypatch)
-    monkeypatch.setattr(strings, "_MOST_HASHED", 0)
+    monkeypatch.setattr(strings, "_FEWEST_SHARED", 100)
+    monkeypatch.setattr(strings, "_MOST_HASHED", 500)
     rng = np.random.default_rng(0)
     for letters, longest in ((b"\0a\xff", 12), (b"\0", 20), (bytes(range(256)), 3), (b"a", 0)):
         tails = (
@@ -72,7 +73,8 @@ def test_strings_rank_as_their_bytes(piece, stems, monkeypatch):
         )
         texts = [stems[rng.integers(len(stems))] + tail for tail in tails]
         ranks = {text: rank for rank, text in enumerate(sorted(set(texts)), 1)}
-        found = strings.string_numbers(pa.array([b"before", *texts], pa.large_binary())[1:], ordered=True)
+        with configured(fusion=fusion):
+            found = strings.string_numbers(pa.array([b"before", *texts], pa.large_binary())[1:], ordered=True)
         assert found.tolist() == [ranks[text] for text in texts]
 
 
