@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from tql.engine.execution.memory import allocate, working_bytes
 from tql.engine.execution.pool import parallel_map, stop_if_abandoned
+from tql.engine.execution.settings import thread_count
 from tql.storage.columns.types import Array
 
 Item = TypeVar("Item")
@@ -25,11 +26,19 @@ def is_one_piece(rows: int) -> bool:
 
 
 def for_each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    def watched(item: Item) -> Result:
-        stop_if_abandoned()
-        return work(item)
+    """A thread takes neighbouring items, or two would each clear the same fresh huge page."""
+    if len(items) == 1:
+        return [work(items[0])]
+    count = min(len(items), 8 * thread_count())
 
-    return [work(items[0])] if len(items) == 1 else list(parallel_map(watched, items))
+    def of_some(at: int) -> list[Result]:
+        results = []
+        for item in items[len(items) * at // count : len(items) * (at + 1) // count]:
+            stop_if_abandoned()
+            results.append(work(item))
+        return results
+
+    return [result for results in parallel_map(of_some, range(count)) for result in results]
 
 
 def slices_of(rows: int) -> list[slice]:

@@ -3,8 +3,6 @@ its position, and the words are sorted. Only the rows that then tie are sorted a
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from tql.engine.execution.memory import allocate
@@ -16,6 +14,7 @@ from tql.storage.columns.column import Rows, row_array
 from tql.storage.columns.types import Array
 
 TIES, DIFFERS, OUTER_DIFFERS = range(3)
+_SAMPLING_STEP = 997
 
 _Run = tuple[slice, int]
 """Places whose rows agree up to a depth, and are still in their first order."""
@@ -60,13 +59,14 @@ class Sorter:
             return ascends(packed[piece])
 
         # Buckets are not filled in place, and cost more than packing where the rows are in order already.
-        is_mixed = given is not None and not ascends(
-            self._digits.words(np.arange(0, len(rows), math.isqrt(len(rows))), cut)
-        )
+        is_mixed = given is not None and not ascends(self._digits.words(np.arange(0, len(rows), _SAMPLING_STEP), cut))
         if not (is_mixed and sort_in_buckets(words_of, cut.bits, row_bits, packed)):
             seams = np.array([piece.start for piece in slices_of(len(packed))[1:]], np.int64)
             if not all(in_pieces(pack, len(packed))) or (packed[seams] < packed[seams - 1]).any():
                 sort_words([packed])
+        if not self._with_marks and self._digits.continues(packed[:0], cut) is False:
+            in_pieces(lambda piece: np.bitwise_and(packed[piece], (1 << row_bits) - 1, out=packed[piece]), len(packed))
+            return []
         edges, long = self._cut_between_runs(packed, cut)
         befores = (packed[np.array(edges[:-1]) - 1] - AS_FLOAT) >> row_bits
 

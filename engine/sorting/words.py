@@ -9,7 +9,7 @@ import numpy as np
 from tql.engine.execution.pool import stop_if_abandoned
 from tql.engine.execution.settings import thread_count
 from tql.engine.kernels.compiler import run_function, try_function
-from tql.engine.kernels.distributing import distribute
+from tql.engine.kernels.distributing import advanced, distribute
 from tql.engine.sorting.pieces import for_each, is_one_piece, slices_of
 from tql.storage.columns.column import offsets_of
 from tql.storage.columns.types import Array
@@ -40,11 +40,11 @@ def sort_words(parts: list[Array]) -> None:
     parts.sort(key=len, reverse=True)
 
     def sort_some(first: int) -> None:
-        for part in parts[first :: 16 * threads]:
+        for part in parts[first :: 8 * threads]:
             stop_if_abandoned()
             part.sort()
 
-    for_each(sort_some, range(min(len(parts), 16 * threads)))
+    for_each(sort_some, range(min(len(parts), 8 * threads)))
 
 
 def sort_in_buckets(words_of: Callable[[slice], Array], bits: int, row_bits: int, packed: Array) -> bool:
@@ -54,7 +54,7 @@ def sort_in_buckets(words_of: Callable[[slice], Array], bits: int, row_bits: int
     """
     pieces, shift, threads = slices_of(len(packed)), max(0, bits - _COUNTED_BITS), thread_count()
     buckets, count = np.arange(1 << (bits - shift), dtype=np.uint16), min(len(pieces), 2 * threads)
-    if try_function(distribute, _NOTHING, 0, buckets, np.zeros(0, np.int64), packed, 0, 0) is None:
+    if try_function(distribute, _NOTHING, 0, buckets, np.zeros(0, np.int64), packed, 0, 0, callees=[advanced]) is None:
         return False
     stripes = [pieces[len(pieces) * at // count : len(pieces) * (at + 1) // count] for at in range(count)]
 
@@ -63,7 +63,15 @@ def sort_in_buckets(words_of: Callable[[slice], Array], bits: int, row_bits: int
             for piece in stripes[at]:
                 stop_if_abandoned()
                 run_function(
-                    distribute, words_of(piece), shift, buckets, cursors[at], out, AS_FLOAT + piece.start, row_bits
+                    distribute,
+                    words_of(piece),
+                    shift,
+                    buckets,
+                    cursors[at],
+                    out,
+                    AS_FLOAT + piece.start,
+                    row_bits,
+                    callees=[advanced],
                 )
 
         for_each(of_stripe, range(count))

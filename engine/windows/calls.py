@@ -38,7 +38,14 @@ class Call:
         self.inputs = list(map(values, inputs))
         self.is_uneven = isinstance(self.function, Gathered) and not is_pick
         """Whether pieces may differ in the width, the shape or the dictionary of their results."""
-        self._only_counts = self.function == SUM and node.type == ColumnType(INT64) and is_uniform(self.inputs[0])
+        is_sum = self.function == SUM and node.type == ColumnType(INT64)
+        self._only_counts = is_sum and is_uniform(self.inputs[0])
+        self._is_narrow = (
+            (isinstance(self.function, Ranking) and node.type.dtype == INT64)
+            or (is_sum and self.inputs[0].values.dtype == bool)
+            or (self._only_counts and self.inputs[0].values[0] in (0, 1))
+        )
+        """Whether no result exceeds the number of rows."""
         self._totals: BlockTotals | None = None
 
     @property
@@ -80,6 +87,12 @@ class Call:
             self._totals = BlockTotals(self.function, self.inputs, self.node.type, whole, parts)
 
     def of_piece(self, layout: Layout, known: FramesOfPiece) -> Column:
+        column = self._computed(layout, known)
+        return (
+            column.astype(np.dtype(np.int32)) if self._is_narrow and len(layout) < len(layout.whole) < 2**31 else column
+        )
+
+    def _computed(self, layout: Layout, known: FramesOfPiece) -> Column:
         function = self.function
         if isinstance(function, Ranking):
             return ranks(function, layout, list(map(layout.sorted, self.inputs)))

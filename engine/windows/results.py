@@ -34,7 +34,9 @@ class Results:
         with self._lock:
             if not self._examples:
                 fields = [(str(at), each.values.dtype, each.values.shape[1:]) for at, each in enumerate(columns)]
-                self._records = allocate(self._rows, np.dtype(fields, align=True))
+                self._records = allocate(
+                    self._rows, np.dtype(sorted(fields, key=lambda field: -field[1].alignment), align=True)
+                )
                 self._examples = [each.take(np.zeros(0, np.int64)) for each in columns]
             for at in nulls.keys() - self._valid.keys():
                 self._valid[at] = allocate(self._rows, bool)

@@ -7,10 +7,12 @@ from functools import reduce
 
 import numpy as np
 
+from tql.engine.execution.memory import working_bytes
 from tql.engine.execution.pool import parallel_map
+from tql.engine.kernels.hashing import number_tuples
 from tql.engine.plan.accumulators import Mergeable
 from tql.engine.sorting.digits import IntegerDigits, span_of
-from tql.engine.sorting.pieces import built, for_each, piece_rows, slices_of
+from tql.engine.sorting.pieces import built, for_each, is_one_piece, piece_rows
 from tql.engine.windows.frames import Frames
 from tql.engine.windows.layout import Layout, Piece, SortedRows, values_at
 from tql.engine.windows.range_queries import merged_over
@@ -19,26 +21,37 @@ from tql.storage.columns.rows import chosen_from
 from tql.storage.columns.types import Array, ColumnType
 
 _SMALLEST_BLOCK_BITS, _MOST_BLOCKS_BITS = 10, 13
+_MOST_HASHED_ROWS, _BYTES_TO_HASH_A_ROW = 1 << 25, 40  # on one thread, and in memory
+_MOST_DISTINCT_SHARE = 0.9  # of a sample. The hash table then has a few hundred thousand keys.
 
 
 def direct_numbers(keys: Sequence[Array], rows: int) -> tuple[Array, int] | None:
-    """Each row's partition and a bound on those, if the keys span so few values that they need no sort."""
+    """Each row's partition and a bound on those, if they are so few that they need no sort."""
     digits = IntegerDigits(keys, list(map(span_of, keys)))
-    if 1 << digits.bits > min(4 * rows, piece_rows()):
+    if 1 << digits.bits <= min(4 * rows, piece_rows()):
+        cut = digits.next_cut(range(rows), 0, digits.bits)
+        numbers = built(lambda piece: digits.words(range(rows)[piece], cut).view(np.int64), rows)
+        return numbers, 1 << digits.bits
+    if is_one_piece(rows) or rows > min(_MOST_HASHED_ROWS, working_bytes() // _BYTES_TO_HASH_A_ROW):
         return None
-    cut = digits.next_cut(range(rows), 0, digits.bits)
-    return built(lambda piece: digits.words(range(rows)[piece], cut).view(np.int64), rows), 1 << digits.bits
+    sample = np.unique(np.random.default_rng(0).integers(0, rows, piece_rows() // 2))
+    if len(number_tuples([key[sample] for key in keys])[1]) > _MOST_DISTINCT_SHARE * len(sample):
+        return None
+    numbers, firsts = number_tuples(keys)
+    return built(lambda piece: numbers[piece].astype(np.int64), rows), len(firsts)
 
 
 def partition_totals(
     accumulator: Mergeable, inputs: Sequence[Column], numbers: Array, count: int, state: ColumnType
 ) -> Array:
-    def of_piece(piece: slice) -> Array:
-        values = [column.take(range(piece.start, piece.stop)) for column in inputs]
-        return accumulator.of_groups(values, numbers[piece] if count > 1 else None, count, state).values
+    def of_piece(start: int) -> Array:
+        rows = range(len(numbers))[start : start + step]
+        groups = numbers[start : start + step] if count > 1 else None
+        return accumulator.of_groups([column.take(rows) for column in inputs], groups, count, state).values
 
+    step = max(piece_rows(), 2 * count)
     with np.errstate(all="ignore"):
-        return reduce(accumulator.combine, parallel_map(of_piece, slices_of(len(numbers))))
+        return reduce(accumulator.combine, parallel_map(of_piece, range(0, len(numbers), step)))
 
 
 class BlockTotals:
