@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from tql.engine.execution.columns import read_column
-from tql.engine.execution.passing import Filters, filters_for_right, passed_down, worth_applying
+from tql.engine.execution.passing import Filters, filters_for_right, for_own_run, passed_down, worth_applying
 from tql.engine.execution.pipeline import Pipeline
 from tql.engine.execution.profile import Profile
 from tql.engine.functions.casts import cast
@@ -65,14 +65,15 @@ class _Execution:
         self._counts: Counter[nodes.Plan] = Counter()
 
     def rows_of(self, node: nodes.Plan, filters: Filters = ()) -> Batch:
+        with self._profile.timing(node) if self._profile and _streams(node) else nullcontext():
+            return self._pipeline_of(node, filters).collected().as_table()
+
+    def _whole(self, node: nodes.Plan, below: Sequence[Filters], filters: Filters) -> Batch:
         with self._profile.timing(node) if self._profile else nullcontext():
-            if _streams(node):
-                return self._pipeline_of(node, filters).collected().as_table()
-            below, own = passed_down(node, filters)
-            rows = self._run(node, below).as_table()
+            rows = self._referenced(node, filters) if isinstance(node, nodes.Reference) else self._run(node, below)
         if self._profile:
             self._profile.count(node, len(rows))
-        return _filtered(Pipeline(rows), (), own).collected()
+        return rows.as_table()
 
     def _run(self, node: nodes.Plan, filters: Sequence[Filters]) -> Batch:
         """The filters are for each child."""
@@ -99,8 +100,6 @@ class _Execution:
                 return self._recursion(node, None)
             case nodes.OneRow():
                 return one_row(self.rows_of(node.child), node.span)
-            case nodes.Reference():
-                return self._referenced(node)
             case nodes.Arguments():
                 rows, self._slots[node.slot] = distinct_arguments(self.rows_of(node.child, filters[0]), node)
                 return rows
@@ -143,10 +142,9 @@ class _Execution:
         raise AssertionError(f"{type(node).__name__} cannot be run")
 
     def _pipeline_of(self, node: nodes.Plan, filters: Filters = ()) -> Pipeline:
-        if not _streams(node):
-            below, own = passed_down(node, filters)
-            return _filtered(Pipeline(self.rows_of(node, [each for each in filters if each not in own])), (), own)
         below, own = passed_down(node, filters)
+        if not _streams(node):
+            return _filtered(Pipeline(self._whole(node, below, filters)), (), own)
         match node:
             case nodes.Scan():
                 pipeline = Pipeline(node.table, node.skip_by)
@@ -176,7 +174,7 @@ class _Execution:
         return replace(pipeline, table=pipeline.table.with_source({node.number.id: PositionField()}))
 
     def _joined(self, node: nodes.Join, for_left: Filters, for_right: Filters) -> Pipeline:
-        if node.is_left_first:
+        if node.first_side == "left" or (node.first_side == "filtered" and for_left):
             left = Pipeline(self.rows_of(node.left, for_left))
             for_right = [*for_right, *filters_for_right(node, left.table)]
         elif node.is_dependent:  # the left side fills a slot that the right side reads
@@ -212,8 +210,10 @@ class _Execution:
 
         return recursion(node, self.rows_of(node.left), step, enough, conditions)
 
-    def _referenced(self, node: nodes.Reference) -> Batch:
+    def _referenced(self, node: nodes.Reference, filters: Filters = ()) -> Batch:
         if node.slot.definition and node.slot not in self._slots:
+            if few := for_own_run(node, filters):
+                return self.rows_of(node.slot.definition, few).renumbered(node.ids)
             self._slots[node.slot] = self.rows_of(node.slot.definition)
         rows = self._slots[node.slot].renumbered(node.ids)
         return rows.with_source({node.number.id: PositionField()}) if node.number else rows

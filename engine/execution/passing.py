@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.tables.batch import Batch
 
 Filters = Sequence[KeyFilter]
+
+_FEW_KEYS = 4096
+_PLAIN = (nodes.Scan, nodes.Filter, nodes.Project, nodes.Join, nodes.Numbered, nodes.Sort)
 
 
 def passed_down(node: nodes.Plan, filters: Filters) -> tuple[list[list[KeyFilter]], list[KeyFilter]]:
@@ -35,7 +39,7 @@ def _equals_below(node: nodes.Plan, column: ColumnRef) -> Iterable[tuple[int, Ex
     match node:
         case nodes.Project():
             return [(0, next((expr for ref, expr in node.columns if ref == column), column))]
-        case nodes.Filter() | nodes.Fetch() | nodes.Sort(keep=None):
+        case nodes.Filter() | nodes.Fetch() | nodes.Output() | nodes.Sort(keep=None):
             return [(0, column)]
         case nodes.Numbered(is_exact=False) | nodes.Arguments() if column != node.number:
             return [(0, column)]
@@ -69,6 +73,17 @@ def filters_for_right(join: nodes.Join, left: Batch) -> list[KeyFilter]:
             values = keys.values if keys.valid is None else keys.values[keys.valid]
             filters.append(KeyFilter(column, KeySet(retained(values.astype(np.int64, copy=False)))))
     return filters
+
+
+def for_own_run(reference: nodes.Reference, filters: Filters) -> list[KeyFilter]:
+    """Filters for a common table of plain joins, if they keep so little that this reader had better run it alone."""
+    if not any(len(each.keys.values) < _FEW_KEYS for each in filters) or not reference.slot.definition:
+        return []
+    steps, ids = list(nodes.walk_plan(reference.slot.definition))[1:], dict(reference.ids)
+    if not all(isinstance(step, _PLAIN) and not any(e.calls_user for e in step.expressions) for step in steps):
+        return []
+    moved = [replace(each, column=replace(each.column, id=ids[each.column.id])) for each in filters]
+    return moved if any(isinstance(step, nodes.Join) for step in steps) else []
 
 
 def worth_applying(filters: Filters, rows: int) -> list[KeyFilter]:

@@ -12,9 +12,10 @@ from tql.engine.functions import reductions
 from tql.engine.functions.aggregate_states import as_float, require_row_values
 from tql.engine.functions.casts import cast
 from tql.engine.functions.registry import function
+from tql.engine.kernels.moments import moments_of
 from tql.engine.plan.accumulators import Mergeable
 from tql.engine.plan.expressions import Accumulate, Columnwise, Expr
-from tql.storage.columns.column import Column, DenseColumn
+from tql.storage.columns.column import Column, DenseColumn, both_valid
 from tql.storage.columns.types import FLOAT64, INT64, Array, ColumnType
 
 
@@ -34,7 +35,17 @@ class _Moments(Mergeable):
         zeros = [np.zeros(len(values[0]))] * len(self.products)
         return np.stack([np.ones(len(values[0])), *values, *zeros]).T
 
+    def of_groups(self, values: Sequence[Column], groups: Array | None, count: int, result: ColumnType) -> Column:
+        arrays, valid = [column.values for column in values], both_valid([column.valid for column in values])
+        if valid is not None:
+            arrays, kept = [array[valid] for array in arrays], None if groups is None else groups[valid]
+        states = moments_of(arrays, groups if valid is None else kept, count)
+        return super().of_groups(values, groups, count, result) if states is None else DenseColumn(states)
+
     def merge(self, states: Array, groups: Array | None, count: int) -> Array:
+        counts, means, sums = self._parts(states)
+        if len(states) and (merged := moments_of(list(means), groups, count, counts, list(sums))) is not None:
+            return merged
         groups = np.zeros(len(states), np.int64) if groups is None else groups
         if not states[:, 0].all():
             states, groups = states[states[:, 0] > 0], groups[states[:, 0] > 0]

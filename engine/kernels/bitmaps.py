@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tql.engine.kernels.compiler import frozen, try_function
-from tql.engine.kernels.hashing import scrambled
 from tql.engine.kernels.instructions import bit_count, prefetch
+from tql.engine.kernels.packing import scrambled
 from tql.engine.plan.caching import cached_property
 from tql.storage.columns.types import Array
 
@@ -44,7 +44,7 @@ class Bitmap:
         return np.cumsum(before, out=before)
 
     def find(self, values: Array, found: Array) -> int:
-        """Writes each int64's number, or -1. Returns how many are not in the set."""
+        """Writes each one's number, or -1. Returns how many are not in the set."""
         arguments = frozen(values), self._low, self._span, self._words, self._before, found
         if (misses := try_function(_find, *arguments, callees=(bit_count,))) is not None:
             return misses
@@ -113,7 +113,7 @@ def _mark(values: Array, low: np.uint64, words: Array) -> int:
 def _find(values: Array, low: np.uint64, span: np.uint64, words: Array, before: Array, found: Array) -> int:
     misses = 0
     for row in range(len(values)):
-        place = min(np.uint64(values[row]) - low, span)
+        place = min(np.uint64(np.int64(values[row])) - low, span)
         shifted = words[place >> np.uint64(6)] << (~place & np.uint64(63))
         missing = np.int64(~shifted) >> 63
         found[row] = (np.int64(before[place >> np.uint64(6)]) + np.int64(bit_count(shifted)) - 1) | missing

@@ -10,10 +10,11 @@ import pyarrow as pa
 from tql.engine.kernels.compiler import frozen, try_function
 from tql.engine.kernels.instructions import prefetch, put_word, word_at
 from tql.engine.kernels.strings import buffers_of
-from tql.storage.columns.column import offsets_of
+from tql.storage.columns.column import Column, DenseColumn, Rows, offsets_of, pick
 from tql.storage.columns.types import Array
 
 _WIDTHS = (1, 2, 4, 8)
+_FEWEST_PICKED = 1 << 15
 
 
 def looked_up(table: Array, codes: Array) -> Array:
@@ -24,6 +25,24 @@ def looked_up(table: Array, codes: Array) -> Array:
         if try_function(_look_up, frozen(table).view(bits), flat, output.reshape(-1).view(bits)) is not None:
             return output
     return table.take(codes, axis=0)
+
+
+def picked(values: Array, rows: Rows) -> Array:
+    """As `pick`, for rows that are known to be in range or -1, at twice its speed."""
+    if isinstance(rows, range) or len(rows) < _FEWEST_PICKED or values.ndim > 1 or not values.flags.c_contiguous:
+        return pick(values, rows)
+    if values.itemsize in _WIDTHS and values.flags.aligned:
+        output, bits = np.empty(len(rows), values.dtype), f"u{values.itemsize}"
+        if try_function(_pick, values.view(bits), frozen(rows), output.view(bits), callees=(prefetch,)) is not None:
+            return output
+    return values.take(rows)
+
+
+def picked_rows(column: Column, rows: Rows) -> Column:
+    if not isinstance(column, DenseColumn):
+        return column.take(rows)
+    valid = None if column.valid is None else picked(column.valid, rows)
+    return DenseColumn(picked(column.values, rows), valid, column.dictionary)
 
 
 class Pieces:
@@ -74,6 +93,15 @@ def _distances(arrays: Sequence[Array]) -> Array:
 def _look_up(table: Array, codes: Array, output: Array) -> None:
     for row in range(len(codes)):
         output[row] = table[codes[row]]
+
+
+def _pick(values: Array, rows: Array, output: Array) -> None:
+    ahead = len(rows) - 32 if values.nbytes > 1 << 19 else 0
+    for at in range(ahead):
+        prefetch(values, np.uint64(rows[np.uint64(at + 32)]))
+        output[at] = values[rows[at]]
+    for at in range(max(0, ahead), len(rows)):
+        output[np.uint64(at)] = values[rows[np.uint64(at)]]
 
 
 def _find_owners(rows: Array, starts: Array, guesses: Array, shift: int, owners: Array) -> None:

@@ -3,41 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tql.engine.kernels.compiler import frozen, try_function
 from tql.engine.kernels.instructions import prefetch
+from tql.engine.kernels.packing import append_digit, scrambled
+from tql.storage.columns.small_arrays import arrow_integers, numpy_of
 from tql.storage.columns.types import Array
 from tql.storage.errors import UnsupportedError
 
 _MOST_SORTED = 8192
 
 
-def scrambled(value: Any) -> Any:
-    """Of an integer, or of an array of uint64. The top bits are the best."""
-    word = np.uint64(value)
-    return (word ^ (word >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-
-
 def number_tuples(arrays: Sequence[Array]) -> tuple[Array, Array]:
     """As `number_values`, for the rows of several arrays. Arrays that span few values are hashed as one."""
-    joined, span = arrays[0], None
+    if len(arrays) == 1 or not len(arrays[0]):
+        return number_values(arrays[0])
+    joined, span = np.zeros(len(arrays[0]), np.int64), 1
     numbered: tuple[Array, Array] | None = None
-    for array in arrays[1:] if len(joined) else ():
-        if span is None:
-            joined, span = _from_zero(joined)
-        if numbered is None and span * min(_span_of(array), 2**32) >= 2**63:
+    for array in arrays:
+        low = int(array.min())
+        base = int(array.max()) - low + 1
+        if numbered is None and span > 1 and span * min(base, 2**32) >= 2**63:
             numbered = number_values(joined)
         if numbered is not None:
             if follows_from(array, *numbered):
                 continue
-            joined, span, numbered = numbered[0].astype(np.int64), len(numbered[1]), None
-        digits, base = _from_zero(array)
-        joined *= base
-        joined += digits
+            joined, span, numbered = numbered[0], len(numbered[1]), None
+        if span * base >= 2**63:
+            array, firsts = number_values(array)
+            low, base = 0, len(firsts)
+        append_digit(joined, array, low, base)
         span *= base
     return numbered or number_values(joined)
 
@@ -48,19 +46,6 @@ def follows_from(values: Array, numbers: Array, firsts: Array) -> bool:
         return True
     few = slice(-1024, None)
     return all(np.array_equal(values[rows], values[firsts[numbers[rows]]]) for rows in (few, slice(None)))
-
-
-def _span_of(values: Array) -> int:
-    return int(values.max()) - int(values.min()) + 1
-
-
-def _from_zero(values: Array) -> tuple[Array, int]:
-    """New integers that are equal where these are, and a bound on them of at most 2**32."""
-    low = values.min()
-    if (span := int(values.max()) - int(low) + 1) <= 2**32:  # wrapping is harmless: the difference fits
-        return np.subtract(values, low.astype(np.int64), dtype=np.int64, casting="unsafe"), span
-    numbers, firsts = number_values(values)
-    return numbers, len(firsts)
 
 
 def number_values(values: Array) -> tuple[Array, Array]:
@@ -78,7 +63,7 @@ def number_values(values: Array) -> tuple[Array, Array]:
     )
     if count is not None:
         return numbers, firsts[:count].copy()
-    return _number_by_sorting(values) if len(values) <= _MOST_SORTED else number_by_arrow(pa.array(bits))
+    return _number_by_sorting(values) if len(values) <= _MOST_SORTED else number_by_arrow(arrow_integers(bits))
 
 
 def number_runs(values: Array) -> tuple[Array, Array] | None:
@@ -110,7 +95,7 @@ def _number_by_sorting(values: Array) -> tuple[Array, Array]:
 
 def number_by_arrow(values: pa.Array) -> tuple[Array, Array]:
     """Stands in for a kernel, at a third of its speed."""
-    numbers = values.dictionary_encode().indices.to_numpy().astype(np.int64)
+    numbers = numpy_of(values.dictionary_encode().indices).astype(np.int64)
     return numbers, np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from tql.engine.execution.memory import allocate
 from tql.engine.execution.pool import in_blocks
 from tql.engine.kernels.compiler import frozen, run_function
-from tql.engine.kernels.hashing import scrambled
 from tql.engine.kernels.instructions import claim, prefetch
+from tql.engine.kernels.packing import scrambled
 from tql.storage.columns.types import Array
 
 _CALLEES = (scrambled, claim, prefetch)

@@ -16,6 +16,7 @@ from tql.engine.kernels.positions import positions_of
 from tql.engine.operators.distinct_states import by_distinct_values, in_two_steps
 from tql.engine.operators.filter import FilterOperator
 from tql.engine.operators.grouping import Groups, direct_groups, morsel_groups
+from tql.engine.operators.joined_keys import with_numbered_keys
 from tql.engine.operators.merging import merged
 from tql.engine.operators.partials import GatheredRows, Partial
 from tql.engine.plan import nodes
@@ -30,13 +31,22 @@ from tql.storage.columns.types import Array
 
 def aggregate(pipeline: Pipeline, conditions: Sequence[Expr], node: nodes.Aggregate) -> Batch:
     """Aggregate the pipeline's rows that meet the conditions, which a fused loop tests as it goes."""
-    if len(pipeline.table) >= settings.large_rows and not any(each.calls_user for each in node.expressions):
+    is_large = len(pipeline.table) >= settings.large_rows
+    if is_large and not any(each.calls_user for each in node.expressions):
         if len(parts := by_distinct_values(node)) > 1:
             pipeline = pipeline.then(FilterOperator(conditions, len(pipeline.table))) if conditions else pipeline
             rows = Pipeline(pipeline.collected().as_table())
             return functools.reduce(Batch.beside, (aggregate(rows, (), part) for part in parts))
         if steps := in_two_steps(node):
             return aggregate(Pipeline(aggregate(pipeline, conditions, steps[0]).as_table()), (), steps[1])
+    return (
+        with_numbered_keys(pipeline, node, functools.partial(_in_one_pass, conditions))
+        if is_large
+        else _in_one_pass(conditions, pipeline, node)
+    )
+
+
+def _in_one_pass(conditions: Sequence[Expr], pipeline: Pipeline, node: nodes.Aggregate) -> Batch:
     # The row count tells which of the directly numbered groups exist.
     states = list(dict.fromkeys([ROW_COUNT, *(state for _, state in node.states if isinstance(state, Accumulate))]))
     sink = _MorselAggregator(conditions, [key for _, key in node.keys], states, len(pipeline.table))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tql.engine.execution.columns import read_column
-from tql.engine.operators.distinct import first_rows, group_numbers
+from tql.engine.operators.distinct import first_rows
+from tql.engine.operators.grouping import group_numbers
 from tql.engine.operators.union import lazy_field
 from tql.engine.plan import nodes
 from tql.engine.tables.batch import Batch

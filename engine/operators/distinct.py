@@ -13,7 +13,7 @@ from tql.engine.execution.settings import settings
 from tql.engine.functions.aggregate_states import ROW_COUNT
 from tql.engine.kernels.positions import positions_of
 from tql.engine.operators.aggregate import aggregate
-from tql.engine.operators.grouping import exact_groups
+from tql.engine.operators.grouping import group_numbers
 from tql.engine.plan import nodes
 from tql.engine.plan.accumulators import MIN
 from tql.engine.plan.expressions import Accumulate, Expr
@@ -21,19 +21,9 @@ from tql.engine.tables.batch import Batch
 from tql.engine.tables.fields import PositionField
 from tql.engine.tables.relation import computed_column
 from tql.storage.columns.column import Column, DenseColumn, concat, offsets_of, row_array
-from tql.storage.columns.rows import NO_ROWS
 from tql.storage.columns.types import Array
 
 _OWN_IDS = -(2**40)  # below any that a plan has
-
-
-def group_numbers(keys: Sequence[Column]) -> tuple[Array, int]:
-    """Each row's group, and a number above all of them. NULL equals NULL."""
-    if not len(keys[0]):
-        return NO_ROWS, 0
-    groups = exact_groups(keys)
-    assert groups.numbers is not None
-    return groups.numbers, groups.count
 
 
 def first_rows(numbers: Array, count: int) -> Array:

@@ -47,7 +47,7 @@ def in_two_steps(node: nodes.Aggregate) -> tuple[nodes.Aggregate, nodes.Aggregat
             firsts.append((column(state), state))
             seconds.append((ref, replace(state, args=(firsts[-1][0],))))
     first_keys = tuple((cast(ColumnRef, ref), expr) for expr, ref in keys.items())
-    first = nodes.Aggregate(node.child, first_keys, tuple(firsts), is_ordered=False)
+    first = nodes.Aggregate(node.child, first_keys, tuple(firsts), is_ordered=False, expected_rows=node.expected_rows)
     return first, replace(node, keys=tuple((ref, keys[expr]) for ref, expr in node.keys), states=tuple(seconds))
 
 

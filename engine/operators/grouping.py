@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tql.engine.execution.settings import settings
 from tql.engine.kernels.gathering import looked_up
-from tql.engine.kernels.hashing import number_runs, number_tuples
+from tql.engine.kernels.hashing import follows_from, number_runs, number_tuples
 from tql.engine.kernels.positions import positions_of
 from tql.engine.kernels.strings import number_strings
 from tql.engine.plan.caching import cached_property
 from tql.engine.vectorized.ordering import sort_arrays
 from tql.storage.columns.column import Column, DenseColumn, Rows, pick, row_array
+from tql.storage.columns.rows import NO_ROWS
+from tql.storage.columns.small_arrays import arrow_integers
 from tql.storage.columns.types import Array, narrowest_integer
 
 _ALWAYS_DIRECT = 4096  # slots
 _SLOTS_FOR_A_ROW = 2
-_SAMPLED_ROWS, _SAMPLED_ENTRIES = 8192, 512
+_SAMPLED_ROWS, _SAMPLED_ENTRIES = 4096, 512
 
 
 @dataclass(frozen=True)
@@ -93,10 +96,30 @@ def morsel_groups(keys: Sequence[Column]) -> Groups:
         return groups
     sampled = min(_SAMPLED_ROWS, settings.large_rows)
     if (rows := len(keys[0])) >= 4 * sampled:
-        repeats = sampled - _hashed_groups([key.take(range(sampled)) for key in keys]).count
-        if repeats * rows < 2 * sampled**2:  # as with birthdays: there are then more keys than a quarter of the rows
+        sample = _sample_of(rows, sampled)
+        repeats = len(sample) - _hashed_groups([key.take(sample) for key in keys]).count
+        if repeats * rows < 1.5 * len(sample) ** 2:  # as with birthdays: a key then has fewer than four rows
             return Groups(np.arange(rows), rows, lambda groups: [key.take(groups) for key in keys])
     return _hashed_groups(keys)
+
+
+@functools.lru_cache(16)
+def _sample_of(rows: int, count: int) -> Array:
+    return np.sort(np.random.default_rng(0).choice(rows, count, replace=False, shuffle=False))
+
+
+def numbered_rows(keys: Iterable[Column]) -> tuple[Array, Array]:
+    """As `number_values`. No more keys are read once all rows differ."""
+    numbered = None
+    for key in keys:
+        key = _with_distinct_strings(key)
+        arrays = sort_arrays(DenseColumn(key.values, key.valid), ordered=False)
+        if numbered is None or not all(follows_from(array, *numbered) for array in arrays):
+            numbered = number_tuples(arrays if numbered is None else [numbered[0], *arrays])
+        if len(numbered[1]) == len(key):
+            break
+    assert numbered is not None
+    return numbered
 
 
 def _groups_in_runs(keys: Sequence[Column]) -> Groups | None:
@@ -130,4 +153,15 @@ def _with_distinct_strings(column: Column) -> Column:
     numbers, firsts = number_strings(column.dictionary)
     if len(firsts) == len(numbers):
         return column
-    return column.with_values(looked_up(numbers.astype(np.int32), column.values), column.dictionary.take(firsts))
+    return column.with_values(
+        looked_up(numbers.astype(np.int32), column.values), column.dictionary.take(arrow_integers(firsts))
+    )
+
+
+def group_numbers(keys: Sequence[Column]) -> tuple[Array, int]:
+    """Each row's group, and a number above all of them. NULL equals NULL."""
+    if not len(keys[0]):
+        return NO_ROWS, 0
+    groups = exact_groups(keys)
+    assert groups.numbers is not None
+    return groups.numbers, groups.count

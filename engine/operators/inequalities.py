@@ -7,7 +7,7 @@ from collections.abc import Sequence, Set
 import numpy as np
 
 from tql.engine.execution.columns import read_column
-from tql.engine.operators.distinct import group_numbers
+from tql.engine.operators.grouping import group_numbers
 from tql.engine.plan.equalities import Comparison, comparison_sides
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tql.engine.functions.casts import without_lossless_casts
+from tql.engine.kernels.gathering import picked
 from tql.engine.kernels.positions import positions_of
 from tql.engine.operators.doubts import Doubts, parts_of
 from tql.engine.operators.key_sets import KeyFilter
 from tql.engine.operators.matching import Matcher
 from tql.engine.plan import nodes
-from tql.engine.plan.expressions import columns_of
+from tql.engine.plan.equalities import equality_pairs
+from tql.engine.plan.expressions import Expr, columns_of
 from tql.engine.tables.batch import Batch
-from tql.storage.columns.column import DenseColumn
+from tql.storage.columns.column import Column, DenseColumn
 from tql.storage.columns.rows import all_of
 from tql.storage.columns.types import Array
 from tql.storage.errors import ExecutionError, Span
@@ -33,10 +37,23 @@ class JoinOperator:
         conditions = [*node.conditions, *(parts_of(node.test) if node.test else ())]
         self._matcher = Matcher(right, conditions, self._left_ids, node.kind in ("inner", "left", "single"))
         if node.kind in ("left", "single"):
+            self._matcher.pad_rows_if_cheap()
             self._right = self._right.with_null_row()
-        self._right = self._right.held()
+        self.right, self._right = self._right, self._right.held()
+        self.right_ids = node.column_ids & node.right.column_ids - self._left_ids
         self.is_costly = self._matcher.partners > _MANY_PARTNERS
         self._doubts = Doubts(node, right) if node.test and node.test.nullable else None
+
+    def is_told_apart_by(self, keys: Sequence[Expr]) -> bool:
+        """Whether no two right rows that can be partners are equal in all of these."""
+        own = [without_lossless_casts(key) for _, key in equality_pairs(self._node.conditions, self._left_ids)]
+        return self._node.kind == "inner" and self._matcher.is_unique and all(key in keys for key in own)
+
+    def with_right_column(self, column_id: int, column: Column) -> JoinOperator:
+        """A value for each row of `right`."""
+        joined = copy.copy(self)
+        joined._right = self._right.beside(Batch(len(column), computed={column_id: column}).as_table())
+        return joined
 
     def key_filters(self) -> list[KeyFilter]:
         return self._matcher.key_filters() if self._node.kind in ("inner", "semi") else []
@@ -54,13 +71,13 @@ class JoinOperator:
             partners, has_lonely_rows = only
             if has_lonely_rows and kind == "inner":
                 kept = positions_of(partners >= 0)
-                left, partners = left.take(kept), partners.take(kept)
+                left, partners = left.take(kept), picked(partners, kept)
             yield left.beside(self._right.take(partners))
         else:
             for rows, lefts, rights in self._matcher.pairs(left):
                 if kind == "single" and (lefts[1:] == lefts[:-1]).any():
                     raise _too_many_rows(self._node.span)
-                if kind != "inner":
+                if kind != "inner" and not self._matcher.pads_rows:
                     lefts, rights = _with_lonely_rows(rows, lefts, rights)
                 is_whole = len(lefts) == len(rows) and (kind != "inner" or self._matcher.is_unique)
                 yield left.take(rows if is_whole else lefts).beside(self._right.take(rights))

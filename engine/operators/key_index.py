@@ -11,8 +11,9 @@ import pyarrow as pa
 from tql.engine.execution.memory import allocate, retained
 from tql.engine.execution.pool import in_blocks
 from tql.engine.execution.settings import settings
-from tql.engine.kernels.gathering import looked_up
+from tql.engine.kernels.gathering import looked_up, picked
 from tql.engine.kernels.listing import rows_by_number
+from tql.engine.kernels.packing import append_digit
 from tql.engine.kernels.strings import drop_unequal, string_hashes
 from tql.engine.operators.key_sets import KeySet
 from tql.engine.plan.caching import cached_property
@@ -31,7 +32,10 @@ class KeyIndex:
         valid = both_valid([key.valid for key in keys])
         self._valid_rows = None if valid is None or valid.all() else retained(np.flatnonzero(valid))
         kept = keys if self._valid_rows is None else [key.take(self._valid_rows) for key in keys]
-        self.parts = [[KeySet(retained(array)) for array in arrays] for arrays in self._integers(kept)]
+        self.parts = [
+            [KeySet(retained(array.astype(np.int64, copy=False))) for array in arrays]
+            for arrays in self._integers(kept)
+        ]
         """For each key, the integers that stand for it."""
         self._partial_sets: list[KeySet] = []
 
@@ -45,7 +49,8 @@ class KeyIndex:
         self.is_unique, self._row_of_number = self._set.is_unique, None
         if needs_rows and not self.is_unique:
             order, self.starts = rows_by_number(self._set.own_numbers(), self._set.count)
-            self.rows = order if self._valid_rows is None else retained(self._valid_rows[order])
+            self.rows = allocate(len(order) + 1, np.int64)
+            self.rows[:-1], self.rows[-1] = order if self._valid_rows is None else picked(self._valid_rows, order), -1
         elif needs_rows and not (self._set.is_by_place and self._valid_rows is None):
             rows, numbers = self._valid_rows, None if self._set.is_by_place else self._set.own_numbers()
             self._row_of_number = table = allocate(self._set.count + 1, np.int64)
@@ -61,7 +66,7 @@ class KeyIndex:
         misses = self._set.find(arrays[0] if len(arrays) == 1 else self._packed(arrays, building=False), found)
         if (valid := both_valid([key.valid for key in keys])) is not None and not valid.all():
             found[~valid], misses = -1, 1
-        return found if self._row_of_number is None else self._row_of_number.take(found), misses > 0
+        return found if self._row_of_number is None else picked(self._row_of_number, found), misses > 0
 
     def _integers(self, keys: Sequence[Column]) -> list[list[Array]]:
         parts = []
@@ -73,29 +78,22 @@ class KeyIndex:
                 parts.append([key.values])
             else:
                 parts.append(sort_arrays(key.astype(dtype).with_valid(None), ordered=False))
-        return [[array.astype(np.int64, copy=False) for array in arrays] for arrays in parts]
+        return parts
 
     def _packed(self, arrays: Sequence[Array], building: bool) -> Array:
         """The parts of a key as one integer, or -1. They are numbered first whenever they would not fit."""
-        packed, span, is_outside = np.zeros(len(arrays[0]), np.int64), 1, np.zeros(len(arrays[0]), bool)
-        partial_sets = iter(self._partial_sets)
+        packed, span, partial_sets = np.zeros(len(arrays[0]), np.int64), 1, iter(self._partial_sets)
         for array, own in zip(arrays, (each for key in self.parts for each in key), strict=True):
-            if (size := own.high - own.low + 1) > 2**31:
-                digits, size = _numbers_in(own, array, building), own.count
-            else:
-                digits = array - own.low
+            low, size = own.low, own.high - own.low + 1
+            if size > 2**31:
+                array, low, size = _numbers_in(own, array, building), 0, own.count
             if span * size >= 2**63:
                 if building:
                     self._partial_sets.append(KeySet(packed))
                 so_far = self._partial_sets[-1] if building else next(partial_sets)
                 packed, span = _numbers_in(so_far, packed, building).copy(), so_far.count
-                is_outside |= packed < 0
-            if not building:
-                is_outside |= digits.view(np.uint64) >= size
-            packed *= size
-            packed += digits
+            append_digit(packed, array, low, size)
             span *= size
-        packed[is_outside] = -1
         return packed
 
 

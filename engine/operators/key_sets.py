@@ -75,7 +75,8 @@ class KeySet:
     def find(self, values: Array, found: Array) -> int:
         """Writes each one's number, or -1. Returns how many are not in the set."""
         if self.is_dense:
-            return self._bitmap.find(values, found)
+            return self._bitmap.find(values if values.dtype == np.int32 else values.astype(np.int64, copy=False), found)
+        values = values.astype(np.int64, copy=False)
         if self.count > _MOST_SEARCHED:
             return self._hashed[0].find(values, found)
         self._searches += len(values)

@@ -10,6 +10,7 @@ import numpy as np
 from tql.engine.execution.columns import read_column
 from tql.engine.execution.memory import working_bytes
 from tql.engine.execution.pool import stop_if_abandoned
+from tql.engine.kernels.gathering import picked
 from tql.engine.kernels.listing import pairs_in_runs
 from tql.engine.kernels.positions import positions_of
 from tql.engine.operators.filter import kept_rows
@@ -39,6 +40,7 @@ class Matcher:
         self._most_pairs = max(_FEWEST_PAIRS, min(_MOST_PAIRS, working_bytes() // _BYTES_OF_A_PAIR))
         self._most_tested = max(1, _MOST_BYTES // max(1, sum(c.row_bytes for c in columns_of(self._others))))
         self._ranges: RangeIndex | None = None
+        self.pads_rows = False
         self._look_up(right, needs_pairs)
         if self._others and self.partners > _FEW_PARTNERS:
             if not needs_pairs and len(self._others) == 1 and (only := comparison_sides(self._others[0], left_ids)):
@@ -57,6 +59,10 @@ class Matcher:
             has_runs = (needs_pairs or self._others) and not index.is_unique
             self.partners = int(np.diff(index.starts).max()) if has_runs else 1
         self.is_unique = self._index.is_unique if self._index else len(right) <= 1
+
+    def pad_rows_if_cheap(self) -> None:
+        """From now on, a left row without a partner may be paired with -1, if `pads_rows` says so."""
+        self.pads_rows = self._index is not None and not self.is_unique and not self._others
 
     def key_filters(self) -> list[KeyFilter]:
         """For the left side, if its rows without a partner are of no use."""
@@ -116,8 +122,9 @@ class Matcher:
             lefts = positions_of(found >= 0)
             yield range(len(left)), lefts, found.take(lefts)
             return
-        starts = index.starts.take(found)  # for -1 the last, which is above the first
-        yield from self._pairs_in_runs(index.rows, starts, np.maximum(index.starts.take(found + 1) - starts, 0))
+        starts = picked(index.starts, found)  # for -1 the last, which is above the first, and where `rows` has -1
+        counts = np.maximum(picked(index.starts, found + 1) - starts, int(self.pads_rows))
+        yield from self._pairs_in_runs(index.rows, starts, counts)
 
     def _pairs_in_runs(self, rows: Array, starts: Array, counts: Array) -> Iterator[tuple[range, Array, Array]]:
         """Each left row with its run of the right `rows`."""

@@ -8,7 +8,9 @@ import numpy as np
 
 from tql.engine.execution.memory import retained_column
 from tql.engine.execution.pool import parallel_map
+from tql.engine.execution.settings import settings
 from tql.engine.functions.aggregate_states import ROW_COUNT
+from tql.engine.kernels.gathering import picked_rows
 from tql.engine.operators.grouping import Groups, exact_groups
 from tql.engine.operators.partials import Partial, partitioned
 from tql.engine.plan import nodes
@@ -32,11 +34,16 @@ def merged(partials: list[Partial], node: nodes.Aggregate) -> Batch:
         return list(map(retained_column, _merged_partition(own, node, sorts_each)))
 
     columns = [concat_columns(parts) for parts in zip(*parallel_map(merge, range(len(partitions))), strict=True)]
-    if node.is_ordered and not are_in_order:
-        order = _order_of(columns[: len(node.keys)])
-        columns = list(parallel_map(lambda column: retained_column(column.take(order)), columns))
     ids = [ref.id for ref, _ in node.keys + node.states]
-    return Batch(len(columns[0]) if columns else 1, computed=dict(zip(ids, columns, strict=True)))
+    groups = Batch(len(columns[0]) if columns else 1, computed=dict(zip(ids, columns, strict=True)))
+    return in_order(groups, node) if node.is_ordered and not are_in_order else groups
+
+
+def in_order(groups: Batch, node: nodes.Aggregate) -> Batch:
+    order, columns = _order_of([groups.read(ref.id) for ref, _ in node.keys]), list(groups.computed.values())
+    each = parallel_map if len(groups) >= settings.large_rows else map
+    ordered = each(lambda column: retained_column(picked_rows(column, order)), columns)
+    return Batch(len(groups), computed=dict(zip(groups.computed, ordered, strict=True)))
 
 
 def _merged_partition(partials: Sequence[Partial], node: nodes.Aggregate, sorts: bool) -> list[Column]:

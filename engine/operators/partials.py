@@ -13,13 +13,13 @@ from tql.engine.execution.memory import retained, retained_column, working_bytes
 from tql.engine.execution.pool import parallel_map
 from tql.engine.execution.settings import settings, thread_count
 from tql.engine.functions.aggregate_states import ROW_COUNT
-from tql.engine.kernels.gathering import looked_up
-from tql.engine.kernels.hashing import scrambled
+from tql.engine.kernels.gathering import looked_up, picked, picked_rows
 from tql.engine.kernels.listing import rows_by_number
+from tql.engine.kernels.packing import mix_in
 from tql.engine.kernels.strings import string_hashes
 from tql.engine.plan.expressions import Accumulate, Expr
 from tql.engine.vectorized.ordering import sort_arrays
-from tql.storage.columns.column import Column, DenseColumn, Rows, pick
+from tql.storage.columns.column import Column, DenseColumn, Rows
 from tql.storage.columns.types import Array
 
 GatheredRows = tuple[Array, dict[Expr, Column]]
@@ -55,8 +55,8 @@ class Partial:
         return Partial(list(map(retained_column, self.keys)), states, rows, self.is_sorted)
 
     def groups(self, rows: Rows, gathered: dict[Accumulate, GatheredRows]) -> Partial:
-        states = {state: pick(array, rows) for state, array in self.states.items()}
-        return Partial([key.take(rows) for key in self.keys], states, gathered)
+        states = {state: picked(array, rows) for state, array in self.states.items()}
+        return Partial([picked_rows(key, rows) for key in self.keys], states, gathered)
 
 
 def _retained_rows(places: Array, arguments: dict[Expr, Column]) -> GatheredRows:
@@ -114,10 +114,7 @@ def _hashed_partitions(columns: Sequence[Column], keys: Sequence[Expr], count: i
         else:
             column = column.compact()
             words = looked_up(string_hashes(column.dictionary), column.values)
-        np.add(state, words if column.valid is None else words * column.valid, state, dtype=np.uint64, casting="unsafe")
-        state = scrambled(state)
-        state ^= state >> 29
-    state *= np.uint64(0xD6E8FEB86659FD93)
+        mix_in(state, words if column.valid is None else words * column.valid)
     state >>= 32
     state *= np.uint64(count)
     state >>= 32
@@ -143,4 +140,4 @@ def _split(partial: Partial, order: Array | None, edges: Array) -> list[Partial]
 
 
 def _taken(arguments: dict[Expr, Column], rows: Rows) -> dict[Expr, Column]:
-    return {arg: column.take(rows) for arg, column in arguments.items()}
+    return {arg: picked_rows(column, rows) for arg, column in arguments.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tql.engine.execution.columns import read_column
-from tql.engine.operators.distinct import group_numbers
+from tql.engine.operators.grouping import group_numbers
 from tql.engine.plan import clauses
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.draws import uniform

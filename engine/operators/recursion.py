@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tql.engine.execution.columns import read_column
-from tql.engine.operators.distinct import first_rows, group_numbers
+from tql.engine.operators.distinct import first_rows
 from tql.engine.operators.filter import kept_rows
+from tql.engine.operators.grouping import group_numbers
 from tql.engine.plan import nodes
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch, concat_batches

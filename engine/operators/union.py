@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -106,6 +107,10 @@ class _ChainedField(Unindexed, Branching, Derived):
             parts = [range(a - at, b - at) for a, b, at in zip(ends, ends[1:], self.starts.tolist(), strict=False)]
             needed = [(at, part) for at, part in enumerate(parts) if len(part)] or [(0, range(0))]
             return concat([read_column(self.branches[at].take(part), self.exprs[at]) for at, part in needed])
+        if len(rows) and not (rows[1:] < rows[:-1]).any():
+            cuts = pairwise(np.searchsorted(rows, self.starts).tolist())
+            pieces = [(at, rows[a:b] - self.starts[at]) for at, (a, b) in enumerate(cuts) if a < b]
+            return concat([read_column(self.branches[at].take(piece), self.exprs[at]) for at, piece in pieces])
         split = self.split(rows)
         split = [each for each in split if len(each.rows)] or split[:1]
         return concat([read_column(each.rows, each.expr) for each in split]).take(original_order(split))

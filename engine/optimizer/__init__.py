@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
+
 from tql.engine.execution.settings import settings
-from tql.engine.optimizer.choose_first_side import choose_first_side
 from tql.engine.optimizer.drop_unnested_rows import drop_unnested_rows
 from tql.engine.optimizer.fetch_late import fetch_late
 from tql.engine.optimizer.fold_constants import fold_constants
 from tql.engine.optimizer.order_joins import order_joins
+from tql.engine.optimizer.prepare_joins import prepare_joins
 from tql.engine.optimizer.push_filters import push_filters
 from tql.engine.optimizer.push_semi_joins import push_semi_joins
 from tql.engine.optimizer.row_order import leave_groups_unsorted
+from tql.engine.optimizer.shared_tables import Rules, with_shared_tables
 from tql.engine.optimizer.skip_blocks import skip_blocks
 from tql.engine.optimizer.split_conditions import split_conditions
 from tql.engine.optimizer.top_k import top_k
@@ -18,11 +22,8 @@ from tql.engine.optimizer.use_hidden_shapes import use_hidden_shapes
 from tql.engine.optimizer.use_indexes import use_indexes
 from tql.engine.plan.nodes import Output, Plan
 
-RULES = (
-    fold_constants,
-    use_hidden_shapes,
-    split_conditions,
-    push_filters,
+_MOVING_CONDITIONS = (fold_constants, use_hidden_shapes, split_conditions, push_filters)
+_OTHERS = (
     push_semi_joins,
     order_joins,
     fetch_late,
@@ -31,13 +32,19 @@ RULES = (
     top_k,
     drop_unnested_rows,
     leave_groups_unsorted,
-    choose_first_side,
+    prepare_joins,
 )
 
 
 def optimize(output: Output) -> Output:
-    plan: Plan = output
-    for rule in RULES if settings.optimize else ():
-        plan = rule(plan)
+    if not settings.optimize:
+        return output
+    plan = with_shared_tables(output, partial(_applied, _MOVING_CONDITIONS), partial(_applied, _OTHERS))
     assert isinstance(plan, Output)
+    return plan
+
+
+def _applied(rules: Sequence[Rules], plan: Plan) -> Plan:
+    for rule in rules:
+        plan = rule(plan)
     return plan

@@ -90,8 +90,20 @@ def _into_join(join: nodes.Join, conditions: Sequence[Expr]) -> Plan:
         early, above = _parted(above, left_ids)
         to_right, own = _parted(own, right_ids)
         to_left, to_right = to_left + early, to_right + _implied(own, right_ids)
-    left, right = push_filters(join.left, to_left), push_filters(join.right, to_right)
+    left, right = (_unpadded(side, own) if join.kind in ("inner", "semi") else side for side in join.children)
+    left, right = push_filters(left, to_left), push_filters(right, to_right)
     return filtered(replace(join, left=left, right=right, conditions=tuple(own)), above)
+
+
+def _unpadded(plan: Plan, conditions: Sequence[Expr]) -> Plan:
+    """A left join is an inner one if a join above has no use for its rows without a partner."""
+    if not isinstance(plan, nodes.Join) or plan.kind not in ("inner", "left") or plan.is_dependent:
+        return plan
+    if plan.kind == "left" and any(
+        is_null_without(c, plan.right.column_ids - plan.left.column_ids) for c in conditions
+    ):
+        plan = replace(plan, kind="inner")
+    return nodes.with_changed_children(plan, lambda side: _unpadded(side, conditions)) if plan.kind == "inner" else plan
 
 
 def is_null_without(expr: Expr, ids: Set[int]) -> bool:

@@ -18,6 +18,8 @@ def shows_order(node: Plan, child: int, keeps_order: bool) -> bool:
             return True
         case clauses.Arrange() | clauses.Sample() | clauses.Expand() | clauses.Counted():
             return True
+        case nodes.Output():
+            return node.is_ordered
         case nodes.OneRow():
             return False
         case nodes.Join(kind="semi" | "anti" | "mark" | "single") | nodes.SetOperation() if child == 1:

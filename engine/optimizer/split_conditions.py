@@ -48,12 +48,8 @@ def _factored(alternatives: Logical) -> list[Expr]:
     if not all(isinstance(arg, Logical) and arg.operator == "and" for arg in alternatives.args):
         return []
     each = [conjuncts([arg]) for arg in alternatives.args]
-    shared = [part for part in each[0] if _is_harmless(part) and all(part in other for other in each[1:])]
+    shared = [part for part in each[0] if part.is_harmless and all(part in other for other in each[1:])]
     rests = [[part for part in parts if part not in shared] for parts in each]
     if not shared or not all(rests):
         return shared
     return [*shared, connect("or", [connect("and", rest) for rest in rests]).at(alternatives.span)]
-
-
-def _is_harmless(condition: Expr) -> bool:
-    return not (condition.rejects_values or condition.calls_user or any(c.rank or c.is_wide for c in condition.columns))

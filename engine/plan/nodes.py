@@ -169,6 +169,8 @@ class Aggregate(Unary):
     for_each: Slot | None = None
     """The first key numbers this slot's rows. Without other keys, each of them has a group, however empty."""
     is_ordered: bool = True
+    expected_rows: float = 0
+    """Of its child, where the optimizer has a guess."""
 
     @property
     def expressions(self) -> Sequence[Expr]:
@@ -249,8 +251,8 @@ class Join(Binary):
     is_dependent: bool = False
     """The right side reads a slot that the left side fills."""
     span: Span | None = None
-    is_left_first: bool = False
-    """The left side is run first, so that its keys can filter the right side. Usually it is the other way round."""
+    first_side: Literal["right", "left", "filtered"] = "right"
+    """Which is run first, so that its keys can filter the other. "filtered" is the left, if a join above filters it."""
 
     @property
     def expressions(self) -> Sequence[Expr]:
@@ -370,6 +372,8 @@ class Output(Unary):
     """The root. Its expressions are not evaluated until the view is read."""
 
     columns: tuple[tuple[str, Expr], ...]
+    is_ordered: bool = True
+    """Of a common table, none of whose readers may show the order of its rows, it is not."""
 
     @property
     def expressions(self) -> Sequence[Expr]:

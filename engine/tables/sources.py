@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tql.engine.execution.memory import retained_column, working_bytes
+from tql.engine.kernels.gathering import picked, picked_rows
 from tql.engine.plan.caching import cached_property
 from tql.engine.tables.fields import Field, PositionField, padded
 from tql.engine.tables.scattered import holds_scalars, read_field
@@ -35,7 +36,7 @@ class Source:
         return read_field(self.fields[column_id], self.rows)
 
     def take(self, rows: Rows) -> Source:
-        return Source(self.fields, chosen_from(self.rows, rows), self.is_table)
+        return Source(self.fields, _chosen(self.rows, rows), self.is_table)
 
     def held(self, is_morsel: bool) -> Source:
         """For rows from which many will be taken: a column is then read once, for all of them."""
@@ -54,6 +55,10 @@ class Source:
         return not {*map(id, self.fields.values())}.isdisjoint(
             id(each) for each in other.fields.values() if not isinstance(each, PositionField)
         )
+
+
+def _chosen(rows: Rows, places: Rows) -> Rows:
+    return chosen_from(rows, places) if isinstance(rows, range) else picked(rows, places)
 
 
 class _Held:
@@ -96,11 +101,11 @@ class _Picked(Source):
 
     @cached_property
     def rows(self) -> Rows:  # type: ignore[override]
-        return chosen_from(self._held.source.rows, self._picks)
+        return _chosen(self._held.source.rows, self._picks)
 
     def read(self, column_id: int) -> Column:
         whole = self._held.column(column_id, len(self._picks)) if len(self._picks) else None
-        return super().read(column_id) if whole is None else whole.take(self._picks)
+        return super().read(column_id) if whole is None else picked_rows(whole, self._picks)
 
     def take(self, rows: Rows) -> Source:
-        return _Picked(self._held, chosen_from(self._picks, rows))
+        return _Picked(self._held, _chosen(self._picks, rows))

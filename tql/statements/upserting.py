@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tql.engine.operators.distinct import group_numbers
+from tql.engine.operators.grouping import group_numbers
 from tql.engine.plan.expressions import renumbered
 from tql.engine.tables.relation import Relation
 from tql.language import commands, syntax

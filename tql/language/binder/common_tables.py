@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from tql.engine.functions.casts import cast
 from tql.engine.functions.keys import equality_key
-from tql.engine.optimizer import optimize
 from tql.engine.plan import clauses, nodes
 from tql.engine.plan.expressions import ColumnRef, Expr, reads_wide, renumbered
 from tql.language import syntax
@@ -113,7 +112,7 @@ def _defined(name: str, bound: Bound, context: Context) -> tuple[nodes.Slot, Bou
     refs = {expr: context.column_for(name, expr) for expr in eager}
     plan = nodes.Project(bound.plan, tuple((ref, expr) for expr, ref in refs.items())) if refs else bound.plan
     columns = [(each, refs.get(expr, expr)) for each, expr in bound.columns]
-    return nodes.Slot(name, optimize(nodes.Output(plan, tuple(columns)))), bound._replace(columns=columns)
+    return nodes.Slot(name, nodes.Output(plan, tuple(columns))), bound._replace(columns=columns)
 
 
 def _reference(slot: nodes.Slot, bound: Bound, context: Context) -> Bound:
