@@ -30,6 +30,7 @@ _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*((?:[kmgt]i?)?)b?\s*", re.IGNORECASE)
 _GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _DEFAULT_SHARE = 0.8
 _UNCOUNTED_SHARE = 1 << 16  # an array below this part of the limit is not worth counting
+_ALWAYS_UNCOUNTED = 1 << 15
 
 _chosen: ContextVar[int | None] = ContextVar("memory_limit", default=None)
 _lock = threading.RLock()  # the garbage collector may release an array while one is being counted
@@ -81,7 +82,7 @@ def working_bytes() -> int:
 def allocate(shape: int | Sequence[int], dtype: DTypeLike) -> Array:
     """`np.empty`, for an array whose size follows the query's rows."""
     size = (math.prod(shape) if isinstance(shape, Sequence) else int(shape)) * np.dtype(dtype).itemsize
-    if size <= memory_limit() // _UNCOUNTED_SHARE:
+    if _is_uncounted(size):
         return np.empty(shape, dtype)
     if _held + size <= memory_limit() // 2 and _count(array := np.empty(shape, dtype)):
         return array
@@ -90,7 +91,7 @@ def allocate(shape: int | Sequence[int], dtype: DTypeLike) -> Array:
 
 def retained(array: Array) -> Array:
     """A morsel's array that outlives the morsel: itself, or a copy on disk."""
-    if array.nbytes <= memory_limit() // _UNCOUNTED_SHARE or spill_files.is_mapped(array) or 0 in array.strides:
+    if _is_uncounted(array.nbytes) or spill_files.is_mapped(array) or 0 in array.strides:
         return array
     owner = array.base if isinstance(array.base, np.ndarray) else array
     if id(owner) in _counted or _count(owner):
@@ -103,6 +104,11 @@ def retained(array: Array) -> Array:
 def retained_column(column: Column) -> Column:
     valid = None if column.valid is None else retained(column.valid)
     return column.with_values(retained(column.values), column.dictionary).with_valid(valid)
+
+
+def _is_uncounted(size: int) -> bool:
+    is_tiny = size <= _ALWAYS_UNCOUNTED and not (settings.memory_limit or _chosen.get())  # which is quicker to tell
+    return is_tiny or size <= memory_limit() // _UNCOUNTED_SHARE
 
 
 def _count(array: Array) -> bool:

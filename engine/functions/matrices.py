@@ -11,7 +11,7 @@ from tql.engine.functions.reductions import row_max, row_sum
 from tql.engine.functions.registry import function
 from tql.engine.functions.reshaping import permuted
 from tql.engine.functions.vectors import is_repeated
-from tql.engine.kernels.compiler import frozen, run_function
+from tql.engine.kernels.compiler import contiguous, run_function
 from tql.engine.plan.expressions import Columnwise, Expr
 from tql.engine.vectorized.broadcasting import aligned, broadcast_shapes
 from tql.storage.columns.column import Column, DenseColumn, from_flat, offsets_of, sizes_of
@@ -103,7 +103,9 @@ def _ragged_products(a: Column, left: Array, b: Column, right: Array, counts: Ar
     starts = [each.reshape(-1) for each in aligned([a_starts, b_starts])[0]]
     lengths = [np.repeat(each, counts) for each in (left[:, -2], left[:, -1], right[:, -1])]
     output = np.zeros(int((lengths[0] * lengths[2]).sum()))
-    run_function(_add_products, frozen(a_values), frozen(b_values), frozen(np.stack([*starts, *lengths], 1)), output)
+    run_function(
+        _add_products, contiguous(a_values), contiguous(b_values), contiguous(np.stack([*starts, *lengths], 1)), output
+    )
     return output
 
 

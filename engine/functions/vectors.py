@@ -13,7 +13,7 @@ from tql.engine.functions.numeric import absolute, square_root
 from tql.engine.functions.primitives import select
 from tql.engine.functions.reductions import fold_axes, size_along
 from tql.engine.functions.registry import function
-from tql.engine.kernels.compiler import FEWEST_COMPILED_BYTES, frozen, run_function
+from tql.engine.kernels.compiler import FEWEST_COMPILED_BYTES, contiguous, run_function
 from tql.engine.plan.accumulators import MAX, SUM
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
 from tql.storage.columns.column import Column, DenseColumn, offsets_of
@@ -142,7 +142,7 @@ def _differing_bits(a: Column, b: Column, dtype: DataType) -> Column:
 def _words(column: Column, dtype: DataType) -> Array:
     """Each row in the widest words that it divides into. A constant is one row."""
     values = np.ascontiguousarray(column.values[:1] if is_repeated(column) else column.values, dtype.numpy)
-    return frozen(values.view(f"u{np.gcd(values[0].nbytes, 8)}"))
+    return contiguous(values.view(f"u{np.gcd(values[0].nbytes, 8)}"))
 
 
 def _count_differing_bits(a: Array, b: Array, output: Array) -> None:

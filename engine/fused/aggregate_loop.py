@@ -13,7 +13,7 @@ from tql.engine.fused.code import Code, Flag, converted, element
 from tql.engine.fused.generator import Generator, Value
 from tql.engine.fused.inputs import has_scalar_type
 from tql.engine.fused.loops import Loop, note_fault, write_conditions
-from tql.engine.kernels.compiler import frozen
+from tql.engine.kernels.compiler import contiguous
 from tql.engine.plan.accumulators import Fold
 from tql.engine.plan.expressions import Accumulate, Expr
 from tql.engine.vectorized.evaluator import Evaluator
@@ -43,7 +43,7 @@ class AggregateLoop(Loop):
         shapes = [(count + 1, *(state.type.fixed_shape or ())) for state in self._states]
         states = list(map(np.full, shapes, self._identities()))
         flat = [array.reshape(-1) for array in states]
-        if self._call(evaluator, flat if groups is None else [*flat, frozen(groups), count]) is None:
+        if self._call(evaluator, flat if groups is None else [*flat, contiguous(groups), count]) is None:
             return None
         return {state: array[:count] for state, array in zip(self._states, states, strict=True)}
 

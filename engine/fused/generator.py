@@ -20,7 +20,7 @@ from tql.engine.functions.primitives import read_ahead, select
 from tql.engine.functions.slices import index_position, slice_window
 from tql.engine.fused.code import Code, Flag, converted, element
 from tql.engine.fused.inputs import InputForm, has_failing_elements, operands_of
-from tql.engine.kernels.compiler import frozen
+from tql.engine.kernels.compiler import contiguous
 from tql.engine.plan import expressions as ex
 from tql.storage.columns.types import FLOAT16
 
@@ -135,7 +135,7 @@ class Generator:
             name = self.code.constant(dtype.type(0 if expr.value is None else expr.value))
             return Value.of_scalar(name, "False" if expr.value is None else None)
         lengths = tuple(map(str, expr.type.shape))
-        array = self.code.constant(frozen(np.asarray(expr.value, dtype).reshape(-1)))
+        array = self.code.constant(contiguous(np.asarray(expr.value, dtype).reshape(-1)))
         return Value(lengths, self._loading(array, "0", lengths, dtype))
 
     def _map(self, expr: ex.Map, args: list[Value]) -> Value:

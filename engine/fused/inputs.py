@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tql.engine.kernels.compiler import frozen
+from tql.engine.kernels.compiler import contiguous
 from tql.engine.plan import expressions as ex
 from tql.storage.columns.column import Column, DenseColumn
 from tql.storage.columns.types import FLOAT16, Array
@@ -127,4 +127,4 @@ class InputForm:
             arrays += [ragged.offsets, ragged.shapes.reshape(-1)]
         if self.has_nulls:
             arrays.append(column.validity())
-        return [frozen(array) for array in arrays]
+        return [contiguous(array) for array in arrays]

@@ -15,7 +15,7 @@ from tql.engine.fused.code import Code, Flag, element
 from tql.engine.fused.generator import Generator
 from tql.engine.fused.inputs import InputForm, is_generated, split_inputs
 from tql.engine.fused.items import ByItem, by_item
-from tql.engine.kernels.compiler import frozen, try_source
+from tql.engine.kernels.compiler import contiguous, try_source
 from tql.engine.plan.expressions import ColumnRef, Expr, Logical, Map, Reduce, Subscript, columns_of, walk
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.storage.columns.column import Column, DenseColumn, both_valid
@@ -196,7 +196,7 @@ class _ItemLoop(Loop):
     def run(self, evaluator: Evaluator) -> None:
         """Leave the result with the evaluator. Rows that must be broadcast go through a plain loop."""
         tensors = [evaluator.evaluate(tensor).as_ragged() for tensor in self._plan.items]
-        offsets, rows = [frozen(tensor.offsets) for tensor in tensors], len(evaluator.batch)
+        offsets, rows = [contiguous(tensor.offsets) for tensor in tensors], len(evaluator.batch)
         block_ends = np.append(offsets[0][::_BLOCK_ROWS], offsets[0][-1])
         longest = int(np.diff(block_ends).max()) // self._item_sizes()[0]
         scratch = np.empty(longest + RUN_PADDING, self._exprs[0].dtype.numpy)

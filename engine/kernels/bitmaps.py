@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tql.engine.kernels.compiler import frozen, try_function
+from tql.engine.kernels.compiler import contiguous, try_function
 from tql.engine.kernels.instructions import bit_count, prefetch
 from tql.engine.kernels.packing import scrambled
 from tql.engine.plan.caching import cached_property
 from tql.storage.columns.types import Array
 
-_NO_MASK = frozen(np.zeros(0, bool))
 _BLOOM_BITS_PER_VALUE = 16
 
 
@@ -23,7 +22,7 @@ class Bitmap:
         # Whatever is out of range reads one more bit, which is clear.
         self._low, self._span = np.uint64(low % 2**64), np.uint64(high - low + 1)
         self._words = np.zeros((high - low + 1) // 64 + 1, np.uint64)
-        descents = try_function(_mark, frozen(values), self._low, self._words)
+        descents = try_function(_mark, contiguous(values), self._low, self._words)
         if descents is None:
             places = values - low
             if len(values) < len(self._words):
@@ -45,7 +44,7 @@ class Bitmap:
 
     def find(self, values: Array, found: Array) -> int:
         """Writes each one's number, or -1. Returns how many are not in the set."""
-        arguments = frozen(values), self._low, self._span, self._words, self._before, found
+        arguments = contiguous(values), self._low, self._span, self._words, self._before, found
         if (misses := try_function(_find, *arguments, callees=(bit_count,))) is not None:
             return misses
         places = self._places(values)
@@ -55,14 +54,16 @@ class Bitmap:
         found[is_missing] = -1
         return int(np.count_nonzero(is_missing))
 
-    def kept(self, values: Array, mask: Array | None) -> Array:
-        """The positions of the values that are in the set, among those where the mask is true."""
-        positions, flags = np.empty(len(values), np.int64), _NO_MASK if mask is None else frozen(mask)
-        count = try_function(_keep, frozen(values), flags, self._low, self._span, self._words, positions)
-        if count is not None:
-            return _first(positions, count)
-        found = self._flags.take(self._places(values))
-        return np.flatnonzero(found if mask is None else found & mask)
+    def holds(self, values: Array) -> Array:
+        if self.count == self._span:  # as the days of a year are
+            low = int(self._low.view(np.int64))
+            flags: Array = values >= low
+            flags &= values < low + self.count
+            return flags
+        flags = np.empty(len(values), bool)
+        if try_function(_test, contiguous(values), self._low, self._span, self._words, flags.view(np.uint8)) is None:
+            self._flags.take(self._places(values), out=flags, mode="clip")
+        return flags
 
     @cached_property
     def _flags(self) -> Array:
@@ -80,24 +81,16 @@ class BloomFilter:
         bits = max(10, (len(values) * _BLOOM_BITS_PER_VALUE // 64).bit_length())
         self._words, self._shift = np.zeros(1 << bits, np.uint64), np.uint64(64 - bits)
         callees = scrambled, _three_bits, prefetch
-        if try_function(_add, frozen(values), self._shift, self._words, callees=callees) is None:
+        if try_function(_add, contiguous(values), self._shift, self._words, callees=callees) is None:
             hashed = scrambled(values.view(np.uint64))
             np.bitwise_or.at(self._words, hashed >> self._shift, _three_bits(hashed))
 
-    def kept(self, values: Array, mask: Array | None) -> Array:
-        positions, flags = np.empty(len(values), np.int64), _NO_MASK if mask is None else frozen(mask)
-        arguments = frozen(values.astype(np.int64, copy=False)), flags, self._shift, self._words, positions
-        count = try_function(_keep_likely, *arguments, callees=(scrambled, _three_bits))
-        if count is not None:
-            return _first(positions, count)
-        hashed = scrambled(arguments[0].view(np.uint64))
-        found = _three_bits(hashed) & ~self._words.take((hashed >> self._shift).view(np.int64)) == 0
-        return np.flatnonzero(found if mask is None else found & mask)
-
-
-def _first(positions: Array, count: int) -> Array:
-    """Without keeping much more alive."""
-    return positions[:count] if 2 * count > len(positions) else positions[:count].copy()
+    def holds(self, values: Array) -> Array:
+        flags, values = np.empty(len(values), bool), contiguous(values.astype(np.int64, copy=False))
+        if try_function(_test_bloom, values, self._shift, self._words, flags, callees=(scrambled, _three_bits)) is None:
+            hashed = scrambled(values.view(np.uint64))
+            np.equal(_three_bits(hashed) & ~self._words.take((hashed >> self._shift).view(np.int64)), 0, out=flags)
+        return flags
 
 
 def _mark(values: Array, low: np.uint64, words: Array) -> int:
@@ -121,13 +114,10 @@ def _find(values: Array, low: np.uint64, span: np.uint64, words: Array, before: 
     return misses
 
 
-def _keep(values: Array, mask: Array, low: np.uint64, span: np.uint64, words: Array, positions: Array) -> int:
-    count, has_mask = np.uint64(0), len(mask) > 0
+def _test(values: Array, low: np.uint64, span: np.uint64, words: Array, flags: Array) -> None:
     for row in range(len(values)):
         place = min(np.uint64(np.int64(values[row])) - low, span)
-        positions[count] = row
-        count += words[place >> np.uint64(6)] >> (place & np.uint64(63)) & np.uint64(mask[row] if has_mask else True)
-    return int(count)
+        flags[row] = words[place >> np.uint64(6)] >> (place & np.uint64(63)) & np.uint64(1)
 
 
 def _three_bits(hashed: Any) -> Any:
@@ -146,10 +136,7 @@ def _add(values: Array, shift: np.uint64, words: Array) -> None:
         words[hashed >> shift] |= _three_bits(hashed)
 
 
-def _keep_likely(values: Array, mask: Array, shift: np.uint64, words: Array, positions: Array) -> int:
-    count, has_mask = np.uint64(0), len(mask) > 0
+def _test_bloom(values: Array, shift: np.uint64, words: Array, flags: Array) -> None:
     for row in range(len(values)):
         hashed = scrambled(values[row])
-        positions[count] = row
-        count += np.uint64(((_three_bits(hashed) & ~words[hashed >> shift]) == 0) & (mask[row] if has_mask else True))
-    return int(count)
+        flags[row] = (_three_bits(hashed) & ~words[hashed >> shift]) == 0

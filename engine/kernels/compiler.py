@@ -55,12 +55,10 @@ def note_new_query() -> None:
     _query += 1
 
 
-def frozen(array: Array) -> Array:
-    """A kernel's input: contiguous, and read-only."""
-    is_ready = array.flags.c_contiguous and array.flags.aligned
-    view = (array if is_ready else np.require(array, requirements=["C", "A"])).view()
-    view.flags.writeable = False
-    return view
+def contiguous(array: Array) -> Array:
+    """A kernel's input, without gaps."""
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else np.require(array, requirements=["C", "A"])
 
 
 def run_source(source: str, arguments: Sequence[Any], callees: Callees) -> int:
@@ -93,6 +91,8 @@ def run_function(function: Callable[..., Any], *arguments: Any, callees: Functio
 
 
 def try_function(function: Callable[..., Any], *arguments: Any, callees: Functions = ()) -> int | None:
+    if settings.fusion == "auto" and (kernel := _loaded.get((source_of(function), signature_of(arguments)))):
+        return kernel(arguments)
     return try_source(source_of(function), arguments, {callee.__name__: callee for callee in callees})
 
 

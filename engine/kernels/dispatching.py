@@ -10,12 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from tql.engine.kernels.compiler import Functions, compiling
+from tql.engine.kernels.compiler import Functions, compiling, contiguous
 from tql.engine.kernels.recipes import OPTIONS, Recipe, cache_folder, keep_file, source_of
+from tql.storage.columns.types import Array
 
 Kernel = Callable[..., Any]
 
 _loaded: dict[Hashable, Kernel] = {}
+
+
+def frozen(array: Array) -> Array:
+    """An input: contiguous and read-only, since each other layout would be compiled anew."""
+    view = contiguous(array).view()
+    view.flags.writeable = False
+    return view
 
 
 def compiled(function: Callable[..., Any], *arguments: Any, callees: Functions = ()) -> Kernel:

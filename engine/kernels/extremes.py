@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from tql.engine.functions.primitives import select
-from tql.engine.kernels.compiler import frozen, run_function
+from tql.engine.kernels.compiler import contiguous, run_function
 from tql.storage.columns.types import Array
 
 
 def extreme_positions(values: Array, offsets: Array, is_max: bool) -> Array:
     """0 for an empty run."""
     positions = np.zeros(len(offsets) - 1, np.int64)
-    run_function(_positions, frozen(values), frozen(offsets), is_max, positions, callees=(select,))
+    run_function(_positions, contiguous(values), contiguous(offsets), is_max, positions, callees=(select,))
     return positions
 
 

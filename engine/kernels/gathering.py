@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tql.engine.kernels.compiler import frozen, try_function
+from tql.engine.kernels.compiler import contiguous, try_function
 from tql.engine.kernels.instructions import prefetch, put_word, word_at
 from tql.engine.kernels.strings import buffers_of
 from tql.storage.columns.column import Column, DenseColumn, Rows, offsets_of, pick
@@ -21,8 +21,8 @@ def looked_up(table: Array, codes: Array) -> Array:
     """`table[codes]`, for codes that are known to be in range. NumPy would first widen them."""
     if codes.itemsize < 8 and table.ndim == 1 and table.itemsize in _WIDTHS and codes.size > 1024:
         output, bits = np.empty(codes.shape, table.dtype), f"u{table.itemsize}"
-        flat = frozen(codes).reshape(-1).view(f"u{codes.itemsize}")
-        if try_function(_look_up, frozen(table).view(bits), flat, output.reshape(-1).view(bits)) is not None:
+        flat = contiguous(codes).reshape(-1).view(f"u{codes.itemsize}")
+        if try_function(_look_up, contiguous(table).view(bits), flat, output.reshape(-1).view(bits)) is not None:
             return output
     return table.take(codes, axis=0)
 
@@ -33,7 +33,7 @@ def picked(values: Array, rows: Rows) -> Array:
         return pick(values, rows)
     if values.itemsize in _WIDTHS and values.flags.aligned:
         output, bits = np.empty(len(rows), values.dtype), f"u{values.itemsize}"
-        if try_function(_pick, values.view(bits), frozen(rows), output.view(bits), callees=(prefetch,)) is not None:
+        if try_function(_pick, values.view(bits), contiguous(rows), output.view(bits), callees=(prefetch,)) is not None:
             return output
     return values.take(rows)
 
@@ -50,7 +50,7 @@ class Pieces:
 
     def __init__(self, starts: Array, rows: Array) -> None:
         """`starts` has each array's first row, and where the last one ends. No row may be outside them."""
-        self._starts, self._rows = starts, frozen(rows)
+        self._starts, self._rows = starts, contiguous(rows)
         self._shift = max(0, int(starts[-1] - starts[0]).bit_length() - 12)
         self._guesses = np.searchsorted(starts, np.arange(starts[0], starts[-1], 1 << self._shift), "right") - 1
         self._owners = np.empty(len(rows), np.int32)
@@ -62,7 +62,7 @@ class Pieces:
         dtype = arrays[0].dtype
         if dtype.itemsize not in _WIDTHS or any(array.dtype != dtype for array in arrays):
             return None
-        arrays = [frozen(array).view(f"u{dtype.itemsize}") for array in arrays]
+        arrays = [contiguous(array).view(f"u{dtype.itemsize}") for array in arrays]
         output, shifts = np.empty(len(self._rows), arrays[0].dtype), _distances(arrays) - self._starts[:-1]
         done = try_function(_gather, arrays[0], shifts, self._owners, self._rows, output, callees=(prefetch,))
         return None if done is None else output.view(dtype)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tql.engine.kernels.compiler import frozen, try_function
+from tql.engine.kernels.compiler import contiguous, try_function
 from tql.engine.kernels.instructions import prefetch
 from tql.engine.kernels.packing import append_digit, scrambled
 from tql.storage.columns.small_arrays import arrow_integers, numpy_of
@@ -53,7 +53,7 @@ def number_values(values: Array) -> tuple[Array, Array]:
     if len(values) >= 2**31:
         raise UnsupportedError("a query cannot have more than 2**31 groups")
     # Equality is all that matters, so two kernels serve every integer type.
-    bits = frozen(values).view(f"u{values.itemsize}") if values.itemsize >= 4 else values.astype(np.uint32)
+    bits = contiguous(values).view(f"u{values.itemsize}") if values.itemsize >= 4 else values.astype(np.uint32)
     numbers, firsts = np.empty(len(values), np.int64), np.empty(len(values), np.int64)
     scratch = np.empty(len(values) + 1, bits.dtype), np.empty(max(1 << 13, 8 * len(values)), np.uint32)
     count = (
@@ -71,7 +71,7 @@ def number_runs(values: Array) -> tuple[Array, Array] | None:
     if len(values) < _MOST_SORTED or ((sample := values[:: len(values) // 64])[1:] < sample[:-1]).any():
         return None
     numbers, firsts = np.empty(len(values), np.int64), np.empty(len(values) + 1, np.int64)
-    count = try_function(_number_runs, frozen(values), numbers, firsts)
+    count = try_function(_number_runs, contiguous(values), numbers, firsts)
     return (numbers, firsts[:count]) if count else None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tql.engine.execution.memory import allocate
-from tql.engine.kernels.compiler import frozen, try_function
+from tql.engine.kernels.compiler import contiguous, try_function
 from tql.engine.kernels.instructions import prefetch
 from tql.engine.vectorized.ordering import sorted_rows
 from tql.storage.columns.types import Array
@@ -15,7 +15,7 @@ def rows_by_number(numbers: Array, count: int) -> tuple[Array, Array]:
     """A stable sort of int64 below `count`: the rows, and where each number's start and the last one's end."""
     rows, starts = allocate(len(numbers), np.int64), allocate(count + 2, np.int64)
     starts[:] = 0
-    if try_function(_list_rows, frozen(numbers), starts, rows, callees=(prefetch,)) is not None:
+    if try_function(_list_rows, contiguous(numbers), starts, rows, callees=(prefetch,)) is not None:
         return rows, starts[:-1]
     np.cumsum(np.bincount(numbers, minlength=count), out=starts[1:-1])
     return sorted_rows([numbers]), starts[:-1]
@@ -24,7 +24,10 @@ def rows_by_number(numbers: Array, count: int) -> tuple[Array, Array]:
 def pairs_in_runs(rows: Array, starts: Array, counts: Array, first: int, total: int) -> tuple[Array, Array]:
     """Each left row, counted from `first`, beside each of its run of the `rows`."""
     lefts, rights = np.empty(total, np.int64), np.empty(total, np.int64)
-    if try_function(_pair, *map(frozen, (rows, starts, counts)), first, lefts, rights, callees=(prefetch,)) is not None:
+    if (
+        try_function(_pair, *map(contiguous, (rows, starts, counts)), first, lefts, rights, callees=(prefetch,))
+        is not None
+    ):
         return lefts, rights
     places = (starts - (np.cumsum(counts) - counts)).repeat(counts) + np.arange(total)
     return np.arange(first, first + len(counts)).repeat(counts), rows[places]

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import struct
 from collections.abc import Sequence
+from operator import call
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,25 +53,16 @@ class LoadedKernel:
         _engine().add_object_file(binding.ObjectFileRef.from_data(code.data))
         _engine().finalize_object()
         self._entry = _ENTRY(_engine().get_function_address(recipe.name))
-        formats = ("Q" * (5 + 2 * rank) if rank else _scalar_format(kind) for kind, rank in recipe.signature)
-        self._pack = struct.Struct("".join(formats)).pack
+        self._pack = struct.Struct(
+            "".join("Q" if rank else _scalar_format(kind) for kind, rank in recipe.signature)
+        ).pack
+        self._forms = [id if rank else float if np.dtype(kind).kind == "f" else int for kind, rank in recipe.signature]
 
     def __call__(self, arguments: Sequence[Any]) -> int:
-        words: list[Any] = []
-        for each in arguments:
-            if not isinstance(each, np.ndarray):
-                words.append(bool(each) if isinstance(each, np.bool_) else each)
-            elif (flags := each.flags).c_contiguous and flags.aligned:
-                words += (0, 0, each.size, each.itemsize, each.ctypes.data, *each.shape, *_strides(each))
-            else:
-                raise InternalError("a kernel was given an array with gaps")
-        if (result := self._entry(self._pack(*words))) == FAILED:
-            raise InternalError("a kernel raised an exception")
-        return int(result)
-
-
-def _strides(array: Any) -> Sequence[int]:
-    return (array.itemsize,) if array.ndim == 1 else [abs(stride) for stride in array.strides]
+        result: int = self._entry(self._pack(*map(call, self._forms, arguments)))
+        if result == FAILED:
+            raise InternalError("a kernel raised an exception, or was given an array with gaps")
+        return result
 
 
 def _scalar_format(kind: Any) -> str:

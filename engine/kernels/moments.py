@@ -6,20 +6,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tql.engine.kernels.compiler import frozen, try_function
+from tql.engine.kernels.compiler import contiguous, try_function
 from tql.storage.columns.types import Array
 
-_NONE = frozen(np.zeros(0))
+_NONE = contiguous(np.zeros(0))
 
 
 def moments_of(
     means: Sequence[Array], groups: Array | None, count: int, counts: Array = _NONE, sums: Sequence[Array] = ()
 ) -> Array | None:
     """Rows of (n, y, yy) for one variable, and of (n, y, x, yy, xx, yx) for two. Without counts, each is 1."""
-    numbers = np.zeros(0, np.int64) if groups is None else frozen(groups.astype(np.int64, copy=False))
-    states, means = np.zeros((count, 3 * len(means))), [*map(frozen, means), _NONE]
-    inner = [*map(frozen, sums), _NONE, _NONE, _NONE][:3]
-    done = try_function(_accumulate, means[0], means[1], frozen(counts), *inner, numbers, states)
+    numbers = np.zeros(0, np.int64) if groups is None else contiguous(groups.astype(np.int64, copy=False))
+    states, means = np.zeros((count, 3 * len(means))), [*map(contiguous, means), _NONE]
+    inner = [*map(contiguous, sums), _NONE, _NONE, _NONE][:3]
+    done = try_function(_accumulate, means[0], means[1], contiguous(counts), *inner, numbers, states)
     return None if done is None else states
 
 

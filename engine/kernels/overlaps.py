@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tql.engine.kernels.compiler import frozen, run_source
+from tql.engine.kernels.compiler import contiguous, run_source
 from tql.engine.kernels.recipes import source_of
 from tql.storage.columns.column import RaggedColumn, offsets_of
 from tql.storage.columns.types import Array
@@ -72,7 +72,7 @@ def _source_of(kernel: Callable[..., None], a_format: str, b_format: str) -> str
 
 
 def _arrays(boxes: RaggedColumn) -> tuple[Array, Array]:
-    return frozen(boxes.values), frozen(boxes.offsets)
+    return contiguous(boxes.values), contiguous(boxes.offsets)
 
 
 def _room_for_a_row(boxes: RaggedColumn) -> Array:
@@ -134,7 +134,14 @@ def unsuppressed(boxes: RaggedColumn, box_format: str, scores: Array, labels: Ar
     """Each row's kept indexes. There must be a score and a label for each box, and a limit for each row."""
     kept, counts = np.empty(len(scores), np.int64), np.zeros(len(boxes), np.int64)
     room = _room_for_a_row(boxes)
-    arguments = (*_arrays(boxes), *map(frozen, (scores, labels, limits)), room, np.empty(len(room), int), kept, counts)
+    arguments = (
+        *_arrays(boxes),
+        *map(contiguous, (scores, labels, limits)),
+        room,
+        np.empty(len(room), int),
+        kept,
+        counts,
+    )
     run_source(_source_of(_suppress, box_format, box_format), arguments, _CALLEES)
     offsets = offsets_of(counts)
     return RaggedColumn(kept[: offsets[-1]], offsets, counts[:, None])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tql.engine.kernels.compiler import frozen, try_function
+from tql.engine.kernels.compiler import contiguous, try_function
 from tql.storage.columns.types import Array
 
 
@@ -19,7 +19,7 @@ def scrambled(value: Any) -> Any:
 def append_digit(packed: Array, values: Array, low: int, base: int) -> None:
     """To int64, in which there must be room. A value that is no such digit makes it -1, and so it stays."""
     values, origin = _numbers(values), np.uint64(low % 2**64)
-    if try_function(_append_digit, frozen(values), origin, np.uint64(base), packed) is None:
+    if try_function(_append_digit, contiguous(values), origin, np.uint64(base), packed) is None:
         digits = np.subtract(values, origin, dtype=np.uint64, casting="unsafe")
         is_outside = (digits >= base) | (packed < 0)
         packed *= base
@@ -29,7 +29,7 @@ def append_digit(packed: Array, values: Array, low: int, base: int) -> None:
 
 def mix_in(hashes: Array, values: Array) -> None:
     """To uint64. Equal values have the same effect, whatever their width."""
-    if try_function(_mix_in, frozen(_numbers(values)), hashes, callees=(scrambled, _mixed)) is None:
+    if try_function(_mix_in, contiguous(_numbers(values)), hashes, callees=(scrambled, _mixed)) is None:
         hashes[:] = _mixed(np.add(hashes, values, dtype=np.uint64, casting="unsafe"))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tql.engine.execution.memory import allocate
 from tql.engine.execution.pool import in_blocks
-from tql.engine.kernels.compiler import frozen, run_function
+from tql.engine.kernels.compiler import contiguous, run_function
 from tql.engine.kernels.instructions import claim, prefetch
 from tql.engine.kernels.packing import scrambled
 from tql.storage.columns.types import Array
@@ -22,7 +22,11 @@ class HashTable:
     def __init__(self, values: Array, numbers: Array) -> None:
         """Writes the values' own numbers."""
         bits = max(14, (2 * len(values)).bit_length())
-        self._values, self._shift, self._slots = frozen(values), np.uint64(64 - bits), allocate(1 << bits, np.uint64)
+        self._values, self._shift, self._slots = (
+            contiguous(values),
+            np.uint64(64 - bits),
+            allocate(1 << bits, np.uint64),
+        )
         in_blocks(lambda part: self._slots[part].fill(0), len(self._slots), 1 << 21)
         self.repeats = sum(in_blocks(partial(self._insert, numbers), len(values)))
 
@@ -32,7 +36,7 @@ class HashTable:
 
     def find(self, values: Array, found: Array) -> int:
         """Writes each one's number, or -1. Returns how many are not in the table."""
-        return run_function(_find, self._values, self._shift, self._slots, frozen(values), found, callees=_CALLEES)
+        return run_function(_find, self._values, self._shift, self._slots, contiguous(values), found, callees=_CALLEES)
 
 
 def _insert(values: Array, start: int, stop: int, shift: np.uint64, slots: Array, numbers: Array) -> int:

@@ -15,8 +15,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tql.engine.kernels.compiler import frozen, run_function
-from tql.engine.kernels.dispatching import Kernel, compiled
+from tql.engine.kernels.compiler import run_function
+from tql.engine.kernels.dispatching import Kernel, compiled, frozen
 from tql.storage.columns.types import Array
 
 LANES = 16

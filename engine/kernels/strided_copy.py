@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tql.engine.kernels.compiler import frozen, run_function
+from tql.engine.kernels.compiler import contiguous, run_function
 from tql.storage.columns.types import Array
 
 
@@ -15,8 +15,8 @@ def strided_copy(values: Array, starts: Array, shapes: Array, strides: Array, to
     output = np.empty(total, values.dtype)
     if total:
         bits = f"u{values.itemsize}"  # one compile for each width, whatever the type
-        windows, counters = map(frozen, (starts, shapes, strides)), np.zeros(shapes.shape[1], np.int64)
-        run_function(_copy, frozen(values).view(bits), *windows, counters, output.view(bits))
+        windows, counters = map(contiguous, (starts, shapes, strides)), np.zeros(shapes.shape[1], np.int64)
+        run_function(_copy, contiguous(values).view(bits), *windows, counters, output.view(bits))
     return output
 
 

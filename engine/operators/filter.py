@@ -13,7 +13,7 @@ from tql.engine.operators.key_sets import KeyFilter
 from tql.engine.plan.expressions import Expr, columns_of, user_batch
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
-from tql.storage.columns.column import Column, DenseColumn, both_valid
+from tql.storage.columns.column import Column, DenseColumn, both_valid, null_column
 from tql.storage.columns.types import Array
 
 _SAMPLED_ROWS = 512
@@ -39,46 +39,38 @@ class FilterOperator:
         self.is_fused = are_apart or self._rest is None or self._rest.is_fused
 
     def __call__(self, batch: Batch) -> Batch:
-        filters = self._useful_filters(batch)
-        while filters and self._shares[filters[0]] < _FIRST_OF_ALL:
-            batch = self._filtered(batch, filters.pop(0), None)
-        mask = self._plain.flags(batch) if self._plain and len(batch) else None
-        for each in filters:
-            batch, mask = self._filtered(batch, each, mask), None
-        for test in self._on_text if len(batch) else ():
-            batch, mask = _picked_if_few(batch, mask)
-            mask = both_valid([mask, test.flags(batch)])
+        filters, mask = self._useful_filters(batch), None
+        first = sum(self._shares[each] < _FIRST_OF_ALL for each in filters)
+        for test in [*filters[:first], *([self._plain] if self._plain else []), *filters[first:], *self._on_text]:
+            if mask is not None and np.count_nonzero(mask) <= _WORTH_PICKING * len(mask):
+                batch, mask = batch.take(positions_of(mask)), None
+            if not len(batch):
+                return batch
+            mask = both_valid([mask, self._holds(batch, test) if isinstance(test, KeyFilter) else test.flags(batch)])
         batch = batch if mask is None else _taken(batch, positions_of(mask))
         return _taken(batch, self._rest.kept(batch)) if self._rest and len(batch) else batch
 
     def _useful_filters(self, batch: Batch) -> list[KeyFilter]:
         """The one that keeps least first. A filter that was of no use is tried on a sample of each morsel."""
-        for each in self._filters:
-            if self._shares.get(each, 1) > _WORTH_A_PASS:
-                sample = batch.take(np.arange(0, len(batch), 1 + len(batch) // _SAMPLED_ROWS))
-                self._filtered(sample, each, None)
-        return sorted(
-            (f for f in self._filters if self._shares.get(f, 1) <= _WORTH_A_PASS), key=self._shares.__getitem__
-        )
+        doubtful = [each for each in self._filters if self._shares.get(each, 1) > _WORTH_A_PASS]
+        if doubtful and len(batch):
+            sample = batch.take(np.arange(0, len(batch), 1 + len(batch) // _SAMPLED_ROWS))
+            for each in doubtful:
+                self._holds(sample, each)
+        shares = dict(self._shares)
+        return sorted((each for each in shares if shares[each] <= _WORTH_A_PASS), key=shares.__getitem__)
 
-    def _filtered(self, batch: Batch, by: KeyFilter, mask: Array | None) -> Batch:
-        batch, mask = _picked_if_few(batch, mask)
-        if not len(batch):
-            return batch
+    def _holds(self, batch: Batch, by: KeyFilter) -> Array:
         column = batch.read(by.column.id)
-        kept = by.keys.members.kept(column.values, both_valid([mask, column.valid]))
-        self._shares[by] = len(kept) / (len(batch) if mask is None else int(np.count_nonzero(mask)))
-        return _taken(batch, kept)
+        flags = by.keys.members.holds(column.values)
+        if column.valid is not None:
+            flags &= column.valid
+        self._shares[by] = np.count_nonzero(flags) / len(flags)
+        return flags
 
 
 def _taken(batch: Batch, rows: Array) -> Batch:
     return batch if len(rows) == len(batch) else batch.take(rows)
-
-
-def _picked_if_few(batch: Batch, mask: Array | None) -> tuple[Batch, Array | None]:
-    if mask is None or np.count_nonzero(mask) > _WORTH_PICKING * len(mask):
-        return batch, mask
-    return batch.take(positions_of(mask)), None
 
 
 class _Test:
@@ -121,8 +113,6 @@ class _TextTest:
         self._last: tuple[object, Array] | None = None
 
     def flags(self, batch: Batch) -> Array:
-        if not len(batch):
-            return np.zeros(0, bool)
         column, last = batch.read(self._column.id), self._last
         assert column.dictionary is not None
         if last is None or last[0] is not column.dictionary:
@@ -133,8 +123,12 @@ class _TextTest:
         flags = looked_up(last[1], column.values)
         if column.valid is None:
             return flags
-        of_null = self._of(DenseColumn(column.values[:1], np.zeros(1, bool), column.dictionary))[0]
-        return flags | ~column.valid if of_null else flags & column.valid
+        return flags | ~column.valid if self._keeps_nulls() else flags & column.valid
+
+    def _keeps_nulls(self) -> bool:
+        if _TextTest not in (memo := self._condition.memo):
+            memo[_TextTest] = bool(self._of(null_column(self._column.type, 1))[0])
+        return bool(memo[_TextTest])
 
     def _of(self, column: Column) -> Array:
         return Evaluator(Batch(len(column), computed={self._column.id: column})).is_true(self._condition)

@@ -140,7 +140,7 @@ class Expr:
         fails = converts or (isinstance(self, Map) and self.fault is not None)
         return fails or any(arg.rejects_values for arg in self.args)
 
-    @property
+    @cached_property
     def is_harmless(self) -> bool:
         """Of small scalars, and without errors or effects, so that it may be computed for any row, and again."""
         return not (self.rejects_values or self.calls_user or any(c.rank or c.is_wide for c in self.columns))

@@ -11,8 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tql.engine.kernels.compiler import frozen
-from tql.engine.kernels.dispatching import compiled
+from tql.engine.kernels.dispatching import compiled, frozen
 from tql.engine.tables.draws import uniform
 from tql.storage.columns.types import Array
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tql.engine.kernels.compiler import frozen
+from tql.engine.kernels.compiler import contiguous
 from tql.engine.search.vector_building import TRIED_COUNTS, build_vector_index, is_regular, list_order
 from tql.engine.search.vector_codes import METRICS, estimated, record_bytes
 from tql.storage.columns.column import Rows
@@ -105,4 +105,4 @@ class VectorIndex:
         """A copy, which does not keep a whole chunk alive."""
         records = self.coverage.read("records", range(*self._starts[number : number + 2].tolist()))
         self.coverage.require(records.shape == (self._sizes[number], record_bytes(self._centroids.shape[1])))
-        return frozen(records.flatten())
+        return contiguous(records.flatten())

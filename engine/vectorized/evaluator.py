@@ -29,7 +29,7 @@ from tql.storage.columns.column import (
 )
 from tql.storage.columns.python import column_of_array
 from tql.storage.columns.scaled import stored_array
-from tql.storage.columns.types import Array
+from tql.storage.columns.types import TEXT, Array
 from tql.storage.errors import ExecutionError
 
 
@@ -191,6 +191,10 @@ def _on_valid_rows(expr: ex.Expr, args: Sequence[Column], compute: Callable[...,
     valid = both_valid([arg.valid for arg in args])
     if valid is None:
         return compute(*args)
+    is_of_text = args[0].valid is valid and expr.args[0].dtype == TEXT and all(e.is_constant for e in expr.args[1:])
+    if is_of_text and not expr.rank and expr.is_harmless and valid.any():
+        result = compute(*(column.with_valid(None) for column in args))  # a NULL row has some string too
+        return result.with_valid(both_valid([result.valid, valid]))
     rows = np.flatnonzero(valid)
     if not len(rows):
         return unpadded_null_column(expr.type, len(valid))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tql.engine.functions.pixels import are_kernels_worth_loading
-from tql.engine.kernels.compiler import frozen, run_function
+from tql.engine.kernels.compiler import contiguous, run_function
 from tql.engine.plan.expressions import ColumnRef, Columnwise, Expr, Map, rewrite
 from tql.engine.tables.batch import Batch
 from tql.storage.columns.column import Column, DenseColumn
@@ -61,9 +61,9 @@ def looked_up(evaluator: Evaluator, expr: Expr) -> Column | None:
         return None
     if (table := _table(type(evaluator), expr, image, order, channels)) is None:
         return None
-    pixels = frozen(column.values).reshape(len(column) if is_dense else 1, -1)
+    pixels = contiguous(column.values).reshape(len(column) if is_dense else 1, -1)
     output, bits = np.empty(pixels.shape, table.dtype), f"u{table.itemsize}"
-    run_function(_look_up, pixels, frozen(table).view(bits), order == _CHANNELS_FIRST, output.view(bits))
+    run_function(_look_up, pixels, contiguous(table).view(bits), order == _CHANNELS_FIRST, output.view(bits))
     shape = column.values.shape
     return column.with_values(output.reshape((shape[0], *(shape[1 + axis] for axis in order)) if is_dense else shape))
 

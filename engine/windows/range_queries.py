@@ -8,7 +8,7 @@ import numpy as np
 
 from tql.engine.execution.pool import stop_if_abandoned
 from tql.engine.kernels import sliding
-from tql.engine.kernels.compiler import frozen, try_function
+from tql.engine.kernels.compiler import contiguous, try_function
 from tql.engine.plan import accumulators as folds
 from tql.engine.plan.accumulators import Fold, Mergeable
 from tql.engine.windows.frames import Frames
@@ -40,7 +40,7 @@ def _by_sliding(fold: Mergeable, states: Array, frames: Frames) -> Array | None:
     identity, parts = wide.dtype.type(fold.identity(states.dtype)), []
     for starts, ends in frames.stretches:
         parts.append(np.empty(len(frames), wide.dtype))
-        arrays = frozen(wide), frozen(starts), frozen(ends), np.empty(len(wide) + 1, wide.dtype), parts[-1]
+        arrays = contiguous(wide), contiguous(starts), contiguous(ends), np.empty(len(wide) + 1, wide.dtype), parts[-1]
         if not try_function(sliding.fold_frames, *arrays, identity.item(), _SLIDING[fold], callees=[sliding.folded]):
             return None
     return reduce(fold.combine, parts).astype(states.dtype, copy=False)

@@ -43,13 +43,13 @@ def random_value(rng, name):
         case "l" | "s":
             return str(rng.choice(["ant", "bee", "cow", "dog", ""]))
         case "v":
-            return frozen(rng.choice(np.float32([0, 1, np.nan]), rng.integers(3)))
+            return contiguous(rng.choice(np.float32([0, 1, np.nan]), rng.integers(3)))
     side = rng.choice([1, 2, 50], p=[0.45, 0.45, 0.1])
     dtype, shape = ("uint8", (side, side + 1, 3)) if name[0] == "i" else ("uint16", (side, side + 1))
-    return frozen((np.arange(np.prod(shape)).reshape(shape) * rng.integers(1, 3)).astype(dtype))
+    return contiguous((np.arange(np.prod(shape)).reshape(shape) * rng.integers(1, 3)).astype(dtype))
 
 
-def frozen(sample):
+def contiguous(sample):
     if isinstance(sample, np.ndarray) and sample.ndim:
         return sample.dtype.name, sample.shape, sample.tobytes()
     return sample.item() if isinstance(sample, np.generic | np.ndarray) else sample
@@ -62,7 +62,7 @@ def thawed(value):
 def columns_of(table):
     columns = {}
     for name in table.columns:
-        samples, classes = map(frozen, table[name].numpy(aslist=True)), table[name].class_names
+        samples, classes = map(contiguous, table[name].numpy(aslist=True)), table[name].class_names
         columns[name] = [classes[sample] if classes and sample is not None else sample for sample in samples]
     return columns
 
@@ -173,7 +173,7 @@ class Machine(RuleBasedStateMachine):
         if cell := pick(rng, sorted(cells, key=lambda cell: -len(state.cell(*cell)[2]))[:4]):
             sample, key = thawed(state.cell(*cell)), np.s_[rng.integers(2) : rng.integers(60), :: rng.choice([-7, 1])]
             ds[state.names[cell[1]]][list(state.rows).index(cell[0]), *key] = sample[key] = rng.integers(250, 256)
-            state.set(*cell, frozen(sample))
+            state.set(*cell, contiguous(sample))
 
     @rule(who=WHO, rng=SEEDS)
     def delete(self, who, rng):
@@ -324,7 +324,7 @@ class Machine(RuleBasedStateMachine):
             assert columns_of(ds.load_view(name)) == columns
         by_the_specification = read_dataset(objects)
         for name, values in self.branches["main"].state.columns().items():
-            assert name[0] == "l" or list(map(frozen, by_the_specification[name])) == values
+            assert name[0] == "l" or list(map(contiguous, by_the_specification[name])) == values
 
     @invariant()
     def agrees(self):
