@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tql.engine.execution.memory import allocate
 from tql.engine.execution.settings import thread_count
-from tql.engine.kernels.compiler import frozen, try_function
+from tql.engine.kernels.compiler import contiguous, try_function
 from tql.engine.kernels.distributing import load_eights
 from tql.engine.sorting.digits import Cut
 from tql.engine.sorting.pieces import for_each, in_pieces, is_one_piece, slices_of
@@ -108,7 +108,7 @@ class _Bytes:
     def _load(self, rows: Rows, depth: int) -> tuple[Array, Array]:
         """Eight bytes of each string, the first one highest, and how many it has from that depth, which it reaches."""
         words, left = np.empty(len(rows), np.uint64), np.empty(len(rows), np.int64)
-        inputs = frozen(self._offsets), frozen(self._data), frozen(row_array(rows))
+        inputs = contiguous(self._offsets), contiguous(self._data), contiguous(row_array(rows))
         if not is_one_piece(len(self._strings)) and try_function(load_eights, *inputs, depth, words, left) is not None:
             return words, left
         starts = pick(self._offsets, rows) + depth
