@@ -10,9 +10,11 @@ from tql.engine.operators.project import ProjectOperator
 from tql.engine.operators.top_k import candidates
 from tql.engine.plan.expressions import ColumnRef
 from tql.engine.plan.nodes import SortKey
+from tql.engine.sorting.pieces import built
 from tql.engine.sorting.whole_columns import whole_columns
-from tql.engine.tables.batch import Batch, concat_batches
+from tql.engine.tables.batch import Batch, Source
 from tql.engine.vectorized.ordering import sort_arrays, sorted_rows
+from tql.storage.columns.types import Array
 
 _MOST_KEPT_APART = 1 << 18  # to find more first rows than this, sorting all takes about as long
 
@@ -23,7 +25,7 @@ def sort(pipeline: Pipeline, keys: Sequence[SortKey], keep: int | None) -> Batch
         originals = [SortKey(copies.get(key.column.id, key.column), key.descending, key.nulls_first) for key in keys]
         rows = candidates(pipeline, originals, keep)
     else:
-        rows = concat_batches(list(pipeline.run(lambda batch: batch))) if pipeline.operators else pipeline.table
+        rows = pipeline.collected()
     wanted = {key.column.id: key.column for key in keys} | copies
     columns = dict(zip(wanted, whole_columns(rows, list(wanted.values())), strict=True))
     rows = rows.with_columns({copy: columns[copy] for copy in copies})
@@ -34,7 +36,13 @@ def sort(pipeline: Pipeline, keys: Sequence[SortKey], keep: int | None) -> Batch
     )
     if keep is not None and keep < len(order) // 2:
         return rows.take(order[:keep].copy())
-    return rows.as_table().take(order[:keep])
+    return Batch(len(order := order[:keep]), tuple(_taken(source, order) for source in rows.as_table().sources))
+
+
+def _taken(source: Source, order: Array) -> Source:
+    if isinstance(rows := source.rows, range):
+        return source.take(order)
+    return Source(source.fields, built(lambda piece: rows.take(order[piece]), len(order)), source.is_table)
 
 
 def _without_copies(pipeline: Pipeline) -> tuple[Pipeline, dict[int, ColumnRef]]:

@@ -26,12 +26,17 @@ from tql.storage.columns.types import Array, ColumnType
 _SMALLEST_SAMPLING_STEP = 8
 _FEW_ROWS = 64
 _FEW_STRINGS = 8
+_SORTED_OUTRIGHT = 500
 _MOST_TRIED_SHARE = 0.25
 _NO_ROWS = np.zeros(0, np.int64)
 
 
 def candidates(pipeline: Pipeline, keys: Sequence[SortKey], count: int) -> Batch:
     """In their present order."""
+    if count and not pipeline.operators and is_one_piece(len(table := pipeline.table)):
+        if len(table) <= max(count, _SORTED_OUTRIGHT):
+            return table
+        return table.take(_first_rows(table, keys, count)[0])
     if count and (guess := _promising(pipeline, key := keys[0], count)) is not None:
         selection = _Selection(keys, count, pipeline, guess)
         # Threads would only wait for each other's Python over these few blocks.
@@ -84,8 +89,8 @@ class _Selection:
             if len(batch) or not kept:
                 kept.append(batch)
                 rows += len(batch)
-            if rows >= enough and self._count and len(pipeline.table) > _FEW_ROWS**2:
-                chosen, last = self._first_rows(best := concat_batches(kept))
+            if rows >= enough and self._count and not is_one_piece(max(rows, len(pipeline.table))):
+                chosen, last = _first_rows(best := concat_batches(kept), self._keys, self._count)
                 self._bound, kept = self._keys_at(best, last), [best.take(chosen)]
                 rows, enough = self._count, self._count + max(self._count // 2, _FEW_ROWS)
         return concat_batches(kept)
@@ -98,10 +103,17 @@ class _Selection:
             batch = batch.take(np.flatnonzero(_unbeaten(batch.read(key.column.id), key, self._guess)))
         if (bound := self._bound) is not None and len(batch):
             batch = batch.take(self._contenders(batch, bound, keeps_ties=False))
-        if (step := math.isqrt(len(batch) // self._count)) >= _SMALLEST_SAMPLING_STEP:  # as many pass as are sampled
+        step = math.isqrt(len(batch) // self._count)  # as many rows pass as are sampled
+        if step >= _SMALLEST_SAMPLING_STEP and not is_one_piece(8 * len(batch)):
             sample = batch.take(np.arange(0, len(batch), step))
-            batch = batch.take(self._contenders(batch, self._keys_at(sample, self._first_rows(sample)[1]), True))
-        return batch.take(self._first_rows(batch)[0]) if len(batch) > max(self._count, _FEW_ROWS) else batch
+            batch = batch.take(
+                self._contenders(batch, self._keys_at(sample, _first_rows(sample, self._keys, self._count)[1]), True)
+            )
+        return (
+            batch.take(_first_rows(batch, self._keys, self._count)[0])
+            if len(batch) > max(self._count, _FEW_ROWS)
+            else batch
+        )
 
     def _keys_at(self, batch: Batch, row: int) -> list[Column]:
         return [batch.take(range(row, row + 1)).read(key.column.id) for key in self._keys]
@@ -119,23 +131,24 @@ class _Selection:
         assert tied is not None
         return np.sort(np.concatenate([*chosen, tied[: self._count * keeps_ties]]))
 
-    def _first_rows(self, batch: Batch) -> tuple[Array, int]:
-        """Those that a stable sort would put first, in their present order, and the last of them. In linear time."""
-        chosen, tied, count = [], None, self._count
-        for key in self._keys:
-            if tied is not None and len(tied) == 1:
-                break
-            column = (batch if tied is None else batch.take(tied)).read(key.column.id)
-            places = None
-            for array in sort_arrays(column, key.descending, key.nulls_first):
-                values = array if places is None else array[places]
-                last = np.partition(values, count - 1)[count - 1]
-                before, equal = np.flatnonzero(values < last), np.flatnonzero(values == last)
-                chosen.append(before if tied is None else tied[before])
-                tied, count = equal if tied is None else tied[equal], count - len(before)
-                places = equal if places is None else places[equal]
-        assert tied is not None
-        return np.sort(np.concatenate([*chosen, tied[:count]])), int(tied[count - 1])
+
+def _first_rows(batch: Batch, keys: Sequence[SortKey], count: int) -> tuple[Array, int]:
+    """Those that a stable sort would put first, in their present order, and the last of them. In linear time."""
+    chosen, tied = [], None
+    for key in keys:
+        if tied is not None and len(tied) == 1:
+            break
+        column = (batch if tied is None else batch.take(tied)).read(key.column.id)
+        places = None
+        for array in sort_arrays(column, key.descending, key.nulls_first):
+            values = array if places is None else array[places]
+            last = np.partition(values, count - 1)[count - 1]
+            before, equal = np.flatnonzero(values < last), np.flatnonzero(values == last)
+            chosen.append(before if tied is None else tied[before])
+            tied, count = equal if tied is None else tied[equal], count - len(before)
+            places = equal if places is None else places[equal]
+    assert tied is not None
+    return np.sort(np.concatenate([*chosen, tied[:count]])), int(tied[count - 1])
 
 
 def _up_to(column: Column, key: SortKey, bound: Column, strictly: bool) -> tuple[Array, Array]:

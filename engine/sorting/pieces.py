@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _FEWEST_ROWS, _MOST_ROWS = 1 << 13, 1 << 17
-_TEMPORARY_BYTES_PER_ROW = 256
+_TEMPORARY_BYTES_PER_ROW = 512
 
 
 def piece_rows() -> int:

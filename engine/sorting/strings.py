@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from tql.engine.execution.memory import allocate
+from tql.engine.execution.memory import allocate, working_bytes
 from tql.engine.execution.settings import thread_count
 from tql.engine.kernels.compiler import contiguous, try_function
 from tql.engine.kernels.distributing import load_eights
@@ -17,6 +17,7 @@ from tql.storage.columns.types import Array
 
 _MOST_LEFT_TO_ARROW = 2000  # strings, which it sorts in less time than NumPy's calls take
 _FEWEST_SHARED, _MOST_HASHED = 1 << 19, 1 << 21  # Ctrl-C waits for one thread's
+_BYTES_TO_HASH_A_STRING = 64
 _SAMPLE = 1 << 13
 _LENGTH_BITS = 3
 _DEEPEST_SHARED_PAST = 24  # bytes. Rows that still tie this far beyond what all share are likely to be equal.
@@ -39,7 +40,8 @@ def string_numbers(strings: pa.Array, ordered: bool) -> Array:
 def _by_parts(strings: pa.Array, ordered: bool) -> Array:
     """Each thread sheds the repeats in its parts, and what is left is numbered."""
     threads = thread_count()
-    step = -(-len(strings) // (threads * -(-len(strings) // (threads * _MOST_HASHED))))
+    most = min(_MOST_HASHED, max(_FEWEST_SHARED, working_bytes() // _BYTES_TO_HASH_A_STRING))
+    step = -(-len(strings) // (threads * -(-len(strings) // (threads * most))))
     parts = for_each(lambda at: strings.slice(at, step).dictionary_encode(), range(0, len(strings), step))
     left = pa.concat_arrays([part.dictionary for part in parts])
     found = string_numbers(left, ordered) if 2 * len(left) <= len(strings) else _ranks(left)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +14,14 @@ from tql.engine.operators.project import ProjectOperator
 from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.sorting.pieces import for_each, is_one_piece
 from tql.engine.tables.batch import Batch
-from tql.storage.columns.column import Column, DenseColumn, concat
+from tql.engine.tables.fields import MemoryField
+from tql.storage.columns.column import Column, DenseColumn, as_dictionary, concat
 
 
 def whole_columns(rows: Batch, exprs: Sequence[Expr]) -> list[Column]:
     """A morsel at a time, since a small key may come from a large tensor."""
-    plain = {expr for expr in exprs if isinstance(expr, ColumnRef) and _reads_at_once(rows, expr)}
-    known: dict[Expr, Column] = {column: rows.read(column.id) for column in plain}
+    plain = {expr for expr in exprs if isinstance(expr, ColumnRef) and not expr.is_wide}
+    known: dict[Expr, Column] = {ref: column for ref in plain if (column := _read(rows, ref)) is not None}
     if others := [expr for expr in dict.fromkeys(exprs) if expr not in known]:
         project = ProjectOperator(dict(enumerate(others)), len(rows))
 
@@ -31,12 +33,20 @@ def whole_columns(rows: Batch, exprs: Sequence[Expr]) -> list[Column]:
     return [known[expr] for expr in exprs]
 
 
-def _reads_at_once(rows: Batch, column: ColumnRef) -> bool:
+def _read(rows: Batch, column: ColumnRef) -> Column | None:
+    """Unless morsels serve as well. One that has rows of several chunks would copy each row's string."""
     source = rows.source_of(column.id)
     if source is None or is_one_piece(len(rows)):
-        return not column.is_wide
-    # A morsel of scattered rows would copy each row's string, where all rows together share the dictionaries.
-    return column.dtype.is_coded and not isinstance(source.rows, range)
+        return rows.read(column.id)
+    field, span = source.fields[column.id], source.rows
+    if not isinstance(span, range):
+        return retained_column(rows.read(column.id)) if column.dtype.is_coded else None
+    if isinstance(field, MemoryField):
+        return field.read(span)
+    if not column.dtype.is_coded:
+        return None
+    cuts = [span.start, *(cut for cut in field.boundaries() if span.start < cut < span.stop), span.stop]
+    return joined(for_each(lambda ends: retained_column(field.read(range(*ends))), list(pairwise(cuts))))
 
 
 def joined(parts: Sequence[Column]) -> Column:
@@ -49,7 +59,7 @@ def joined(parts: Sequence[Column]) -> Column:
         parts = _with_few_strings(parts)
         dictionaries = {id(part.dictionary): part.dictionary or first for part in parts}
         shifts = dict(zip(dictionaries, np.cumsum([0, *map(len, dictionaries.values())]).tolist(), strict=False))
-        dictionary = pa.concat_arrays([*dictionaries.values()]) if len(shifts) > 1 else parts[0].dictionary
+        dictionary = _joined_strings([*dictionaries.values()]) if len(shifts) > 1 else parts[0].dictionary
     examples = {part.values.dtype: DenseColumn(part.values[:1]) for part in parts if len(part)}
     values = allocate(edges[-1], np.int32 if shifts else concat([*examples.values()]).values.dtype)
     valid = allocate(edges[-1], bool) if any(part.valid is not None for part in parts) else None
@@ -72,3 +82,19 @@ def _with_few_strings(parts: Sequence[Column]) -> list[Column]:
     for part in parts:
         uses[id(part.dictionary)] = uses.get(id(part.dictionary), 0) + len(part)
     return [part.compact() if len(part.dictionary or ()) > uses[id(part.dictionary)] else part for part in parts]
+
+
+def _joined_strings(parts: Sequence[pa.Array]) -> pa.Array:
+    parts = list(map(as_dictionary, parts))
+    ends = [np.frombuffer(part.buffers()[1], np.int64, len(part) + 1, 8 * part.offset) for part in parts]
+    firsts, starts = np.cumsum([0, *map(len, parts)]), np.cumsum([0, *(each[-1] - each[0] for each in ends)])
+    offsets, data = allocate(firsts[-1] + 1, np.int64), allocate(starts[-1], np.uint8)
+
+    def copy(at: int) -> None:
+        np.add(ends[at], starts[at] - ends[at][0], out=offsets[firsts[at] : firsts[at + 1] + 1])
+        data[starts[at] : starts[at + 1]] = np.frombuffer(parts[at].buffers()[2] or b"", np.uint8)[
+            ends[at][0] : ends[at][-1]
+        ]
+
+    for_each(copy, range(len(parts)))
+    return pa.Array.from_buffers(parts[0].type, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from tql.engine.plan.accumulators import Direction
+from tql.engine.plan.caching import cached_property
 from tql.engine.sorting.pieces import for_each, is_one_piece, piece_rows, slices_of
 from tql.engine.sorting.sorter import DIFFERS, OUTER_DIFFERS
 from tql.engine.vectorized.ordering import order_arrays, sorted_runs
