@@ -33,6 +33,12 @@ def test_the_small_queries_agree_with_their_peer_and_compile_nothing():
     assert "answers equal; Numba was not loaded" in output
 
 
+def test_the_remote_scans_agree_with_their_peer():
+    command = [sys.executable, "-m", "benchmarks.remote_scans", "--rows", "100000", "--runs", "1"]
+    output = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
+    assert output.count(" requests, ") == 8
+
+
 def test_the_tensor_queries_agree_with_every_spelling_that_is_timed(tmp_path):
     options = ["--scale", "0.001", "--runs", "1", "--peers", "duckdb", "polars", "--folder", str(tmp_path)]
     command = [sys.executable, "-m", "benchmarks.tensor_queries", *options]

@@ -83,7 +83,7 @@ class TensorReader:
         """The rows at which a chunk starts or ends. A range between two of them is read without a copy."""
         if self._boundaries is None:
             starts = self.deletions.rows_at(np.array(self._locator.all_leaves().starts))
-            self._boundaries = np.union1d(starts, self.deletions.gaps()).tolist()
+            self._boundaries = sorted({*starts.tolist(), *self.deletions.gaps().tolist()})
         return self._boundaries
 
     def blocks(self) -> list[Block]:

@@ -15,6 +15,7 @@ from tql.engine.operators.sequences import collected
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation
+from tql.federation.decoded_parts import copying
 from tql.importers.progress import progress_bar
 from tql.storage.columns.column import Column
 from tql.storage.columns.python import for_user, samples_of
@@ -49,7 +50,9 @@ def write_json(relation: Relation, write: Write, progress: bool | None) -> None:
 def _rows(relation: Relation, is_csv: bool, progress: bool | None) -> Iterator[tuple[str, ...]]:
     with progress_bar("Writing", len(relation), "rows", progress) as advance:
         for piece in pieces_of(relation, _PIECE_ROWS):
-            yield from zip(*(_cells(piece.rows, expr, is_csv) for expr in piece.columns.values()), strict=True)
+            with copying():
+                columns = [_cells(piece.rows, expr, is_csv) for expr in piece.columns.values()]
+            yield from zip(*columns, strict=True)
             advance(len(piece))
 
 

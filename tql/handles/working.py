@@ -9,6 +9,7 @@ from typing import TypeVar
 from tql.engine.execution.memory import limited, size_in_bytes
 from tql.engine.execution.reading import pieces_of
 from tql.engine.tables.relation import Relation
+from tql.federation.decoded_parts import copying
 from tql.importers.progress import query_progress_bar
 
 Item = TypeVar("Item")
@@ -32,6 +33,6 @@ def stepwise(
     with limited(memory_limit):
         pieces = pieces_of(relation, most_rows)
     for piece in pieces:
-        with working(memory_limit):
+        with working(memory_limit), copying():
             item = read(piece)
         yield item
