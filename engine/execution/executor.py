@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -19,7 +20,7 @@ from tql.engine.kernels.compiler import note_new_query
 from tql.engine.operators.aggregate import aggregate
 from tql.engine.operators.arguments import distinct_arguments
 from tql.engine.operators.distinct import distinct, limit_within, set_operation
-from tql.engine.operators.filter import FilterOperator, can_fuse
+from tql.engine.operators.filter import can_fuse, filter_operators
 from tql.engine.operators.grouping_sets import aggregate_for_each, aggregate_sets
 from tql.engine.operators.join import JoinOperator, full_join, one_row
 from tql.engine.operators.limit import limit
@@ -224,7 +225,7 @@ def _filtered(pipeline: Pipeline, conditions: Sequence[Expr], filters: Filters) 
         return pipeline
     if not pipeline.operators:
         pipeline = replace(pipeline, skip_by=(*pipeline.skip_by, *(each.bounds for each in filters)))
-    return pipeline.then(FilterOperator(conditions, len(pipeline.table), filters))
+    return functools.reduce(Pipeline.then, filter_operators(conditions, len(pipeline.table), filters), pipeline)
 
 
 def _streams(node: nodes.Plan) -> bool:

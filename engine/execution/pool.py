@@ -9,13 +9,15 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import copy_context
-from typing import TypeVar
+from typing import Generic, TypeVar, cast
 
 from tql.engine.execution.allocator import keep_freed_memory
 from tql.engine.execution.settings import thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_AHEAD = 3  # results for each thread that may wait for their turn
 
 _pools: dict[int, ThreadPoolExecutor] = {}
 _thread = threading.local()
@@ -57,13 +59,83 @@ def parallel_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Gener
     if threads == 1:
         return (work(item) for item in items)
     if threads not in _pools:
-        _pools[threads] = _new_pool(threads, "tql")
-    return ordered_map(_pools[threads], work, items, ahead=2 * threads)
+        _pools[threads] = _new_pool(threads - 1, "tql")
+    return _SharedWork(_pools[threads], work, items, threads).results()
 
 
-def in_blocks(work: Callable[[slice], Result], count: int, most: int = 1 << 18) -> list[Result]:
+class _SharedWork(Generic[Item, Result]):
+    """Each thread takes the next item itself, the caller's too, since waking another for it takes a long time."""
+
+    def __init__(
+        self, pool: ThreadPoolExecutor, work: Callable[[Item], Result], items: Sequence[Item], threads: int
+    ) -> None:
+        self._pool, self._work, self._items, self._threads = pool, work, items, threads
+        self._changed, self._abandoned = threading.Condition(), threading.Event()
+        self._done: dict[int, tuple[Result | None, BaseException | None]] = {}
+        self._started = self._given = self._helpers = 0
+
+    def results(self) -> Generator[Result, None, None]:
+        """In the order of the items. An error surfaces in its turn, as it would on one thread."""
+        try:
+            for at in range(len(self._items)):
+                self._given = at
+                self._work_until_done(at)
+                result, error = self._done.pop(at)
+                if error is not None:
+                    raise error
+                yield cast(Result, result)
+        finally:
+            self._abandoned.set()
+            # The garbage collector may close this generator on any thread, and a worker must not wait for itself.
+            if not hasattr(_thread, "is_worker"):
+                with self._changed:
+                    self._changed.wait_for(lambda: self._started - self._given - 1 <= len(self._done), timeout=0.5)
+            self._done.clear()
+
+    def _work_until_done(self, wanted: int) -> None:
+        while wanted not in self._done:
+            with self._changed:
+                if (at := self._claim()) is None:
+                    self._changed.wait_for(lambda: wanted in self._done)
+                    return
+                more = min(self._threads - 1 - self._helpers, len(self._items) - self._started)
+                self._helpers += more
+            for _ in range(more):
+                self._pool.submit(copy_context().run, self._help)
+            with on_this_thread():
+                self._run(at, Exception)
+
+    def _claim(self) -> int | None:
+        if self._abandoned.is_set() or self._started >= min(len(self._items), self._given + _AHEAD * self._threads):
+            return None
+        self._started += 1
+        return self._started - 1
+
+    def _help(self) -> None:
+        _thread.abandoned = self._abandoned
+        while True:
+            with self._changed:
+                if (at := self._claim()) is None:
+                    self._helpers, _thread.abandoned = self._helpers - 1, None
+                    return
+            self._run(at, BaseException)
+
+    def _run(self, at: int, deferred: type[BaseException]) -> None:
+        try:
+            outcome: tuple[Result | None, BaseException | None] = self._work(self._items[at]), None
+        except deferred as error:
+            outcome = None, error
+        with self._changed:
+            self._done[at] = outcome
+            self._changed.notify()
+
+
+def in_blocks(work: Callable[[slice], Result], count: int, most: int = 1 << 19) -> list[Result]:
     """For slices that cover so many items."""
-    return list(parallel_map(work, [slice(at, min(at + most, count)) for at in range(0, count or 1, most)]))
+    if count <= most // 8 or hasattr(_thread, "is_worker"):
+        return [work(slice(0, count))]
+    size = min(most, max(most // 16, -(-count // thread_count())))
+    return list(parallel_map(work, [slice(at, min(at + size, count)) for at in range(0, count, size)]))
 
 
 def stop_if_abandoned() -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from tql.engine.execution.memory import allocate
+from tql.engine.execution.pool import in_blocks
 from tql.engine.kernels.compiler import contiguous, try_function
 from tql.engine.kernels.instructions import prefetch, put_word, word_at
 from tql.engine.kernels.strings import buffers_of
@@ -53,9 +55,9 @@ class Pieces:
         self._starts, self._rows = starts, contiguous(rows)
         self._shift = max(0, int(starts[-1] - starts[0]).bit_length() - 12)
         self._guesses = np.searchsorted(starts, np.arange(starts[0], starts[-1], 1 << self._shift), "right") - 1
-        self._owners = np.empty(len(rows), np.int32)
-        self.is_ready = (
-            try_function(_find_owners, self._rows, starts, self._guesses, self._shift, self._owners) is not None
+        self._owners = allocate(len(rows), np.int32)
+        self.is_ready = self._in_blocks(
+            lambda rows, owners, _: try_function(_find_owners, rows, starts, self._guesses, self._shift, owners)
         )
 
     def values(self, arrays: Sequence[Array]) -> Array | None:
@@ -63,9 +65,15 @@ class Pieces:
         if dtype.itemsize not in _WIDTHS or any(array.dtype != dtype for array in arrays):
             return None
         arrays = [contiguous(array).view(f"u{dtype.itemsize}") for array in arrays]
-        output, shifts = np.empty(len(self._rows), arrays[0].dtype), _distances(arrays) - self._starts[:-1]
-        done = try_function(_gather, arrays[0], shifts, self._owners, self._rows, output, callees=(prefetch,))
-        return None if done is None else output.view(dtype)
+        output, shifts = allocate(len(self._rows), arrays[0].dtype), _distances(arrays) - self._starts[:-1]
+
+        def gather(rows: Array, owners: Array, part: slice) -> int | None:
+            return try_function(_gather, arrays[0], shifts, owners, rows, output[part], callees=(prefetch,))
+
+        return output.view(dtype) if self._in_blocks(gather) else None
+
+    def _in_blocks(self, run: Callable[[Array, Array, slice], int | None]) -> bool:
+        return None not in in_blocks(lambda part: run(self._rows[part], self._owners[part], part), len(self._rows))
 
     def per_row(self, values: Array) -> Array:
         """From a value for each array."""

@@ -28,6 +28,8 @@ from tql.engine.vectorized.group_rows import needed_rows
 from tql.storage.columns.column import Column, pick
 from tql.storage.columns.types import Array
 
+_FEW_KEPT = 5  # one row in so many
+
 
 def aggregate(pipeline: Pipeline, conditions: Sequence[Expr], node: nodes.Aggregate) -> Batch:
     """Aggregate the pipeline's rows that meet the conditions, which a fused loop tests as it goes."""
@@ -76,6 +78,8 @@ class _MorselAggregator:
             evaluator = Evaluator(batch)
             groups = direct_groups(self._key_columns(evaluator))
             if groups and (states := self._filtering_loop.run(evaluator, groups.numbers, groups.count)):
+                # With groups, a row that is left out costs the loop as much as any other.
+                self._filters_in_loop = not self._keys or _FEW_KEPT * int(states[ROW_COUNT].sum()) > len(batch)
                 return self._partial(evaluator, groups, states)
         evaluator = Evaluator(self._filter(batch) if self._filter else batch)
         keys = self._key_columns(evaluator)

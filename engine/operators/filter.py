@@ -22,6 +22,20 @@ _FIRST_OF_ALL, _WORTH_PICKING, _WORTH_A_PASS = 0.04, 0.25, 0.75
 _ENTRIES_FOR_A_ROW = 2  # that are worth testing, to spare copying the rows' strings out of the dictionary
 
 
+def filter_operators(conditions: Sequence[Expr], rows: int, filters: Sequence[KeyFilter]) -> list[FilterOperator]:
+    """Two where the first may leave so few rows that those of several morsels had better go on together."""
+    plain = [each for each in conditions if each.is_plain]
+    if len(plain) == len(conditions) or not (plain or filters) or not _are_scalars(conditions):
+        return [FilterOperator(conditions, rows, filters)]
+    first = plain + [each for each in conditions if _is_of_one_text(each) and each not in plain] * (not filters)
+    rest = [each for each in conditions if each not in first]
+    return [FilterOperator(first, rows, filters), *([FilterOperator(rest, rows)] if rest else [])]
+
+
+def _are_scalars(conditions: Sequence[Expr]) -> bool:
+    return not any(column.rank or column.is_wide for column in columns_of(conditions))
+
+
 class FilterOperator:
     """Conditions that cannot fail are tested in the cheapest order, and the rest after them, as they are written."""
 
@@ -30,7 +44,7 @@ class FilterOperator:
         self.user_batch, self._filters = user_batch(conditions), filters
         self._shares: dict[KeyFilter, float] = {}
         # Picking rows of a tensor copies them, so one loop tests everything.
-        are_apart = not any(column.rank or column.is_wide for column in self.inputs)
+        are_apart = _are_scalars(conditions)
         plain = [each for each in conditions if are_apart and each.is_plain]
         on_text = [each for each in conditions if are_apart and not each.is_plain and _is_of_one_text(each)]
         rest = [each for each in conditions if each not in plain and each not in on_text]

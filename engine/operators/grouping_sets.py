@@ -30,17 +30,20 @@ def aggregate_sets(pipeline: Pipeline, node: nodes.Aggregate, calls: int) -> Bat
         states = {cast(Accumulate, state): finest.read(ref.id).values for ref, state in counted}
     else:
         rows = pipeline.collected().as_table()
+    keys = {} if finest is None else {ref.id: finest.read(ref.id) for ref, _ in node.keys}
     parts = []
     for number, ids in enumerate(node.sets):
         own = replace(node, keys=tuple(key for key in node.keys if key[0].id in ids))
         if finest is not None:
-            groups = merged([Partial([finest.read(ref.id) for ref, _ in own.keys], states, {})], own)
+            groups = merged([Partial([keys[ref.id] for ref, _ in own.keys], states, {})], own)
         else:
             groups = aggregate_for_each(Pipeline(cast(Batch, rows)), own, calls)
         added = {ref.id: null_column(ref.type, len(groups)) for ref, _ in node.keys if ref.id not in ids}
         if node.set_number:
             added[node.set_number.id] = DenseColumn(np.full(len(groups), number))
-        parts.append(groups.with_columns(added))
+        parts.append(
+            Batch(len(groups), computed={ref.id: groups.read(ref.id) for ref, _ in own.keys + own.states} | added)
+        )
     return concat_batches(parts)
 
 

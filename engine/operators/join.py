@@ -17,7 +17,8 @@ from tql.engine.plan import nodes
 from tql.engine.plan.equalities import equality_pairs
 from tql.engine.plan.expressions import Expr, columns_of
 from tql.engine.tables.batch import Batch
-from tql.storage.columns.column import Column, DenseColumn
+from tql.engine.tables.fields import Field
+from tql.storage.columns.column import DenseColumn
 from tql.storage.columns.rows import all_of
 from tql.storage.columns.types import Array
 from tql.storage.errors import ExecutionError, Span
@@ -49,10 +50,10 @@ class JoinOperator:
         own = [without_lossless_casts(key) for _, key in equality_pairs(self._node.conditions, self._left_ids)]
         return self._node.kind == "inner" and self._matcher.is_unique and all(key in keys for key in own)
 
-    def with_right_column(self, column_id: int, column: Column) -> JoinOperator:
+    def with_right_field(self, column_id: int, field: Field) -> JoinOperator:
         """A value for each row of `right`."""
         joined = copy.copy(self)
-        joined._right = self._right.beside(Batch(len(column), computed={column_id: column}).as_table())
+        joined._right = self._right.with_source({column_id: field})
         return joined
 
     def key_filters(self) -> list[KeyFilter]:

@@ -1,64 +1,116 @@
-"""Keys of a grouping that come from the small side of a join are told apart there, once, and go on as one number."""
+"""Keys of a grouping that come from one side of a join are told apart there, once, and go on as one number."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from tql.engine.execution.columns import read_column
+from tql.engine.execution.memory import retained, working_bytes
 from tql.engine.execution.pipeline import Pipeline
 from tql.engine.operators.grouping import numbered_rows
 from tql.engine.operators.join import JoinOperator
+from tql.engine.operators.key_sets import KeySet, filterable
 from tql.engine.operators.merging import in_order
 from tql.engine.plan import nodes
 from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.tables.batch import Batch
+from tql.engine.tables.fields import Field, MemoryField, PositionField
 from tql.engine.tables.relation import computed_column
 from tql.storage.columns.column import DenseColumn
 from tql.storage.columns.types import INT64, Array, ColumnType, narrowest_integer
 
+Key = tuple[ColumnRef, Expr]
+
 _OWN_IDS = -(2**41)  # below any that a plan has
 _ROWS_FOR_A_PARTNER = 4  # at least, unless numbering costs nothing
+_MOST_CHECKED = 8  # rows of the table for each that reaches the aggregate
+_TEMPORARY_BYTES = 128
+
+
+class _Numbering(NamedTuple):
+    rows: Batch
+    keys: list[Key]
+    numbers: Field
+    firsts: Array | None = None
+    """A row for each number, unless that is the row's own."""
 
 
 def with_numbered_keys(
     pipeline: Pipeline, node: nodes.Aggregate, aggregate: Callable[[Pipeline, nodes.Aggregate], Batch]
 ) -> Batch:
-    operators, keys = list(pipeline.operators), list(node.keys)
-    replaced: list[tuple[ColumnRef, Batch, Array, list[tuple[ColumnRef, Expr]]]] = []
-    for at, join in enumerate(operators):
-        if not isinstance(join, JoinOperator) or not len(right := join.right):
+    operators, table, keys = list(pipeline.operators), pipeline.table, list(node.keys)
+    replaced: dict[int, _Numbering] = {}
+    for at, side in enumerate([*operators, table]):
+        found = _of_table(side, node) if isinstance(side, Batch) else None
+        if (found := _of_join(side, node) if isinstance(side, JoinOperator) else found) is None:
             continue
-        own = [key for key in keys if _is_from(key[1], join)]
-        if own and (numbers := _numbers_of(join, [expr for _, expr in own], node.expected_rows)):
-            given, key = (computed_column(_OWN_IDS - 2 * at - n, "key", ColumnType(INT64), False) for n in range(2))
-            narrow = DenseColumn(numbers[0].astype(narrowest_integer(0, len(numbers[1]))))
-            operators[at] = join.with_right_column(given.id, narrow)
-            keys = [each for each in keys if each not in own] + [(key, given)]
-            replaced.append((key, right, numbers[1], own))
+        given, key = (computed_column(_OWN_IDS - 2 * at - n, "key", ColumnType(INT64), False) for n in range(2))
+        if isinstance(side, JoinOperator):
+            operators[at] = side.with_right_field(given.id, found.numbers)
+        else:
+            table = table.with_source({given.id: found.numbers})
+        keys, replaced[key.id] = [*(each for each in keys if each not in found.keys), (key, given)], found
     if not replaced:
         return aggregate(pipeline, node)
-    groups = aggregate(replace(pipeline, operators=tuple(operators)), replace(node, keys=tuple(keys), is_ordered=False))
-    columns = dict(groups.computed)
-    for key, right, firsts, own in replaced:
-        rows = right.take(firsts.take(columns.pop(key.id).values))
-        columns |= {ref.id: read_column(rows, expr) for ref, expr in own}
-    groups = Batch(len(groups), computed=columns)
+    groups = aggregate(
+        Pipeline(table, pipeline.skip_by, tuple(operators)), replace(node, keys=tuple(keys), is_ordered=False)
+    )
+    numbers, groups = groups.computed, groups.only(groups.computed.keys() - replaced.keys())
+    for key_id, (rows, own, _, firsts) in replaced.items():
+        places = numbers[key_id].values.astype(np.int64, copy=False)
+        groups = groups.beside(_keys_of(rows.take(places if firsts is None else firsts.take(places)), own))
     return in_order(groups, node) if node.is_ordered else groups
 
 
-def _is_from(key: Expr, join: JoinOperator) -> bool:
-    return bool(key.columns) and key.is_harmless and all(column.id in join.right_ids for column in key.columns)
+def _keys_of(rows: Batch, keys: Sequence[Key]) -> Batch:
+    """A plain column is read when it is needed, which may be for the first few groups only."""
+    plain = rows.renumbered((ref.id, expr.id) for ref, expr in keys if isinstance(expr, ColumnRef)).without_tables()
+    return plain.with_columns(
+        {ref.id: read_column(rows, expr) for ref, expr in keys if not isinstance(expr, ColumnRef)}
+    )
 
 
-def _numbers_of(join: JoinOperator, keys: list[Expr], expected_rows: float) -> tuple[Array, Array] | None:
-    """Each right row's number, and each number's first row. None where that would not pay."""
-    if len(keys) == 1 and isinstance(keys[0], ColumnRef) and not keys[0].dtype.is_coded:
+def _keys_from(node: nodes.Aggregate, ids: Set[int]) -> list[Key]:
+    """No keys if they are one number anyway."""
+    keys = [(ref, e) for ref, e in node.keys if e.columns and e.is_harmless and all(c.id in ids for c in e.columns)]
+    return [] if len(keys) == 1 and isinstance(keys[0][1], ColumnRef) and not keys[0][1].dtype.is_coded else keys
+
+
+def _of_join(join: JoinOperator, node: nodes.Aggregate) -> _Numbering | None:
+    right, keys = join.right, _keys_from(node, join.right_ids)
+    if not keys or not len(right):
         return None
-    if join.is_told_apart_by(keys):
-        return (rows := np.arange(len(join.right))), rows
-    if len(join.right) * _ROWS_FOR_A_PARTNER > expected_rows:
+    exprs = sorted((expr for _, expr in keys), key=lambda expr: expr.dtype.is_coded)
+    if join.is_told_apart_by(exprs):
+        return _Numbering(right, keys, PositionField())
+    if len(right) * _ROWS_FOR_A_PARTNER > node.expected_rows or len(right) * _TEMPORARY_BYTES > working_bytes():
+        return _by_unique_key(right, keys, node)
+    numbers, firsts = numbered_rows(read_column(right, expr) for expr in exprs)
+    narrow = DenseColumn(retained(numbers.astype(narrowest_integer(0, len(firsts)))))
+    return _Numbering(right, keys, MemoryField(narrow), firsts)
+
+
+def _of_table(table: Batch, node: nodes.Aggregate) -> _Numbering | None:
+    return _by_unique_key(table, _keys_from(node, {i for source in table.sources for i in source.fields}), node)
+
+
+def _by_unique_key(rows: Batch, keys: list[Key], node: nodes.Aggregate) -> _Numbering | None:
+    """Text need not be read beside an id. A left join's row of NULLs rules this out."""
+    has_text, column = (
+        any(expr.dtype.is_coded for _, expr in keys),
+        next(filter(None, (filterable(e) for _, e in keys)), None),
+    )
+    if not (has_text and column) or len(rows) > min(_MOST_CHECKED * node.expected_rows, working_bytes() // 32):
         return None
-    return numbered_rows(read_column(join.right, key) for key in sorted(keys, key=lambda key: key.dtype.is_coded))
+    ids = rows.read(column.id)
+    if (
+        ids.valid is not None
+        or not (distinct := KeySet(ids.values.astype(np.int64))).is_dense
+        or not distinct.is_unique
+    ):
+        return None
+    return _Numbering(rows, keys, PositionField())

@@ -43,7 +43,7 @@ def in_order(groups: Batch, node: nodes.Aggregate) -> Batch:
     order, columns = _order_of([groups.read(ref.id) for ref, _ in node.keys]), list(groups.computed.values())
     each = parallel_map if len(groups) >= settings.large_rows else map
     ordered = each(lambda column: retained_column(picked_rows(column, order)), columns)
-    return Batch(len(groups), computed=dict(zip(groups.computed, ordered, strict=True)))
+    return Batch(len(groups), groups.sources).take(order).with_columns(dict(zip(groups.computed, ordered, strict=True)))
 
 
 def _merged_partition(partials: Sequence[Partial], node: nodes.Aggregate, sorts: bool) -> list[Column]:
