@@ -69,7 +69,7 @@ def _by_doubling(accumulator: Mergeable, states: Array, frames: Frames) -> Array
 def smallest_in(ranks: Array, frames: Frames, nth: Array) -> Array:
     """The `nth` smallest rank in each frame, counted from 0. NumPy finds it bit by bit, as in a wavelet matrix."""
     found, tree = np.zeros(len(frames), np.int64), np.zeros(1 << len(ranks).bit_length(), np.int32)
-    inputs = map(frozen, (ranks, *frames.stretches[0], nth))
+    inputs = map(contiguous, (ranks, *frames.stretches[0], nth))
     if len(frames.stretches) == 1 and try_function(sliding.smallest_in_frames, *inputs, tree, found):
         return found
     found[:] = 0
