@@ -43,15 +43,20 @@ def fold_frames(values: Array, starts: Array, ends: Array, tails: Array, out: Ar
     return 1
 
 
-def smallest_in_frames(ranks: Array, starts: Array, ends: Array, nth: Array, tree: Array, out: Array) -> int:
-    """The `nth` smallest rank, from a Fenwick tree of zeros whose length is a power of two. 0 if an edge moves back."""
-    left, reached = 0, 0
-    for frame in range(len(starts)):
+def smallest_in_frames(
+    ranks: Array, starts: Array, ends: Array, nth: Array, tree: Array, out: Array, first: int, past: int
+) -> int:
+    """The `nth` smallest rank in the frames from `first` to `past`. Gives 0 if an edge moves back.
+
+    The Fenwick tree, whose length is a power of two, counts the ranks of the frame before them.
+    """
+    left, reached = (starts[first - 1], ends[first - 1]) if first else (0, 0)
+    for frame in range(first, past):
         start, end = starts[frame], ends[frame]
         if start < left or end < reached:
             return 0
-        for first, past, change in ((left, min(start, reached), -1), (max(start, reached), end, 1)):
-            for place in range(first, past):
+        for low, high, change in ((left, min(start, reached), -1), (max(start, reached), end, 1)):
+            for place in range(low, high):
                 node = ranks[np.uint64(place)] + 1
                 while node < len(tree):
                     tree[np.uint64(node)] += change

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 
-from tql.engine.plan.accumulators import Mergeable
+import numpy as np
+
+from tql.engine.plan.accumulators import Gathered, Mergeable
 from tql.engine.plan.expressions import ColumnRef, Constant, Expr, Windowed
 from tql.engine.plan.windows import WindowCall
 from tql.engine.sorting.pieces import for_each, is_one_piece
@@ -31,7 +33,10 @@ def window(rows: Batch, columns: Sequence[tuple[ColumnRef, Expr]]) -> Batch:
     for ref, node in columns:
         assert isinstance(node, Windowed) and isinstance(node.call, WindowCall)
         call = Call(node, values.of)
-        by_window.setdefault((call.parts.partition, call.parts.order, call.order), {})[ref] = call
+        if call.is_zero:
+            rows = rows.beside(_chosen(ref, DenseColumn(repeated(np.zeros((), np.int64), len(rows))), range(len(rows))))
+        else:
+            by_window.setdefault((call.parts.partition, call.parts.order, call.order), {})[ref] = call
     for calls in by_window.values():
         for result in _over_one_window(values, calls):
             rows = rows.beside(result)
@@ -41,15 +46,10 @@ def window(rows: Batch, columns: Sequence[tuple[ColumnRef, Expr]]) -> Batch:
 def _over_one_window(values: _Values, calls: dict[ColumnRef, Call]) -> Iterator[Batch]:
     rows, first = len(values.rows), next(iter(calls.values()))
     partition = [array for key in first.parts.partition for array in sort_arrays(values.of(key), ordered=False)]
-    are_totals = all(
-        isinstance(call.function, Mergeable) and call.covers_partition and not call.needs_one_piece
-        for call in calls.values()
-    )
-    if are_totals and (direct := direct_numbers(partition, rows)):
+    if all(call.needs_no_order for call in calls.values()) and (direct := direct_numbers(partition, rows)):
         for ref, call in calls.items():
-            assert isinstance(call.function, Mergeable)
-            totals = partition_totals(call.function, call.inputs, *direct, call.node.type)
-            yield _chosen(ref, DenseColumn(totals), direct[0])
+            assert isinstance(call.function, Mergeable | Gathered)
+            yield _chosen(ref, partition_totals(call.function, call.inputs, *direct, call.node.type), direct[0])
         return
     whole = SortedRows(rows, partition, [*map(values.of, first.parts.order)], first.order)
     del partition

@@ -54,8 +54,19 @@ class Call:
         return isinstance(self.function, Accumulator) and any(column.rank for column in self.inputs)
 
     @property
-    def covers_partition(self) -> bool:
-        rule = self._rule
+    def is_zero(self) -> bool:
+        """As the high halves of small numbers sum to. The edges of frames must still be checked."""
+        return self._only_counts and not self.inputs[0].values[0] and not self._edges
+
+    @property
+    def needs_no_order(self) -> bool:
+        """Whether it is one aggregate of scalars for each partition, which takes the rows as they come."""
+        rule, function = self._rule, self.function
+        if isinstance(function, Gathered):
+            if function.distinct_keys or isinstance(function.outcome, str) or not function.outcome.sorts_itself:
+                return False
+        elif not isinstance(function, Mergeable) or self.needs_one_piece:
+            return False
         whole = ("unbounded",) if self.order or rule.unit == "rows" else ("unbounded", "current")
         return rule.exclude == "no others" and rule.start in whole and rule.end in whole
 

@@ -11,10 +11,12 @@ from tql.engine.kernels import sliding
 from tql.engine.kernels.compiler import contiguous, try_function
 from tql.engine.plan import accumulators as folds
 from tql.engine.plan.accumulators import Fold, Mergeable
-from tql.engine.windows.frames import Frames
+from tql.engine.sorting.pieces import slices_of
+from tql.engine.windows.frames import Frames, Stretch
 from tql.storage.columns.column import offsets_of
 from tql.storage.columns.types import Array
 
+_BLOCK = 16
 _SLIDING: dict[Mergeable, int] = {folds.SUM: 0, folds.MAX: 1, folds.MIN: 2}
 
 
@@ -29,7 +31,9 @@ def merged_over(accumulator: Mergeable, states: Array, frames: Frames) -> Array:
         if frames.sizes().sum() <= 2 * len(states):
             places, groups = frames.members()
             return accumulator.merge(states[places], groups, len(frames))
-        return _by_doubling(accumulator, states, frames)
+        if len(states) < _BLOCK**2 or frames.sizes().max() < 2 * _BLOCK:
+            return _by_doubling(accumulator, states, frames)
+        return reduce(accumulator.combine, (_by_blocks(accumulator, states, *each) for each in frames.stretches))
 
 
 def _by_sliding(fold: Mergeable, states: Array, frames: Frames) -> Array | None:
@@ -40,10 +44,30 @@ def _by_sliding(fold: Mergeable, states: Array, frames: Frames) -> Array | None:
     identity, parts = wide.dtype.type(fold.identity(states.dtype)), []
     for starts, ends in frames.stretches:
         parts.append(np.empty(len(frames), wide.dtype))
-        arrays = contiguous(wide), contiguous(starts), contiguous(ends), np.empty(len(wide) + 1, wide.dtype), parts[-1]
+        arrays = wide, contiguous(starts), contiguous(ends), np.empty(len(wide) + 1, wide.dtype), parts[-1]
         if not try_function(sliding.fold_frames, *arrays, identity.item(), _SLIDING[fold], callees=[sliding.folded]):
             return None
     return reduce(fold.combine, parts).astype(states.dtype, copy=False)
+
+
+def _by_blocks(accumulator: Mergeable, states: Array, starts: Array, ends: Array) -> Array:
+    """In linear time: a range is the tail of a block, whole blocks, which are found alike, and the head of one."""
+    blocks, nothing = len(states) // _BLOCK + 1, accumulator.merge(states[:0], np.zeros(0, np.int64), 1)
+    padded = np.concatenate([states, np.repeat(nothing, blocks * _BLOCK - len(states), axis=0)])
+    heads, tails = [np.repeat(nothing, blocks, axis=0)], [padded[_BLOCK - 1 :: _BLOCK]]
+    for at in range(_BLOCK - 1):
+        heads.append(accumulator.combine(heads[-1], padded[at::_BLOCK]))
+        tails.insert(0, accumulator.combine(padded[_BLOCK - 2 - at :: _BLOCK], tails[0]))
+    first, last = starts // _BLOCK, ends // _BLOCK
+    between, numbers = Frames([Stretch(np.minimum(first + 1, last), last)]).without_repeats()
+    merged = merged_over(accumulator, tails[0], between)
+    tail = np.concatenate(tails).take((starts - first * _BLOCK) * blocks + first, axis=0)
+    head = np.concatenate(heads).take((ends - last * _BLOCK) * blocks + last, axis=0)
+    merged = accumulator.combine(tail, merged if numbers is None else merged.take(numbers, axis=0))
+    merged = accumulator.combine(merged, head)
+    if len(short := np.flatnonzero(first == last)):
+        merged[short] = merged_over(accumulator, states, Frames([Stretch(starts[short], ends[short])]))
+    return merged
 
 
 def _by_doubling(accumulator: Mergeable, states: Array, frames: Frames) -> Array:
@@ -69,8 +93,13 @@ def _by_doubling(accumulator: Mergeable, states: Array, frames: Frames) -> Array
 def smallest_in(ranks: Array, frames: Frames, nth: Array) -> Array:
     """The `nth` smallest rank in each frame, counted from 0. NumPy finds it bit by bit, as in a wavelet matrix."""
     found, tree = np.zeros(len(frames), np.int64), np.zeros(1 << len(ranks).bit_length(), np.int32)
-    inputs = map(contiguous, (ranks, *frames.stretches[0], nth))
-    if len(frames.stretches) == 1 and try_function(sliding.smallest_in_frames, *inputs, tree, found):
+    arrays = *map(contiguous, (ranks, *frames.stretches[0], nth)), tree, found
+
+    def slides(some: slice) -> bool:
+        stop_if_abandoned()
+        return bool(try_function(sliding.smallest_in_frames, *arrays, some.start, some.stop))
+
+    if len(frames.stretches) == 1 and all(map(slides, slices_of(len(frames)))):
         return found
     found[:] = 0
     edges = np.stack(frames.edges())

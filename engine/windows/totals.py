@@ -1,4 +1,4 @@
-"""Mergeable aggregates of far more rows than a piece has: of whole partitions, and of wide frames in a long one."""
+"""Aggregates of far more rows than a piece has: of whole partitions, and of wide frames in a long one."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from functools import reduce
 
 import numpy as np
 
-from tql.engine.execution.memory import working_bytes
+from tql.engine.execution.memory import retained, retained_column, working_bytes
 from tql.engine.execution.pool import parallel_map
 from tql.engine.kernels.hashing import number_tuples
-from tql.engine.plan.accumulators import Mergeable
+from tql.engine.plan.accumulators import Gathered, Mergeable
 from tql.engine.sorting.digits import IntegerDigits, span_of
 from tql.engine.sorting.pieces import built, for_each, is_one_piece, piece_rows
 from tql.engine.windows.frames import Frames
 from tql.engine.windows.layout import Layout, Piece, SortedRows, values_at
 from tql.engine.windows.range_queries import merged_over
-from tql.storage.columns.column import Column, offsets_of
+from tql.storage.columns.column import Column, DenseColumn, offsets_of
 from tql.storage.columns.rows import chosen_from
 from tql.storage.columns.types import Array, ColumnType
 
@@ -42,8 +42,16 @@ def direct_numbers(keys: Sequence[Array], rows: int) -> tuple[Array, int] | None
 
 
 def partition_totals(
-    accumulator: Mergeable, inputs: Sequence[Column], numbers: Array, count: int, state: ColumnType
-) -> Array:
+    accumulator: Mergeable | Gathered, inputs: Sequence[Column], numbers: Array, count: int, state: ColumnType
+) -> Column:
+    if isinstance(accumulator, Gathered):
+        condition, column = inputs[0], inputs[-1]
+        if not (counts := condition.values & condition.validity()).all():
+            kept = retained(np.flatnonzero(counts))
+            column, numbers = retained_column(column.take(kept)), retained(numbers[kept])
+        assert not isinstance(accumulator.outcome, str)
+        return accumulator.outcome.of_groups([column], numbers, count, state)
+
     def of_piece(start: int) -> Array:
         rows = range(len(numbers))[start : start + step]
         groups = numbers[start : start + step] if count > 1 else None
@@ -51,7 +59,7 @@ def partition_totals(
 
     step = max(piece_rows(), 2 * count)
     with np.errstate(all="ignore"):
-        return reduce(accumulator.combine, parallel_map(of_piece, range(0, len(numbers), step)))
+        return DenseColumn(reduce(accumulator.combine, parallel_map(of_piece, range(0, len(numbers), step))))
 
 
 class BlockTotals:

@@ -149,17 +149,18 @@ def test_quantiles_are_duckdbs(agrees, groups, deviations, monkeypatch):
 
 
 @pytest.mark.parametrize("fusion", ["never", "always"])
-@pytest.mark.parametrize("partition", ["", "PARTITION BY skewed", "PARTITION BY word, few"])
+@pytest.mark.parametrize("partition", ["", "PARTITION BY skewed", "PARTITION BY word, few", "PARTITION BY few * 99999"])
 def test_windows_are_duckdbs(agrees, partition, fusion):
     for calls, order in (
         ("RANK() DENSE_RANK() CUME_DIST() SUM(skewed) MIN(odd)", "ORDER BY few DESC"),
-        ("SUM(plain) MAX(skewed) STDDEV(rising) COUNT(odd)", ""),
-        ("NTILE(7) LAG(odd,2000) LEAD(skewed) SUM(plain) MAX(odd)", "ORDER BY plain"),
+        ("SUM(plain) MAX(skewed) STDDEV(rising) COUNT(odd) MEDIAN(skewed)", ""),
+        ("NTILE(7) LAG(odd,2000) LEAD(skewed) SUM(plain) MAX(odd) VAR_POP(rising)", "ORDER BY plain"),
         (
             "MEDIAN(plain) MIN(odd) AVG(rising) COUNT(DISTINCT(few))",
             "ORDER BY id ROWS BETWEEN 3 PRECEDING AND 4 FOLLOWING",
         ),
         ("SUM(plain) LAST_VALUE(id)", "ORDER BY id ROWS BETWEEN 2000 PRECEDING AND 5000 FOLLOWING EXCLUDE CURRENT ROW"),
+        ("QUANTILE_DISC(plain,0.3)", "ORDER BY id"),
         ("SUM(id) MAX(plain)", "ORDER BY rising DESC RANGE BETWEEN 400 PRECEDING AND 0.5 FOLLOWING"),
     ):
         listed = ", ".join(f"{call} OVER w" for call in calls.split())
@@ -167,12 +168,14 @@ def test_windows_are_duckdbs(agrees, partition, fusion):
 
 
 @pytest.mark.parametrize("fusion", ["never", "always"])
-def test_a_huge_value_affects_only_its_frames(fusion):
+@pytest.mark.parametrize("back", [9, 300])
+def test_a_huge_value_affects_only_its_frames(fusion, back):
     values = np.ones(3000)
     values[[500, 1500, 2500]] = 1e300, np.inf, np.nan
+    query = f"SELECT SUM(x) OVER (ROWS {back} PRECEDING) AS s FROM t"
     with configured(fusion=fusion):
-        view = tql.query("SELECT SUM(x) OVER (ROWS 9 PRECEDING) AS s FROM t", tables={"t": pa.table({"x": values})})
-    np.testing.assert_array_equal(view["s"].numpy(), [values[max(0, at - 9) : at + 1].sum() for at in range(3000)])
+        view = tql.query(query, tables={"t": pa.table({"x": values})})
+    np.testing.assert_array_equal(view["s"].numpy(), [values[max(0, at - back) : at + 1].sum() for at in range(3000)])
 
 
 def test_sorts_and_windows_spill(agrees):
