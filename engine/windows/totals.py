@@ -27,8 +27,10 @@ _MOST_DISTINCT_SHARE = 0.9  # of a sample. The hash table then has a few hundred
 
 def direct_numbers(keys: Sequence[Array], rows: int) -> tuple[Array, int] | None:
     """Each row's partition and a bound on those, if they are so few that they need no sort."""
-    digits = IntegerDigits(keys, list(map(span_of, keys)))
-    if 1 << digits.bits <= min(4 * rows, piece_rows()):
+    digits, most = IntegerDigits(keys, spans := list(map(span_of, keys))), min(4 * rows, piece_rows())
+    if len(keys) == 1 and keys[0].dtype == np.int64 and 0 <= spans[0].low <= spans[0].high < most:
+        return keys[0], spans[0].high + 1
+    if 1 << digits.bits <= most:
         cut = digits.next_cut(range(rows), 0, digits.bits)
         numbers = built(lambda piece: digits.words(range(rows)[piece], cut).view(np.int64), rows)
         return numbers, 1 << digits.bits

@@ -149,7 +149,16 @@ def test_quantiles_are_duckdbs(agrees, groups, deviations, monkeypatch):
 
 
 @pytest.mark.parametrize("fusion", ["never", "always"])
-@pytest.mark.parametrize("partition", ["", "PARTITION BY skewed", "PARTITION BY word, few", "PARTITION BY few * 99999"])
+@pytest.mark.parametrize(
+    "partition",
+    [
+        "",
+        "PARTITION BY skewed",
+        "PARTITION BY word, few",
+        "PARTITION BY COALESCE(word, '')",
+        "PARTITION BY few * 99999",
+    ],
+)
 def test_windows_are_duckdbs(agrees, partition, fusion):
     for calls, order in (
         ("RANK() DENSE_RANK() CUME_DIST() SUM(skewed) MIN(odd)", "ORDER BY few DESC"),
