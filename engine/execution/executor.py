@@ -20,7 +20,7 @@ from tql.engine.kernels.compiler import note_new_query
 from tql.engine.operators.aggregate import aggregate
 from tql.engine.operators.arguments import distinct_arguments
 from tql.engine.operators.distinct import distinct, limit_within, set_operation
-from tql.engine.operators.filter import can_fuse, filter_operators
+from tql.engine.operators.filter import filter_operators
 from tql.engine.operators.grouping_sets import aggregate_for_each, aggregate_sets
 from tql.engine.operators.join import JoinOperator, full_join, one_row
 from tql.engine.operators.limit import limit
@@ -188,7 +188,7 @@ class _Execution:
     def _aggregate(self, node: nodes.Aggregate, filters: Filters) -> Batch:
         child = node.child
         is_plain = not (node.for_each or node.sets or filters or self._profile)
-        if is_plain and isinstance(child, nodes.Filter) and can_fuse(child.conditions):
+        if is_plain and isinstance(child, nodes.Filter):
             return aggregate(self._pipeline_of(child.child), child.conditions, node)
         calls = len(self._slots[node.for_each]) if node.for_each else 0
         return (aggregate_sets if node.sets else aggregate_for_each)(self._pipeline_of(child, filters), node, calls)

@@ -17,11 +17,13 @@ from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from tql.engine.execution import spill_files
 from tql.engine.execution.settings import settings, thread_count
 from tql.storage.columns.column import Column
+from tql.storage.columns.small_arrays import buffers_of
 from tql.storage.columns.types import Array
 from tql.storage.errors import ArgumentError
 
@@ -102,8 +104,36 @@ def retained(array: Array) -> Array:
 
 
 def retained_column(column: Column) -> Column:
+    if column.dictionary is not None and _is_in_the_way(column.dictionary):
+        column = column.compact()
+        column = column.with_values(column.values, joined_strings([column.dictionary]))
     valid = None if column.valid is None else retained(column.valid)
     return column.with_values(retained(column.values), column.dictionary).with_valid(valid)
+
+
+def joined_strings(parts: Sequence[pa.Array]) -> pa.Array:
+    """`pa.concat_arrays`, for dictionaries."""
+    buffers = list(map(buffers_of, parts))
+    ends = allocate(1 + sum(map(len, parts)), np.int64)
+    data = allocate(sum(int(offsets[-1] - offsets[0]) for offsets, _ in buffers), np.uint8)
+    ends[0] = done = 0
+    for offsets, text in buffers:
+        start, stop = int(ends[done]), done + len(offsets) - 1
+        np.add(offsets, start - offsets[0], out=ends[done : stop + 1])
+        data[start : ends[stop]], done = text[offsets[0] : offsets[-1]], stop
+    return strings_in(parts[0].type, ends, data)
+
+
+def strings_in(kind: pa.DataType, offsets: Array, data: Array) -> pa.Array:
+    buffers = (pa.py_buffer(array.data.toreadonly()) for array in (offsets, data))
+    return pa.Array.from_buffers(kind, len(offsets) - 1, [None, *buffers])
+
+
+def _is_in_the_way(strings: pa.Array) -> bool:
+    """Strings that Arrow has made are told by their being writable, and are counted by Arrow."""
+    data = strings.buffers()[2]
+    is_arrows = data is not None and data.is_mutable and not _is_uncounted(data.size)
+    return is_arrows and _held + pa.total_allocated_bytes() > memory_limit() // 2
 
 
 def _is_uncounted(size: int) -> bool:

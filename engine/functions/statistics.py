@@ -37,9 +37,7 @@ class _Moments(Mergeable):
 
     def of_groups(self, values: Sequence[Column], groups: Array | None, count: int, result: ColumnType) -> Column:
         arrays, valid = [column.values for column in values], both_valid([column.valid for column in values])
-        if valid is not None:
-            arrays, kept = [array[valid] for array in arrays], None if groups is None else groups[valid]
-        states = moments_of(arrays, groups if valid is None else kept, count)
+        states = moments_of(arrays, groups, count, valid)
         return super().of_groups(values, groups, count, result) if states is None else DenseColumn(states)
 
     def merge(self, states: Array, groups: Array | None, count: int) -> Array:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tql.engine.execution.memory import allocate
+from tql.engine.execution.memory import allocate, strings_in
 from tql.engine.execution.pool import in_blocks
 from tql.engine.kernels.compiler import contiguous, try_function
 from tql.engine.kernels.instructions import prefetch, put_word, word_at
-from tql.engine.kernels.strings import buffers_of
-from tql.storage.columns.column import Column, DenseColumn, Rows, offsets_of, pick
+from tql.storage.columns.column import Column, DenseColumn, Rows, pick
+from tql.storage.columns.small_arrays import arrow_integers, buffers_of
 from tql.storage.columns.types import Array
 
 _WIDTHS = (1, 2, 4, 8)
@@ -81,16 +81,32 @@ class Pieces:
 
     def strings(self, dictionaries: Sequence[pa.Array], codes: Array) -> pa.Array | None:
         """Each row's entry in its own array's dictionary."""
-        offsets, texts = zip(*map(buffers_of, dictionaries), strict=True)
-        starts, sizes = np.empty(len(codes), np.int64), np.empty(len(codes), np.int64)
-        places = _distances(offsets), _distances(texts), self._owners, codes.astype(np.int64)
-        if try_function(_locate, offsets[0], *places, starts, sizes, callees=(prefetch,)) is None:
-            return None
-        ends = offsets_of(sizes)
-        data = np.empty(ends[-1], np.uint8)
-        if try_function(_copy, texts[0], starts, ends, data, callees=(prefetch, word_at, put_word)) is None:
-            return None
-        return pa.Array.from_buffers(dictionaries[0].type, len(codes), [None, pa.py_buffer(ends), pa.py_buffer(data)])
+        return _gathered_strings(dictionaries, self._owners, codes)
+
+
+def strings_at(dictionary: pa.Array, codes: Array) -> pa.Array:
+    """Arrow's `take`, which waits for each string to come from memory before it asks for the next."""
+    found = _gathered_strings([dictionary], np.zeros(len(codes), np.int32), codes) if len(codes) > 1024 else None
+    return dictionary.take(arrow_integers(codes)) if found is None else found
+
+
+def compacted(column: Column) -> Column:
+    """`Column.compact`, for scalars."""
+    if column.dictionary is None or len(column.dictionary) <= max(1, len(column)) or not len(column):
+        return column.compact()
+    return column.with_values(np.arange(len(column), dtype=np.int32), strings_at(column.dictionary, column.values))
+
+
+def _gathered_strings(dictionaries: Sequence[pa.Array], owners: Array, codes: Array) -> pa.Array | None:
+    offsets, texts = zip(*map(buffers_of, dictionaries), strict=True)
+    starts, ends = np.empty(len(codes), np.int64), allocate(len(codes) + 1, np.int64)
+    places = _distances(offsets), _distances(texts), owners, contiguous(codes.astype(np.int64, copy=False))
+    if try_function(_locate, offsets[0], *places, starts, ends, callees=(prefetch,)) is None:
+        return None
+    data = allocate(ends[-1], np.uint8)
+    if try_function(_copy, texts[0], starts, ends, data, callees=(prefetch, word_at, put_word)) is None:
+        return None
+    return strings_in(dictionaries[0].type, ends, data)
 
 
 def _distances(arrays: Sequence[Array]) -> Array:
@@ -127,14 +143,14 @@ def _gather(first: Array, shifts: Array, owners: Array, rows: Array, output: Arr
         output[at] = first[np.uint64(shifts[np.uint64(owners[at])] + rows[at])]
 
 
-def _locate(
-    first: Array, shifts: Array, texts: Array, owners: Array, codes: Array, starts: Array, sizes: Array
-) -> None:
+def _locate(first: Array, shifts: Array, texts: Array, owners: Array, codes: Array, starts: Array, ends: Array) -> None:
+    ends[0] = total = 0
     for at in range(len(codes)):
         ahead = np.uint64(min(at + 32, len(codes) - 1))
         prefetch(first, np.uint64(shifts[np.uint64(owners[ahead])] + codes[ahead]))
         place = np.uint64(shifts[np.uint64(owners[at])] + codes[at])
-        starts[at], sizes[at] = texts[np.uint64(owners[at])] + first[place], first[place + np.uint64(1)] - first[place]
+        total += first[place + np.uint64(1)] - first[place]
+        starts[at], ends[np.uint64(at + 1)] = texts[np.uint64(owners[at])] + first[place], total
 
 
 def _copy(first: Array, starts: Array, ends: Array, data: Array) -> None:

@@ -62,7 +62,7 @@ def number_values(values: Array) -> tuple[Array, Array]:
         else None
     )
     if count is not None:
-        return numbers, firsts[:count].copy()
+        return numbers, firsts[:count]
     return _number_by_sorting(values) if len(values) <= _MOST_SORTED else number_by_arrow(arrow_integers(bits))
 
 

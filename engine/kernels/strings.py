@@ -7,21 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tql.engine.kernels.compiler import contiguous, run_function, try_function
+from tql.engine.kernels.compiler import run_function, try_function
 from tql.engine.kernels.hashing import number_by_arrow, number_values
 from tql.engine.kernels.instructions import equal_bytes, lowest_bit, prefetch, word_at
 from tql.storage.columns.column import offsets_of
+from tql.storage.columns.small_arrays import buffers_of
 from tql.storage.columns.types import Array
 
 _FEWEST_HASHED = 2048
-
-
-def buffers_of(strings: pa.Array) -> tuple[Array, Array]:
-    """The offsets and the bytes."""
-    assert strings.type in (pa.large_string(), pa.large_binary())
-    _, offsets, data = strings.buffers()
-    own = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
-    return contiguous(own), np.frombuffer(data or b"", np.uint8)
 
 
 def string_hashes(strings: pa.Array) -> Array:

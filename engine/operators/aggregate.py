@@ -14,7 +14,7 @@ from tql.engine.fused.aggregate_loop import AggregateLoop
 from tql.engine.fused.loops import ProjectLoop
 from tql.engine.kernels.positions import positions_of
 from tql.engine.operators.distinct_states import by_distinct_values, in_two_steps
-from tql.engine.operators.filter import FilterOperator
+from tql.engine.operators.filter import FilterOperator, can_fuse
 from tql.engine.operators.grouping import Groups, direct_groups, morsel_groups
 from tql.engine.operators.joined_keys import with_numbered_keys
 from tql.engine.operators.merging import merged
@@ -72,6 +72,9 @@ class _MorselAggregator:
         self._key_loop.choose(rows)
         has_loop = (only_folds or len(folds) > 1) and self._loop.choose(rows)
         self.is_fused = only_folds and (has_loop or self._filters_in_loop)
+        # The loop needs conditions on text computed for all rows, which pays only where many are kept.
+        self._waits_for_many = self._filters_in_loop and not can_fuse(conditions)
+        self._filters_in_loop &= not self._waits_for_many
 
     def __call__(self, batch: Batch) -> Partial:
         if self._filters_in_loop:
@@ -82,6 +85,8 @@ class _MorselAggregator:
                 self._filters_in_loop = not self._keys or _FEW_KEPT * int(states[ROW_COUNT].sum()) > len(batch)
                 return self._partial(evaluator, groups, states)
         evaluator = Evaluator(self._filter(batch) if self._filter else batch)
+        if self._waits_for_many and _FEW_KEPT * len(evaluator.batch) > len(batch):
+            self._filters_in_loop, self._waits_for_many = True, False
         keys = self._key_columns(evaluator)
         groups = morsel_groups(keys)
         return self._partial(evaluator, groups, self._loop.run(evaluator, groups.numbers, groups.count) or {})

@@ -6,11 +6,12 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from tql.engine.execution.settings import settings
-from tql.engine.kernels.gathering import looked_up
+from tql.engine.kernels.gathering import compacted, looked_up, strings_at
 from tql.engine.kernels.hashing import follows_from, number_runs, number_tuples
 from tql.engine.kernels.positions import positions_of
 from tql.engine.kernels.strings import number_strings
@@ -18,11 +19,11 @@ from tql.engine.plan.caching import cached_property
 from tql.engine.vectorized.ordering import sort_arrays
 from tql.storage.columns.column import Column, DenseColumn, Rows, pick, row_array
 from tql.storage.columns.rows import NO_ROWS
-from tql.storage.columns.small_arrays import arrow_integers
 from tql.storage.columns.types import Array, narrowest_integer
 
 _ALWAYS_DIRECT = 4096  # slots
 _SLOTS_FOR_A_ROW = 2
+_ROWS_FOR_A_GROUP = 4  # with fewer, grouping a morsel spares the merge less than it costs
 _SAMPLED_ROWS, _SAMPLED_ENTRIES = 4096, 512
 
 
@@ -95,12 +96,17 @@ def morsel_groups(keys: Sequence[Column]) -> Groups:
     if groups := _groups_in_runs(keys) or direct_groups(keys):
         return groups
     sampled = min(_SAMPLED_ROWS, settings.large_rows)
-    if (rows := len(keys[0])) >= 4 * sampled:
-        sample = _sample_of(rows, sampled)
-        repeats = len(sample) - _hashed_groups([key.take(sample) for key in keys]).count
-        if repeats * rows < 1.5 * len(sample) ** 2:  # as with birthdays: a key then has fewer than four rows
-            return Groups(np.arange(rows), rows, lambda groups: [key.take(groups) for key in keys])
+    if (rows := len(keys[0])) >= 4 * sampled and _ROWS_FOR_A_GROUP * _guessed_groups(keys, sampled) > rows:
+        return Groups(np.arange(rows), rows, lambda groups: [key.take(groups) for key in keys])
     return _hashed_groups(keys)
+
+
+def _guessed_groups(keys: Sequence[Column], sampled: int) -> float:
+    """By Chao's rule, from the keys that a sample has once and twice."""
+    sample = _sample_of(len(keys[0]), sampled)
+    counts = np.bincount(cast(Array, _hashed_groups([key.take(sample) for key in keys]).numbers))
+    once, twice = int(np.count_nonzero(counts == 1)), int(np.count_nonzero(counts == 2))
+    return len(counts) + min(once**2 / (2 * twice + 1), once * len(keys[0]) / sampled)
 
 
 @functools.lru_cache(16)
@@ -148,14 +154,12 @@ def _repeats_entries(column: Column) -> bool:
 def _with_distinct_strings(column: Column) -> Column:
     if column.dictionary is None:
         return column
-    column = column.compact()
+    column = compacted(column)
     assert column.dictionary is not None
     numbers, firsts = number_strings(column.dictionary)
     if len(firsts) == len(numbers):
         return column
-    return column.with_values(
-        looked_up(numbers.astype(np.int32), column.values), column.dictionary.take(arrow_integers(firsts))
-    )
+    return column.with_values(looked_up(numbers.astype(np.int32), column.values), strings_at(column.dictionary, firsts))
 
 
 def group_numbers(keys: Sequence[Column]) -> tuple[Array, int]:

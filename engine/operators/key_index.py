@@ -19,6 +19,7 @@ from tql.engine.operators.key_sets import KeySet
 from tql.engine.plan.caching import cached_property
 from tql.engine.vectorized.ordering import sort_arrays
 from tql.storage.columns.column import Column, both_valid
+from tql.storage.columns.small_arrays import numpy_of
 from tql.storage.columns.types import Array
 from tql.storage.errors import UnsupportedError
 
@@ -121,7 +122,8 @@ class _StringSet:
         if self._hashes is None:
             import pyarrow.compute as pc  # slow to import, and only text needs it
 
-            found: Array = pc.index_in(strings, self._strings).fill_null(-1).to_numpy().astype(np.int64)
+            places, found = pc.index_in(strings, self._strings), np.full(len(strings), -1)
+            found[numpy_of(places.is_valid())] = numpy_of(places.drop_null())
         else:
             drop_unequal(strings, self._strings, found := _numbers_in(self._hashes, string_hashes(strings), False))
         self._last = strings, found

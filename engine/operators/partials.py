@@ -13,7 +13,7 @@ from tql.engine.execution.memory import retained, retained_column, working_bytes
 from tql.engine.execution.pool import parallel_map
 from tql.engine.execution.settings import settings, thread_count
 from tql.engine.functions.aggregate_states import ROW_COUNT
-from tql.engine.kernels.gathering import looked_up, picked, picked_rows
+from tql.engine.kernels.gathering import compacted, looked_up, picked, picked_rows, strings_at
 from tql.engine.kernels.listing import rows_by_number
 from tql.engine.kernels.packing import mix_in
 from tql.engine.kernels.strings import string_hashes
@@ -70,6 +70,7 @@ def partitioned(partials: list[Partial], keys: Sequence[Expr]) -> tuple[list[Seq
         return [partials], True
     most_rows = min(_CACHED_ROWS, max(settings.large_rows, working_bytes() // _TEMPORARY_BYTES))
     wanted = min(_MOST_PARTITIONS, max(thread_count(), -(-total // most_rows)), 8 * settings.large_rows)
+    wanted = 1 << (wanted - 1).bit_length()
     cuts = _cuts_of_first_key(partials, wanted)
     if wanted == 1 or (cuts is None and all(key.dtype.is_wide for key in keys)):
         return [partials], True
@@ -112,12 +113,10 @@ def _hashed_partitions(columns: Sequence[Column], keys: Sequence[Expr], count: i
         if column.dictionary is None:
             (words,) = sort_arrays(DenseColumn(column.values), ordered=False)
         else:
-            column = column.compact()
+            column = compacted(column)
             words = looked_up(string_hashes(column.dictionary), column.values)
         mix_in(state, words if column.valid is None else words * column.valid)
-    state >>= 32
-    state *= np.uint64(count)
-    state >>= 32
+    state >>= np.uint64(65 - count.bit_length())
     return state.view(np.int64)
 
 
@@ -136,7 +135,20 @@ def _split(partial: Partial, order: Array | None, edges: Array) -> list[Partial]
             for own, (start, stop) in zip(gathered, pairwise(ends.tolist()), strict=True):
                 own[state] = groups[start:stop], _taken(arguments, range(start, stop))
     whole = partial if order is None else partial.groups(order, {}).retained()
-    return [whole.groups(span, own) for span, own in zip(spans, gathered, strict=True)]
+    keys = [_in_spans(key, spans) for key in whole.keys]
+    states = [{state: array[span.start : span.stop] for state, array in whole.states.items()} for span in spans]
+    return [Partial([key[at] for key in keys], states[at], gathered[at]) for at in range(len(spans))]
+
+
+def _in_spans(key: Column, spans: Sequence[range]) -> list[Column]:
+    """The strings of a large dictionary are copied in one go, and each span gets only its own."""
+    if key.dictionary is None or len(key.dictionary) * len(spans) <= len(key) or not len(key):
+        return [key.take(span) for span in spans]
+    strings, codes = strings_at(key.dictionary, key.values), np.arange(max(map(len, spans)), dtype=np.int32)
+    return [
+        key.take(span).with_values(codes[: len(span)], strings[span.start : span.stop] if span else strings[:1])
+        for span in spans
+    ]
 
 
 def _taken(arguments: dict[Expr, Column], rows: Rows) -> dict[Expr, Column]:

@@ -21,6 +21,7 @@ from tql.engine.sorting.pieces import is_one_piece
 from tql.engine.tables.batch import Batch, concat_batches
 from tql.engine.vectorized.ordering import sort_arrays
 from tql.storage.columns.column import Column
+from tql.storage.columns.small_arrays import numpy_of
 from tql.storage.columns.types import Array, ColumnType
 
 _SMALLEST_SAMPLING_STEP = 8
@@ -161,14 +162,14 @@ def _up_to(column: Column, key: SortKey, bound: Column, strictly: bool) -> tuple
 
         column, text = column.compact() if 4 * len(column) < len(column.dictionary) else column, bound.strings()[0]
         test = ("greater" if key.descending else "less") + ("" if strictly else "_equal")
-        passes = pc.call_function(test, [column.dictionary, text]).to_numpy(zero_copy_only=False)
+        passes = numpy_of(pc.call_function(test, [column.dictionary, text]))
         if np.count_nonzero(passes) <= _FEW_STRINGS:
             tests = (column.values == code for code in np.flatnonzero(passes).tolist())
             passes = functools.reduce(np.logical_or, tests, np.zeros(len(column), bool))
         else:
             passes = passes.take(column.values)
         some = column.take(places := np.flatnonzero(_with_nulls(passes, column, key))).compact()
-        is_equal = pc.equal(some.dictionary, text).to_numpy(zero_copy_only=False).take(some.values)
+        is_equal = numpy_of(pc.equal(some.dictionary, text)).take(some.values)
     elif column.values.dtype.kind in "biuf" and bound.values.dtype.kind in "biuf":
         value = bound.values[0].item()
         some = column.take(places := np.flatnonzero(_unbeaten(column, key, value, strictly)))

@@ -10,6 +10,7 @@ from tql.engine.plan.expressions import Constant, Expr
 from tql.engine.plan.nodes import Plan, rewrite_plan
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
+from tql.storage.columns.small_arrays import numpy_of
 from tql.storage.errors import ExecutionError
 
 
@@ -43,7 +44,7 @@ def folded(expr: Expr, evaluator: Evaluator | None = None) -> Expr:
     if not column.validity()[0]:
         return Constant(expr.type, None, span=expr.span)
     if column.dictionary is not None:
-        values = column.strings().to_numpy(zero_copy_only=False).reshape(column.row(0).shape)
+        values = numpy_of(column.strings()).reshape(column.row(0).shape)
     else:
         values = column.astype(expr.dtype.numpy).row(0).copy()
     return replace(stored_constant(values, expr.dtype), type=replace(expr.type, shape=values.shape), span=expr.span)

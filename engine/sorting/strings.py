@@ -13,6 +13,7 @@ from tql.engine.sorting.digits import Cut
 from tql.engine.sorting.pieces import for_each, in_pieces, is_one_piece, slices_of
 from tql.engine.sorting.sorter import TIES, Sorter
 from tql.storage.columns.column import Rows, as_dictionary, pick, row_array
+from tql.storage.columns.small_arrays import numpy_of
 from tql.storage.columns.types import Array
 
 _MOST_LEFT_TO_ARROW = 2000  # strings, which it sorts in less time than NumPy's calls take
@@ -31,10 +32,10 @@ def string_numbers(strings: pa.Array, ordered: bool) -> Array:
     if len(strings) > _FEWEST_SHARED:
         return _by_parts(strings, ordered)
     distinct = strings.dictionary_encode()
-    numbers, strings = distinct.indices.to_numpy(), distinct.dictionary
+    numbers, strings = numpy_of(distinct.indices), distinct.dictionary
     if not ordered:
         return numbers
-    return (pc.rank(strings).to_numpy() if len(strings) <= _MOST_LEFT_TO_ARROW else _ranks(strings))[numbers]
+    return (numpy_of(pc.rank(strings)) if len(strings) <= _MOST_LEFT_TO_ARROW else _ranks(strings))[numbers]
 
 
 def _by_parts(strings: pa.Array, ordered: bool) -> Array:

@@ -9,12 +9,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import pyarrow as pa
 
-from tql.engine.execution.memory import allocate, retained, retained_column
+from tql.engine.execution.memory import allocate, joined_strings, retained, retained_column
 from tql.engine.execution.pool import parallel_map
+from tql.engine.execution.settings import settings
+from tql.engine.kernels.gathering import compacted
 from tql.engine.tables.fields import Field, MemoryField
 from tql.engine.tables.sources import Source
 from tql.storage.columns.column import Column, DenseColumn, Rows, concat, offsets_of, row_array
@@ -137,14 +140,23 @@ def concat_rows(parts: Sequence[Rows]) -> Rows:
 
 def concat_columns(columns: Sequence[Column]) -> Column:
     """`concat`, within the memory limit."""
+    columns = [column for column in columns if len(column)] or columns[:1]
     first, arrays = columns[0], [column.values for column in columns]
-    if len(columns) == 1 or any(
-        c.rank or c.dictionary is not first.dictionary or c.values.dtype != first.values.dtype for c in columns
-    ):
+    is_coded = any(column.dictionary is not first.dictionary for column in columns)
+    is_plain = not any(column.rank for column in columns) and (is_coded or len({each.dtype for each in arrays}) == 1)
+    if len(columns) == 1 or not is_plain or sum(map(len, columns)) < settings.large_rows:
         return retained_column(concat(columns))
     has_nulls = any(column.valid is not None for column in columns)
     valid = _end_to_end([column.validity() for column in columns], np.dtype(bool)) if has_nulls else None
-    return DenseColumn(_end_to_end(arrays, first.values.dtype), valid, first.dictionary)
+    if not is_coded:
+        return DenseColumn(_end_to_end(arrays, first.values.dtype), valid, first.dictionary)
+    columns = list(map(compacted, columns))
+    dictionaries = [cast(pa.Array, column.dictionary) for column in columns]
+    codes, done, entries = allocate(sum(map(len, columns)), np.int32), 0, 0
+    for column, dictionary in zip(columns, dictionaries, strict=True):
+        np.add(column.values, entries, out=codes[done : done + len(column)], dtype=np.int32, casting="unsafe")
+        done, entries = done + len(column), entries + len(dictionary)
+    return DenseColumn(codes, valid, joined_strings(dictionaries))
 
 
 def _end_to_end(parts: Sequence[Rows], dtype: np.dtype[Any]) -> Array:

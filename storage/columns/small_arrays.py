@@ -43,3 +43,11 @@ def numpy_of(array: pa.Array) -> Array:
             dtype = np.dtype(str(kind))
             return np.frombuffer(memoryview(array.buffers()[1]).toreadonly(), dtype, count, start * dtype.itemsize)
     return np.asarray(array.to_numpy(zero_copy_only=False))
+
+
+def buffers_of(strings: pa.Array) -> tuple[Array, Array]:
+    """The offsets and the bytes of `large_string` or `large_binary`."""
+    assert strings.type in (pa.large_string(), pa.large_binary())
+    _, offsets, data = strings.buffers()
+    own = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
+    return own if own.flags.aligned else own.copy(), np.frombuffer(data or b"", np.uint8)
