@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from tql.engine.plan.accumulators import Fold
 from tql.engine.plan.expressions import Accumulate, Expr
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.storage.columns.types import Array
+
+_ROWS_AHEAD = 3
 
 
 class AggregateLoop(Loop):
@@ -39,13 +42,12 @@ class AggregateLoop(Loop):
     def run(self, evaluator: Evaluator, groups: Array | None, count: int) -> dict[Accumulate, Array] | None:
         if self._inputs is None:
             return None
-        # One more slot takes the rows that are left out, which costs less than a branch.
-        shapes = [(count + 1, *(state.type.fixed_shape or ())) for state in self._states]
+        shapes = [(count, *(state.type.fixed_shape or ())) for state in self._states]
         states = list(map(np.full, shapes, self._identities()))
         flat = [array.reshape(-1) for array in states]
-        if self._call(evaluator, flat if groups is None else [*flat, contiguous(groups), count]) is None:
+        if self._call(evaluator, flat if groups is None else [*flat, contiguous(groups)]) is None:
             return None
-        return {state: array[:count] for state, array in zip(self._states, states, strict=True)}
+        return dict(zip(self._states, states, strict=True))
 
     def _identities(self) -> list[Any]:
         return [fold.identity(state.dtype.numpy) for fold, state in zip(self._folds, self._states, strict=True)]
@@ -53,15 +55,17 @@ class AggregateLoop(Loop):
     def _write(self, generator: Generator) -> None:
         code = generator.code
         arrays = [code.parameter("states") for _ in self._states]
-        groups, spare = (code.parameter("groups"), code.parameter("spare")) if self._keys else (None, "")
+        groups = code.parameter("groups") if self._keys else None
         # Without groups the scalar states live in registers, and the loop can be vectorized.
         scalars = [array for array, state in zip(arrays, self._states, strict=True) if not (groups or state.rank)]
         registers = {array: code.let(f"{array}[0]") for array in scalars}
+        # Groups are loaded some rows ahead, as a processor may start no load while a store's address is unknown.
+        coming = [code.let(element(groups, f"min({at}, rows - 1)")) for at in range(_ROWS_AHEAD)] if groups else []
         with code.block("for row in range(rows)"):
-            keep, slot = write_conditions(generator, self._conditions), "0"
-            if groups:
-                group = f"np.int64({groups}[row])"
-                slot = code.let(code.call(select, keep, group, spare) if keep else group)
+            slot = code.let(f"np.int64({coming[0]})") if groups else "0"
+            for name, later in pairwise([*coming, element(groups or "", f"min(row + {_ROWS_AHEAD}, rows - 1)")]):
+                code.line(f"{name} = {later}")
+            keep = write_conditions(generator, self._conditions)
             for array, fold, state, identity in zip(arrays, self._folds, self._states, self._identities(), strict=True):
                 value = generator.value(state.args[0])
                 note_fault(code, value.fault, keep)
@@ -69,7 +73,7 @@ class AggregateLoop(Loop):
                     _write_tensor_fold(code, fold, state, value, array, slot, keep)
                     continue
                 operand, target = converted(value.scalar, state.dtype.numpy), registers.get(array, element(array, slot))
-                if counts := code.all_of(value.valid, None if groups else keep):
+                if counts := code.all_of(value.valid, keep):
                     operand = code.call(select, counts, operand, code.constant(identity))
                 code.line(f"{target} = np.{fold.ufunc.__name__}({target}, {operand})")
         for array, register in registers.items():

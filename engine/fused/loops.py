@@ -35,7 +35,7 @@ class Loop(ABC):
     """
 
     def __init__(self, exprs: Sequence[Expr]) -> None:
-        self._exprs = exprs
+        self._exprs, self.has_failed = exprs, False
         self._inputs: list[Expr] | None = None
         self._kernels: dict[tuple[InputForm, ...], tuple[str, Code]] = {}
         self._by_item: dict[Expr, _ItemLoop] = {}
@@ -99,6 +99,7 @@ class Loop(ABC):
         source, code = self._kernels[forms]
         arrays = [array for form, column in zip(forms, columns, strict=True) for array in form.arrays(column)]
         count = try_source(source, [rows, *arrays, *own, *code.constants.values()], code.callees)
+        self.has_failed |= count is not None and count < 0
         return None if count is None or count < 0 else count
 
 

@@ -94,12 +94,21 @@ class BloomFilter:
 
 
 def _mark(values: Array, low: np.uint64, words: Array) -> int:
-    descents = 0
+    descents, last = 0, len(values) - 1
+    if last < 0:
+        return 0
+    for row in range(last):
+        descents += values[np.uint64(row + 1)] <= values[row]
+    own, second, third = values[0], values[min(1, last)], values[min(2, last)]  # loaded ahead of the stores
+    word, at = np.uint64(0), np.uint64(0)
     for row in range(len(values)):
-        place = np.uint64(values[row]) - low
-        words[place >> np.uint64(6)] |= np.uint64(1) << (place & np.uint64(63))
-    for row in range(1, len(values)):
-        descents += values[np.uint64(row)] <= values[np.uint64(row - 1)]
+        place, fourth = np.uint64(own) - low, values[np.uint64(min(row + 3, last))]
+        # Rising values need not wait for the word that the one before has stored.
+        word = words[place >> np.uint64(6)] if descents else word * np.uint64(place >> np.uint64(6) == at)
+        at = place >> np.uint64(6)
+        word |= np.uint64(1) << (place & np.uint64(63))
+        words[at] = word
+        own, second, third = second, third, fourth
     return descents
 
 

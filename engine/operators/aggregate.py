@@ -12,6 +12,7 @@ from tql.engine.execution.settings import settings
 from tql.engine.functions.aggregate_states import ROW_COUNT
 from tql.engine.fused.aggregate_loop import AggregateLoop
 from tql.engine.fused.loops import ProjectLoop
+from tql.engine.fused.whole_sums import SummingLoop
 from tql.engine.kernels.positions import positions_of
 from tql.engine.operators.distinct_states import by_distinct_values, in_two_steps
 from tql.engine.operators.filter import FilterOperator, can_fuse
@@ -61,8 +62,8 @@ class _MorselAggregator:
         self.inputs, self.user_batch = columns_of(exprs := [*conditions, *keys, *states]), user_batch(exprs)
         folds = [state for state in states if AggregateLoop.can_compute(state)]
         only_folds = len(folds) == len(states)
-        self._loop = AggregateLoop((), folds, keys)
-        self._filtering_loop = AggregateLoop(conditions, folds, keys)
+        self._loop = SummingLoop((), folds, keys)
+        self._filtering_loop = SummingLoop(conditions, folds, keys)
         # Numbering groups before filtering must cost little, and must not fail for a row that is left out.
         self._filters_in_loop = (
             bool(conditions) and only_folds and all(key.is_plain for key in keys) and self._filtering_loop.choose(rows)

@@ -24,7 +24,7 @@ _is_copying: ContextVar[bool] = ContextVar("is_copying", default=False)
 
 @contextmanager
 def copying() -> Iterator[None]:
-    """Around a write or a stream, which reads its rows once. The parts that it goes through in order are soon let go."""
+    """Around a write or a stream, which reads its rows once. The parts that it reads in order are soon let go."""
     token = _is_copying.set(True)
     try:
         yield
