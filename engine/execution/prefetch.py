@@ -51,8 +51,14 @@ def prefetching_map(
     # Anything beside a wide tensor, or before it, may be what spares most of its rows.
     sure = stages[0].inputs if stages and len(stages[0].inputs) == 1 else ()
     if not (stored := _remote_columns(table, {column for stage in stages for column in stage.inputs}, sure)):
-        return parallel_map(work, morsels)
+        return _first_alone(work, morsels) if may_stop else parallel_map(work, morsels)
     return _mapped(work, morsels, _Prefetch(stored, morsels, may_stop))
+
+
+def _first_alone(work: Callable[[range], Result], morsels: Sequence[range]) -> Generator[Result, None, None]:
+    """It is often enough."""
+    yield work(morsels[0])
+    yield from parallel_map(work, morsels[1:])
 
 
 def _mapped(

@@ -112,8 +112,8 @@ def _mark(values: Array, low: np.uint64, words: Array) -> int:
     return descents
 
 
-def _find(values: Array, low: np.uint64, span: np.uint64, words: Array, before: Array, found: Array) -> int:
-    misses = 0
+def _find(values: Array, low: np.uint64, span: np.uint64, words: Array, before: Array, found: Array) -> np.int64:
+    misses = np.int64(0)
     for row in range(len(values)):
         place = min(np.uint64(np.int64(values[row])) - low, span)
         shifted = words[place >> np.uint64(6)] << (~place & np.uint64(63))

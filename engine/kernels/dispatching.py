@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from tql.storage.columns.types import Array
 
 Kernel = Callable[..., Any]
 
-_loaded: dict[Hashable, Kernel] = {}
+_loaded: dict[tuple[Any, ...], Kernel] = {}
 
 
 def frozen(array: Array) -> Array:
@@ -28,7 +28,8 @@ def frozen(array: Array) -> Array:
 
 def compiled(function: Callable[..., Any], *arguments: Any, callees: Functions = ()) -> Kernel:
     """For many short calls with arguments of the same types as these."""
-    key = function, *((a.dtype, a.ndim, a.flags.writeable) if isinstance(a, np.ndarray) else type(a) for a in arguments)
+    kinds = [(a.dtype, a.ndim, a.flags.writeable) if isinstance(a, np.ndarray) else type(a) for a in arguments]
+    key = function, *kinds
     if key not in _loaded:
         with compiling:
             _loaded[key] = _loaded.get(key) or _compile(function, arguments, callees)

@@ -75,7 +75,7 @@ def number_runs(values: Array) -> tuple[Array, Array] | None:
     return (numbers, firsts[:count]) if count else None
 
 
-def _number_runs(values: Array, numbers: Array, firsts: Array) -> int:
+def _number_runs(values: Array, numbers: Array, firsts: Array) -> np.int64:
     count, falls, last = np.uint64(1), False, values[0]
     firsts[0] = 0
     for row in range(len(values)):
@@ -83,7 +83,7 @@ def _number_runs(values: Array, numbers: Array, firsts: Array) -> int:
         count += np.uint64(values[row] != last)
         falls |= values[row] < last
         numbers[row], last = count - np.uint64(1), values[row]
-    return 0 if falls else np.int64(count)
+    return np.int64(0 if falls else np.int64(count))
 
 
 def _number_by_sorting(values: Array) -> tuple[Array, Array]:

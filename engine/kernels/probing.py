@@ -44,7 +44,7 @@ def _insert(values: Array, start: int, stop: int, shift: np.uint64, slots: Array
     for row in range(start, stop):
         prefetch(slots, scrambled(values[np.uint64(min(row + 16, stop - 1))]) >> shift)
         value = values[np.uint64(row)]
-        hashed, number = scrambled(value), row
+        hashed, number = scrambled(value), np.int64(row)
         slot, tag = hashed >> shift, hashed << half
         while entry := slots[slot] or claim(slots, slot, tag | np.uint64(row + 1)):
             if entry & ~places == tag and values[(entry & places) - np.uint64(1)] == value:

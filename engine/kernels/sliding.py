@@ -64,7 +64,7 @@ def smallest_in_frames(
         left, reached, found, skipped, step = start, end, 0, nth[frame], len(tree) >> 1
         while step:
             count = tree[np.uint64(found + step)]
-            passes = -np.int64(count <= skipped)
+            passes = -int(count <= skipped)
             found, skipped, step = found + (step & passes), skipped - (count & passes), step >> 1
         out[frame] = found
     return 1

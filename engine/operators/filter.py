@@ -55,7 +55,13 @@ class FilterOperator:
     def __call__(self, batch: Batch) -> Batch:
         filters, mask = self._useful_filters(batch), None
         first = sum(self._shares[each] < _FIRST_OF_ALL for each in filters)
-        for test in [*filters[:first], *([self._plain] if self._plain else []), *filters[first:], *self._on_text]:
+        tests: list[KeyFilter | _Test | _TextTest | None] = [
+            *filters[:first],
+            self._plain,
+            *filters[first:],
+            *self._on_text,
+        ]
+        for test in filter(None, tests):
             if mask is not None and np.count_nonzero(mask) <= _WORTH_PICKING * len(mask):
                 batch, mask = batch.take(positions_of(mask)), None
             if not len(batch):

@@ -104,7 +104,7 @@ class KeyFilter:
     def on(self, expr: Expr) -> KeyFilter | None:
         """The same filter, for an expression that equals its column."""
         column = filterable(expr)
-        return column and replace(self, column=column)
+        return None if column is None else replace(self, column=column)
 
 
 def filterable(expr: Expr) -> ColumnRef | None:

@@ -52,4 +52,4 @@ def _factored(alternatives: Logical) -> list[Expr]:
     rests = [[part for part in parts if part not in shared] for parts in each]
     if not shared or not all(rests):
         return shared
-    return [*shared, connect("or", [connect("and", rest) for rest in rests]).at(alternatives.span)]
+    return [*shared, connect("or", [connect("and", rest) for rest in rests])]
