@@ -90,6 +90,4 @@ def worth_applying(filters: Filters, rows: int) -> list[KeyFilter]:
     if rows < settings.large_rows:
         return []
     useful = [each for each in filters if len(each.keys.values) * (1 if each.keys.is_dense else 4) <= rows]
-    for each in useful:
-        each.keys.members  # noqa: B018  (built once, before the threads want it)
     return list({(each.column, each.keys): each for each in useful}.values())

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tql.engine.execution.pool import in_blocks
 from tql.engine.kernels.compiler import contiguous, try_function
 from tql.engine.kernels.instructions import bit_count, prefetch
 from tql.engine.kernels.packing import scrambled
 from tql.engine.plan.caching import cached_property
 from tql.storage.columns.types import Array
 
+_MOST_PARTS = 4  # each may need a whole bitmap of its own
 _BLOOM_BITS_PER_VALUE = 16
 
 
@@ -21,17 +24,11 @@ class Bitmap:
     def __init__(self, values: Array, low: int, high: int) -> None:
         # Whatever is out of range reads one more bit, which is clear.
         self._low, self._span = np.uint64(low % 2**64), np.uint64(high - low + 1)
-        self._words = np.zeros((high - low + 1) // 64 + 1, np.uint64)
-        descents = try_function(_mark, contiguous(values), self._low, self._words)
-        if descents is None:
-            places = values - low
-            if len(values) < len(self._words):
-                np.bitwise_or.at(self._words, places >> 6, np.uint64(1) << (places & 63).view(np.uint64))
-            else:
-                flags = np.zeros(64 * len(self._words), bool)
-                flags[places] = True
-                self._words = np.packbits(flags, bitorder="little").view("<u8")
-            descents = int(np.count_nonzero(values[1:] <= values[:-1]))
+        parts = in_blocks(partial(_marked, values, low, high), len(values), max(1 << 19, len(values) // _MOST_PARTS))
+        self._words = parts[0][1] if len(parts) == 1 else np.zeros((high - low + 1) // 64 + 1, np.uint64)
+        for first, words, _ in parts if len(parts) > 1 else ():
+            self._words[first : first + len(words)] |= words
+        descents = sum(each for _, _, each in parts)
         self.is_rising = not descents
         """Then each value's number is its place."""
         self.count = len(values) if self.is_rising else int(np.bitwise_count(self._words).sum())
@@ -75,22 +72,41 @@ class Bitmap:
 
 
 class BloomFilter:
-    """For integers of any range. It keeps about one in a hundred that it should not."""
+    """For integers of any range. It keeps one or two in a hundred that it should not."""
 
     def __init__(self, values: Array) -> None:
         bits = max(10, (len(values) * _BLOOM_BITS_PER_VALUE // 64).bit_length())
         self._words, self._shift = np.zeros(1 << bits, np.uint64), np.uint64(64 - bits)
-        callees = scrambled, _three_bits, prefetch
+        callees = scrambled, _two_bits, prefetch
         if try_function(_add, contiguous(values), self._shift, self._words, callees=callees) is None:
             hashed = scrambled(values.view(np.uint64))
-            np.bitwise_or.at(self._words, hashed >> self._shift, _three_bits(hashed))
+            np.bitwise_or.at(self._words, hashed >> self._shift, _two_bits(hashed))
 
     def holds(self, values: Array) -> Array:
         flags, values = np.empty(len(values), bool), contiguous(values.astype(np.int64, copy=False))
-        if try_function(_test_bloom, values, self._shift, self._words, flags, callees=(scrambled, _three_bits)) is None:
+        if try_function(_test_bloom, values, self._shift, self._words, flags, callees=(scrambled, _two_bits)) is None:
             hashed = scrambled(values.view(np.uint64))
-            np.equal(_three_bits(hashed) & ~self._words.take((hashed >> self._shift).view(np.int64)), 0, out=flags)
+            np.equal(_two_bits(hashed) & ~self._words.take((hashed >> self._shift).view(np.int64)), 0, out=flags)
         return flags
+
+
+def _marked(values: Array, low: int, high: int, part: slice) -> tuple[int, Array, int]:
+    """The first word that a part has, its words, and how many of its values are not above the one before."""
+    own, first = values[max(0, part.start - 1) : part.stop], 0
+    if len(own) < len(values):
+        first, high = (int(own.min()) - low) // 64, int(own.max())
+    low += 64 * first
+    words = np.zeros((high - low + 1) // 64 + 1, np.uint64)
+    if (descents := try_function(_mark, contiguous(own), np.uint64(low % 2**64), words)) is not None:
+        return first, words, descents
+    places = own - low
+    if len(own) < len(words):
+        np.bitwise_or.at(words, places >> 6, np.uint64(1) << (places & 63).view(np.uint64))
+    else:
+        flags = np.zeros(64 * len(words), bool)
+        flags[places] = True
+        words = np.packbits(flags, bitorder="little").view("<u8")
+    return first, words, int(np.count_nonzero(own[1:] <= own[:-1]))
 
 
 def _mark(values: Array, low: np.uint64, words: Array) -> int:
@@ -129,23 +145,19 @@ def _test(values: Array, low: np.uint64, span: np.uint64, words: Array, flags: A
         flags[row] = words[place >> np.uint64(6)] >> (place & np.uint64(63)) & np.uint64(1)
 
 
-def _three_bits(hashed: Any) -> Any:
+def _two_bits(hashed: Any) -> Any:
     one, six = np.uint64(1), np.uint64(63)
-    return (
-        one << (hashed >> np.uint64(20) & six)
-        | one << (hashed >> np.uint64(26) & six)
-        | one << (hashed >> np.uint64(32) & six)
-    )
+    return one << (hashed >> np.uint64(26) & six) | one << (hashed >> np.uint64(32) & six)
 
 
 def _add(values: Array, shift: np.uint64, words: Array) -> None:
     for row in range(len(values)):
         prefetch(words, scrambled(values[np.uint64(min(row + 16, len(values) - 1))]) >> shift)
         hashed = scrambled(values[row])
-        words[hashed >> shift] |= _three_bits(hashed)
+        words[hashed >> shift] |= _two_bits(hashed)
 
 
 def _test_bloom(values: Array, shift: np.uint64, words: Array, flags: Array) -> None:
     for row in range(len(values)):
         hashed = scrambled(values[row])
-        flags[row] = (_three_bits(hashed) & ~words[hashed >> shift]) == 0
+        flags[row] = (_two_bits(hashed) & ~words[hashed >> shift]) == 0

@@ -4,21 +4,71 @@ from __future__ import annotations
 
 import numpy as np
 
-from tql.engine.execution.memory import allocate
+from tql.engine.execution.memory import allocate, retained
+from tql.engine.execution.pool import in_blocks, parallel_map
 from tql.engine.kernels.compiler import contiguous, try_function
+from tql.engine.kernels.gathering import picked
 from tql.engine.kernels.instructions import prefetch
 from tql.engine.vectorized.ordering import sorted_rows
+from tql.storage.columns.column import offsets_of
 from tql.storage.columns.types import Array
+
+_CACHED_NUMBERS = 1 << 14
+_WORTH_TWO_STEPS = 1 << 18
 
 
 def rows_by_number(numbers: Array, count: int) -> tuple[Array, Array]:
     """A stable sort of int64 below `count`: the rows, and where each number's start and the last one's end."""
+    if count <= 4 * _CACHED_NUMBERS or len(numbers) <= _WORTH_TWO_STEPS:
+        return _by_counting(numbers, count)
+    rows, starts = allocate(len(numbers), np.int64), allocate(count + 1, np.int64)
+    starts[0] = 0
+    is_sorted = all(in_blocks(lambda part: _never_falls(numbers[max(0, part.start - 1) : part.stop]), len(numbers)))
+    _in_two_steps(numbers, rows, starts, is_sorted)
+    return rows, starts
+
+
+def _by_counting(numbers: Array, count: int) -> tuple[Array, Array]:
     rows, starts = allocate(len(numbers), np.int64), allocate(count + 2, np.int64)
     starts[:] = 0
     if not len(numbers) or try_function(_list_rows, contiguous(numbers), starts, rows, callees=(prefetch,)) is not None:
         return rows, starts[:-1]
     np.cumsum(np.bincount(numbers, minlength=count), out=starts[1:-1])
     return sorted_rows([numbers]), starts[:-1]
+
+
+def _never_falls(numbers: Array) -> bool:
+    return not (numbers[1:] < numbers[:-1]).any()
+
+
+def _in_two_steps(numbers: Array, rows: Array, starts: Array, is_sorted: bool) -> None:
+    """By ranges of numbers first, and then within each, which fits the cache. Both steps run on all threads."""
+    shift = _CACHED_NUMBERS.bit_length() - 1
+    ranges = ((len(starts) - 2) >> shift) + 1
+
+    def dealt(part: slice) -> tuple[Array, Array, Array]:
+        order, edges = _by_counting(numbers[part] >> shift, ranges)
+        return retained(picked(numbers[part], order)), retained(np.add(order, part.start, out=order)), edges
+
+    blocks = [] if is_sorted else in_blocks(dealt, len(numbers))
+    firsts = (
+        np.searchsorted(numbers, np.arange(ranges + 1) << shift) if is_sorted else np.sum([b[2] for b in blocks], 0)
+    )
+
+    def finish(at: int) -> None:
+        low, places, own = at << shift, slice(firsts[at], firsts[at + 1]), starts[at << shift :][: _CACHED_NUMBERS + 1]
+        if is_sorted:
+            rows[places], edges = (
+                np.arange(places.start, places.stop),
+                offsets_of(np.bincount(numbers[places] - low, minlength=len(own) - 1)),
+            )
+        else:
+            values, origins = (np.concatenate([b[part][b[2][at] : b[2][at + 1]] for b in blocks]) for part in (0, 1))
+            order, edges = _by_counting(values - low, len(own) - 1)
+            rows[places] = picked(origins, order)
+        own[1:] = edges[1:] + places.start
+
+    list(parallel_map(finish, range(ranges)))
 
 
 def pairs_in_runs(rows: Array, starts: Array, counts: Array, first: int, total: int) -> tuple[Array, Array]:

@@ -42,6 +42,7 @@ class FilterOperator:
     def __init__(self, conditions: Sequence[Expr], expected_rows: int, filters: Sequence[KeyFilter] = ()) -> None:
         self.inputs = columns_of([*conditions, *(each.column for each in filters)])
         self.user_batch, self._filters = user_batch(conditions), filters
+        self._members = {each: each.keys.members(expected_rows) for each in filters}
         self._shares: dict[KeyFilter, float] = {}
         # Picking rows of a tensor copies them, so one loop tests everything.
         are_apart = _are_scalars(conditions)
@@ -82,7 +83,7 @@ class FilterOperator:
 
     def _holds(self, batch: Batch, by: KeyFilter) -> Array:
         column = batch.read(by.column.id)
-        flags = by.keys.members.holds(column.values)
+        flags = self._members[by].holds(column.values)
         if column.valid is not None:
             flags &= column.valid
         self._shares[by] = np.count_nonzero(flags) / len(flags)

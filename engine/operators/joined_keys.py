@@ -20,7 +20,7 @@ from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.fields import Field, MemoryField, PositionField
 from tql.engine.tables.relation import computed_column
-from tql.storage.columns.column import DenseColumn
+from tql.storage.columns.column import DenseColumn, row_array
 from tql.storage.columns.types import INT64, Array, ColumnType, narrowest_integer
 
 Key = tuple[ColumnRef, Expr]
@@ -45,7 +45,7 @@ def with_numbered_keys(
     operators, table, keys = list(pipeline.operators), pipeline.table, list(node.keys)
     replaced: dict[int, _Numbering] = {}
     for at, side in enumerate([*operators, table]):
-        found = _of_table(side, node) if isinstance(side, Batch) else None
+        found = _by_id(side, node) if isinstance(side, Batch) else None
         if (found := _of_join(side, node) if isinstance(side, JoinOperator) else found) is None:
             continue
         given, key = (computed_column(_OWN_IDS - 2 * at - n, "key", ColumnType(INT64), False) for n in range(2))
@@ -88,29 +88,26 @@ def _of_join(join: JoinOperator, node: nodes.Aggregate) -> _Numbering | None:
     if join.is_told_apart_by(exprs):
         return _Numbering(right, keys, PositionField())
     if len(right) * _ROWS_FOR_A_PARTNER > node.expected_rows or len(right) * _TEMPORARY_BYTES > working_bytes():
-        return _by_unique_key(right, keys, node)
+        return _by_id(right, node)
     numbers, firsts = numbered_rows(read_column(right, expr) for expr in exprs)
     narrow = DenseColumn(retained(numbers.astype(narrowest_integer(0, len(firsts)))))
     return _Numbering(right, keys, MemoryField(narrow), firsts)
 
 
-def _of_table(table: Batch, node: nodes.Aggregate) -> _Numbering | None:
-    return _by_unique_key(table, _keys_from(node, {i for source in table.sources for i in source.fields}), node)
-
-
-def _by_unique_key(rows: Batch, keys: list[Key], node: nodes.Aggregate) -> _Numbering | None:
-    """Text need not be read beside an id. A left join's row of NULLs rules this out."""
-    has_text, column = (
-        any(expr.dtype.is_coded for _, expr in keys),
-        next(filter(None, (filterable(e) for _, e in keys)), None),
-    )
-    if not (has_text and column) or len(rows) > min(_MOST_CHECKED * node.expected_rows, working_bytes() // 32):
+def _by_id(rows: Batch, node: nodes.Aggregate) -> _Numbering | None:
+    """A table's text need not be read beside an integer that tells its rows apart."""
+    if not 0 < len(rows) <= min(_MOST_CHECKED * node.expected_rows, working_bytes() // 32):
         return None
-    ids = rows.read(column.id)
-    if (
-        ids.valid is not None
-        or not (distinct := KeySet(ids.values.astype(np.int64))).is_dense
-        or not distinct.is_unique
-    ):
-        return None
-    return _Numbering(rows, keys, PositionField())
+    for source in rows.sources:
+        keys = _keys_from(node, source.fields.keys())
+        column = next(filter(None, (filterable(expr) for _, expr in keys)), None)
+        if not column or not any(expr.dtype.is_coded for _, expr in keys):
+            continue
+        if (read := rows.read(column.id)).valid is not None:  # as a left join's row of NULLs makes it
+            continue
+        ids, places = KeySet(read.values.astype(np.int64)), KeySet(row_array(source.rows))
+        if ids.is_dense and places.is_dense and ids.count == places.count:
+            numbers, firsts = ids.own_numbers(), np.empty(ids.count, np.int64)
+            firsts[numbers] = np.arange(len(numbers))
+            return _Numbering(rows, keys, MemoryField(DenseColumn(numbers)), firsts)
+    return None

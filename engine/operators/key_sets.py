@@ -17,8 +17,9 @@ from tql.engine.plan.caching import cached_property
 from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.storage.columns.types import BOOL, Array, ColumnType
 
-_BITS_FOR_A_VALUE, _ALWAYS_BITS, _MOST_BITS = 1 << 18, 1 << 20, 1 << 24
-_BITS_AT_ANY_SIZE = 64  # for a value, which is still less than a hash table takes
+_LARGE_BITMAP = 1 << 28
+_BITMAP_BUDGETS = ((1 << 20, 1 << 20), (1 << 14, 1 << 24), (1 << 11, _LARGE_BITMAP), (64, 1 << 37))
+"""Bits for each value, up to so many in all. The last is still less than a hash table takes."""
 _MOST_SEARCHED = 4096  # values; more are worth a compiled kernel
 _WORTH_A_KERNEL = 1 << 17  # searches
 
@@ -28,8 +29,13 @@ class KeySet:
 
     def __init__(self, values: Array) -> None:
         self.values, self._lock, self._searches = values, threading.Lock(), 0
-        self.low, self.high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
-        most = max(_ALWAYS_BITS, min(_BITS_FOR_A_VALUE * len(values), _MOST_BITS), _BITS_AT_ANY_SIZE * len(values))
+        ends = (
+            in_blocks(lambda part: (int(values[part].min()), int(values[part].max())), len(values), 1 << 22)
+            if len(values)
+            else [(0, 0)]
+        )
+        self.low, self.high = min(low for low, _ in ends), max(high for _, high in ends)
+        most = max(min(each * max(1, len(values)), total) for each, total in _BITMAP_BUDGETS)
         self.is_dense = self.high - self.low < most
 
     @cached_property
@@ -45,9 +51,13 @@ class KeySet:
     def _sorted(self) -> tuple[Array, Array]:
         return np.unique(self.values, return_index=True)
 
+    def members(self, tested: int) -> Bitmap | BloomFilter:
+        """For so many tests. A bitmap is three times as fast, which may pay for a large one."""
+        return self._bitmap if self.is_dense or self.high - self.low < min(4 * tested, _LARGE_BITMAP) else self._bloom
+
     @cached_property
-    def members(self) -> Bitmap | BloomFilter:
-        return self._bitmap if self.is_dense else BloomFilter(self.values)
+    def _bloom(self) -> BloomFilter:
+        return BloomFilter(self.values)
 
     @property
     def count(self) -> int:

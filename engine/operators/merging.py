@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -47,6 +48,9 @@ def in_order(groups: Batch, node: nodes.Aggregate) -> Batch:
 
 
 def _merged_partition(partials: Sequence[Partial], node: nodes.Aggregate, sorts: bool) -> list[Column]:
+    filled = [partial for partial in partials if len(partial)]
+    if len(filled) == 1 and filled[0].is_sorted and not filled[0].rows:
+        return [*filled[0].keys, *(DenseColumn(filled[0].states[cast(Accumulate, state)]) for _, state in node.states)]
     groups = exact_groups([concat(parts) for parts in zip(*(partial.keys for partial in partials), strict=True)])
     wanted = dict.fromkeys([ROW_COUNT] * groups.has_gaps + [state for _, state in node.states])
     states = {state: _merge(state, partials, groups) for state in wanted if isinstance(state, Accumulate)}

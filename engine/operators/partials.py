@@ -40,7 +40,7 @@ class Partial:
     rows: dict[Accumulate, GatheredRows]
     """For a gathered state, the rows that it needs."""
     is_sorted: bool = False
-    """By the first key, which is an integer."""
+    """Then the keys are integers, and none occurs twice."""
 
     def __len__(self) -> int:
         return len(self.states[ROW_COUNT])
@@ -137,7 +137,7 @@ def _split(partial: Partial, order: Array | None, edges: Array) -> list[Partial]
     whole = partial if order is None else partial.groups(order, {}).retained()
     keys = [_in_spans(key, spans) for key in whole.keys]
     states = [{state: array[span.start : span.stop] for state, array in whole.states.items()} for span in spans]
-    return [Partial([key[at] for key in keys], states[at], gathered[at]) for at in range(len(spans))]
+    return [Partial([key[at] for key in keys], states[at], gathered[at], whole.is_sorted) for at in range(len(spans))]
 
 
 def _in_spans(key: Column, spans: Sequence[range]) -> list[Column]:
