@@ -68,7 +68,8 @@ class Matcher:
         """For the left side, if its rows without a partner are of no use."""
         parts = self._index.parts if self._index else [[KeySet(NO_ROWS)]] * len(self._keys)
         pairs = zip(self._keys, parts, strict=True)
-        return [KeyFilter(column, sets[0]) for (left, _), sets in pairs if (column := filterable(left))]
+        # Of a wide integer's two limbs, it is the low one that equals a narrow partner.
+        return [KeyFilter(column, sets[-1]) for (left, _), sets in pairs if (column := filterable(left))]
 
     def only_partners(self, left: Batch) -> tuple[Array, bool] | None:
         """Each row's partner or -1, and whether any has none. None unless the keys alone tell that."""

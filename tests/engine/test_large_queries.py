@@ -155,6 +155,8 @@ JOINS = {
     "dates": "SELECT n, id FROM facts JOIN shops ON day = opened",
     "floats": "SELECT n, id FROM facts f JOIN shops s ON f.odd = s.odd AND f.shop = s.id",
     "wide": "SELECT a.n, b.n m FROM facts a JOIN facts b USING (wide) WHERE b.tiny = 3",
+    "sums": "SELECT n, s FROM facts JOIN (SELECT SUM(id) s FROM shops GROUP BY id % 5) ON n = s",
+    "negative_sums": "SELECT n FROM facts WHERE tiny IN (SELECT SUM(id) FROM shops WHERE id < 3 GROUP BY id)",
     "no_partners": "SELECT n, id FROM facts JOIN items ON item = id WHERE weight < 0",
     "null_partners": "SELECT n, id FROM facts f LEFT JOIN (SELECT * FROM items WHERE name IS NULL) i USING (name)",
     "small_left": "SELECT id, n, name FROM shops LEFT JOIN facts ON id = item AND x > 0",
