@@ -16,7 +16,7 @@ from tql.engine.execution.pipeline import Pipeline
 from tql.engine.execution.profile import Profile
 from tql.engine.functions.casts import cast
 from tql.engine.functions.limbs import narrowed
-from tql.engine.kernels.compiler import note_new_query
+from tql.engine.kernels.compiler import running_query
 from tql.engine.operators.aggregate import aggregate
 from tql.engine.operators.arguments import distinct_arguments
 from tql.engine.operators.distinct import distinct, limit_within, set_operation
@@ -46,10 +46,16 @@ from tql.storage.columns.types import INT64, INT128
 
 
 def execute(plan: nodes.Output, profile: Profile | None = None) -> Relation:
-    note_new_query()
-    rows = _Execution(profile).rows_of(plan.child)
+    with running_query(functools.cache(lambda: _shape_of(plan))):
+        rows = _Execution(profile).rows_of(plan.child)
     columns = {name: _plain_integer_if_possible(rows, expr) for name, expr in plan.columns}
     return Relation(rows.keeping({column.id for column in columns_of(columns.values())}), columns)
+
+
+def _shape_of(plan: nodes.Plan) -> int:
+    """The same for queries that differ only in their literals."""
+    steps = nodes.walk_plan(plan)
+    return hash(tuple((type(step), frozenset(c.id for c in columns_of(step.expressions))) for step in steps))
 
 
 def _plain_integer_if_possible(rows: Batch, expr: Expr) -> Expr:

@@ -9,15 +9,16 @@ from typing import Any
 from tql.engine.functions.building import elementwise
 from tql.engine.functions.wide_integers import high_half, low_half
 from tql.engine.fused.aggregate_loop import AggregateLoop
+from tql.engine.plan.accumulators import SUM
 from tql.engine.plan.expressions import Accumulate, Expr, Map
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.storage.columns.types import INT64, Array
 
-_MOST_ROWS = 1 << 21
+_MOST_ROWS, _TOO_LARGE = 1 << 21, 1 << 41
 
 
 def _small(x: Any) -> tuple[Any, Any]:
-    return x, (x >= 1 << 41) | (x <= -(1 << 41))
+    return x, (x >= _TOO_LARGE) | (x <= -_TOO_LARGE)
 
 
 class _WholeLoop(AggregateLoop):
@@ -28,8 +29,7 @@ class SummingLoop:
     """An `AggregateLoop` that tries whole sums first."""
 
     def __init__(self, conditions: Sequence[Expr], states: Sequence[Accumulate], keys: Sequence[Expr]) -> None:
-        lows, highs = ({x: s for s in states if (x := _halved(s, half))} for half in (low_half, high_half))
-        self._halves = {_whole(low, x): (low, highs[x]) for x, low in lows.items() if x in highs}
+        self._halves = {_whole(low, x): (low, high) for x, (low, high) in _halves_in(states).items()}
         others = [state for state in states if not any(state in pair for pair in self._halves.values())]
         self._plain, self._rows = AggregateLoop(conditions, states, keys), 0
         self._whole = _WholeLoop(conditions, [*others, *self._halves], keys) if self._halves else None
@@ -53,9 +53,27 @@ class SummingLoop:
         return self._plain.run(evaluator, groups, count)
 
 
+def summed_whole(
+    states: Sequence[Accumulate], evaluator: Evaluator, groups: Array | None, count: int
+) -> dict[Accumulate, Array]:
+    """The first tier's way, for those of the states that it serves."""
+    found = {}
+    for x, (low, high) in _halves_in(states).items() if 0 < len(evaluator.batch) <= _MOST_ROWS else ():
+        column = evaluator.evaluate(x)
+        if max(-int(column.values.min()), int(column.values.max())) < _TOO_LARGE:
+            sums = SUM.of_groups([column], groups, count, low.type).values
+            found[low], found[high] = low_half(sums), high_half(sums)
+    return found
+
+
+def _halves_in(states: Sequence[Accumulate]) -> dict[Expr, tuple[Accumulate, Accumulate]]:
+    lows, highs = ({x: state for state in states if (x := _halved(state, half))} for half in (low_half, high_half))
+    return {x: (low, highs[x]) for x, low in lows.items() if x in highs}
+
+
 def _halved(state: Accumulate, half: object) -> Expr | None:
-    (arg,) = state.args
-    is_half = isinstance(arg, Map) and arg.body is half and not state.rank
+    arg = state.args[0]
+    is_half = state.accumulator == SUM and isinstance(arg, Map) and arg.body is half and not state.rank
     return arg.args[0] if is_half and arg.args[0].dtype.numpy == INT64.numpy else None
 
 

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,7 +30,7 @@ FEWEST_COMPILED_BYTES = 1 << 16
 # In bytes of the arrays that a missing kernel would have been given.
 _WORTH_A_COMPILE = 2 << 20
 _WORTH_A_WAIT = 24 << 20
-"""For a query that is at least the third to miss it."""
+"""Once queries of one shape have missed it three times."""
 _ALWAYS_WORTH_A_WAIT = 2 << 30
 _MOST_MISSING = 4096
 
@@ -37,22 +39,27 @@ _MOST_MISSING = 4096
 class _Missing:
     recipe: Recipe
     missed_bytes: int = 0
-    queries: set[int] = field(default_factory=set)
+    runs: dict[Hashable, set[object]] = field(default_factory=dict)
+    """By shape."""
     is_ordered: bool = False
 
 
 compiling = threading.RLock()
 _loaded: dict[Hashable, LoadedKernel] = {}
 _missing: dict[Hashable, _Missing] = {}
-_query = 0
+_run: ContextVar[tuple[object, Callable[[], Hashable]] | None] = ContextVar("run", default=None)
 
 # A child forked in the middle of a compile would inherit Numba's own lock, held for ever.
 os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
 
 
-def note_new_query() -> None:
-    global _query
-    _query += 1
+@contextmanager
+def running_query(shape: Callable[[], Hashable]) -> Iterator[None]:
+    token = _run.set((object(), shape))
+    try:
+        yield
+    finally:
+        _run.reset(token)
 
 
 def contiguous(array: Array) -> Array:
@@ -98,8 +105,10 @@ def try_function(function: Callable[..., Any], *arguments: Any, callees: Functio
 
 def _is_worth_a_wait(missing: _Missing, size: int) -> bool:
     missing.missed_bytes += size
-    missing.queries.add(_query)
-    if missing.missed_bytes >= (_WORTH_A_WAIT if len(missing.queries) > 2 else _ALWAYS_WORTH_A_WAIT):
+    runs = set[object]()
+    if run := _run.get():
+        (runs := missing.runs.setdefault(run[1](), runs)).add(run[0])
+    if missing.missed_bytes >= (_WORTH_A_WAIT if len(runs) > 2 else _ALWAYS_WORTH_A_WAIT):
         return True
     if missing.missed_bytes >= _WORTH_A_COMPILE and not missing.is_ordered:
         missing.is_ordered = True

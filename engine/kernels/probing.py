@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
-from tql.engine.execution.memory import allocate
+from tql.engine.execution.memory import allocate, working_bytes
 from tql.engine.execution.pool import in_blocks
-from tql.engine.kernels.compiler import contiguous, run_function
+from tql.engine.kernels.compiler import contiguous, run_function, try_function
 from tql.engine.kernels.instructions import claim, prefetch
 from tql.engine.kernels.packing import scrambled
 from tql.storage.columns.types import Array
 
 _CALLEES = (scrambled, claim, prefetch)
+_FIRST_ROWS = 4096  # which tell whether the kernel is there
+_TEMPORARY_BYTES = 128
 
 
 class HashTable:
@@ -21,22 +24,58 @@ class HashTable:
 
     def __init__(self, values: Array, numbers: Array) -> None:
         """Writes the values' own numbers."""
-        bits = max(14, (2 * len(values)).bit_length())
+        bits = max(min(14, (8 * len(values)).bit_length()), (2 * len(values)).bit_length(), 1)
         self._values, self._shift, self._slots = (
             contiguous(values),
             np.uint64(64 - bits),
             allocate(1 << bits, np.uint64),
         )
         in_blocks(lambda part: self._slots[part].fill(0), len(self._slots), 1 << 21)
-        self.repeats = sum(in_blocks(partial(self._insert, numbers), len(values)))
+        first = slice(0, min(len(values), _FIRST_ROWS))
+        if (repeats := self._insert(try_function, numbers, first)) is None:
+            step = max(_FIRST_ROWS, working_bytes() // _TEMPORARY_BYTES)
+            self.repeats = sum(self._insert_in_rounds(numbers, at, at + step) for at in range(0, len(values), step))
+        else:
+            rest = in_blocks(
+                lambda part: self._insert(
+                    run_function, numbers, slice(first.stop + part.start, first.stop + part.stop)
+                ),
+                len(values) - first.stop,
+            )
+            self.repeats = repeats + sum(cast(list[int], rest))
 
-    def _insert(self, numbers: Array, part: slice) -> int:
-        arguments = self._values, part.start, part.stop, self._shift, self._slots, numbers
-        return run_function(_insert, *arguments, callees=_CALLEES)
+    def _insert(self, run: Callable[..., int | None], numbers: Array, part: slice) -> int | None:
+        return run(_insert, self._values, part.start, part.stop, self._shift, self._slots, numbers, callees=_CALLEES)
 
     def find(self, values: Array, found: Array) -> int:
         """Writes each one's number, or -1. Returns how many are not in the table."""
-        return run_function(_find, self._values, self._shift, self._slots, contiguous(values), found, callees=_CALLEES)
+        arguments = self._values, self._shift, self._slots, contiguous(values), found
+        if (misses := try_function(_find, *arguments, callees=_CALLEES)) is not None:
+            return misses
+        self._probe_in_rounds(values, found, None)
+        return int(np.count_nonzero(found < 0))
+
+    def _insert_in_rounds(self, numbers: Array, start: int, stop: int) -> int:
+        self._probe_in_rounds(self._values[start:stop], own := numbers[start:stop], start)
+        return int(np.count_nonzero(own != np.arange(start, start + len(own))))
+
+    def _probe_in_rounds(self, values: Array, found: Array, first_place: int | None) -> None:
+        """NumPy's stand-in: all values that are still looking try their next slot. With a place, they may take it."""
+        hashed, waiting = scrambled(values.view(np.uint64)), np.arange(len(values))
+        slots = (hashed >> self._shift).view(np.int64)
+        while len(waiting):
+            entries = self._slots.take(slots)
+            if first_place is not None and len(free := np.flatnonzero(entries == 0)):
+                rows = waiting.take(free)
+                self._slots[slots.take(free)] = hashed.take(rows) << 32 | (rows + (first_place + 1)).view(np.uint64)
+                entries[free] = self._slots.take(slots.take(free))
+            found[waiting] = places = (entries & 0xFFFFFFFF).view(np.int64) - 1
+            others = np.flatnonzero((places >= 0) & (self._values.take(places) != values))
+            waiting, values, slots = (
+                waiting.take(others),
+                values.take(others),
+                (slots.take(others) + 1) % len(self._slots),
+            )
 
 
 def _insert(values: Array, start: int, stop: int, shift: np.uint64, slots: Array, numbers: Array) -> int:

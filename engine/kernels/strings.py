@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,21 +12,47 @@ from tql.engine.kernels.compiler import run_function, try_function
 from tql.engine.kernels.hashing import number_by_arrow, number_values
 from tql.engine.kernels.instructions import equal_bytes, lowest_bit, prefetch, word_at
 from tql.storage.columns.column import offsets_of
-from tql.storage.columns.small_arrays import buffers_of
+from tql.storage.columns.small_arrays import arrow_integers, buffers_of, numpy_of
 from tql.storage.columns.types import Array
 
 _FEWEST_HASHED = 2048
+_LONGEST_FOR_NUMPY = 1024
 
 
 def string_hashes(strings: pa.Array) -> Array:
-    hashes = np.empty(len(strings), np.int64)
-    run_function(_hash, *buffers_of(strings), hashes, callees=_READING)
+    hashes, (offsets, data) = np.empty(len(strings), np.int64), buffers_of(strings)
+    if try_function(_hash, offsets, data, hashes, callees=_READING) is not None:
+        return hashes
+    if np.diff(offsets).max(initial=0) <= _LONGEST_FOR_NUMPY:
+        return _hashes_in_rounds(offsets, data)
+    run_function(_hash, offsets, data, hashes, callees=_READING)
     return hashes
+
+
+def _hashes_in_rounds(offsets: Array, data: Array) -> Array:
+    """NumPy's stand-in, which takes one word of every string at a time."""
+    padded = np.concatenate([data[offsets[0] : offsets[-1]], np.zeros(8, np.uint8)])
+    words: Array = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
+    starts, sizes = offsets[:-1] - offsets[0], np.diff(offsets)
+    states, rows = _first_state(sizes.view(np.uint64)), np.flatnonzero(sizes >= 8)
+    for done in range(0, int(sizes.max(initial=0)) - 7, 8):
+        states[rows] = _with_word(states[rows], words[starts[rows] + done])
+        rows = rows[sizes[rows] >= done + 16]
+    ends = words[starts + (sizes & ~7)] & ((np.uint64(1) << (8 * (sizes & 7)).view(np.uint64)) - np.uint64(1))
+    return np.asarray(_with_word(states, ends).view(np.int64))
 
 
 def drop_unequal(strings: pa.Array, others: pa.Array, places: Array) -> int:
     """Where a string is not the other one at its place, that place becomes -1. Returns how many did."""
-    return run_function(_drop_unequal, *buffers_of(strings), *buffers_of(others), places, callees=_READING)
+    dropped = try_function(_drop_unequal, *buffers_of(strings), *buffers_of(others), places, callees=_READING)
+    if dropped is None:
+        import pyarrow.compute as pc  # slow to import, and only text needs it
+
+        are_unequal = numpy_of(pc.not_equal(strings, others.take(arrow_integers(np.maximum(places, 0))))) & (
+            places >= 0
+        )
+        places[are_unequal], dropped = -1, int(np.count_nonzero(are_unequal))
+    return dropped
 
 
 def number_strings(strings: pa.Array) -> tuple[Array, Array]:
@@ -72,20 +99,28 @@ def _are_equal(a: Array, a_at: int, b: Array, b_at: int, length: int) -> bool:
     return bool(word_at(a, a_at + length - 8) == word_at(b, b_at + length - 8))
 
 
-_READING = (word_at, prefetch, _short_word, _are_equal)
+def _first_state(size: Any) -> Any:
+    return size * np.uint64(0x9E3779B97F4A7C15)
+
+
+def _with_word(state: Any, word: Any) -> Any:
+    factor, half = np.uint64(0xD6E8FEB86659FD93), np.uint64(32)
+    state = (state ^ word) * factor
+    state = (state ^ (state >> half)) * factor
+    return state ^ (state >> half)
+
+
+_READING = (word_at, prefetch, _short_word, _are_equal, _first_state, _with_word)
 
 
 def _hash(offsets: Array, data: Array, hashes: Array) -> None:
-    factor, half = np.uint64(0xD6E8FEB86659FD93), np.uint64(32)
     for row in range(len(hashes)):
         at, stop = offsets[row], offsets[row + 1]
-        state = np.uint64(stop - at) * np.uint64(0x9E3779B97F4A7C15)
+        state = _first_state(np.uint64(stop - at))
         while at + 8 <= stop:
-            state = (state ^ word_at(data, at)) * factor
-            state = (state ^ (state >> half)) * factor
-            state, at = state ^ (state >> half), at + 8
-        state = (state ^ _short_word(data, at, stop - at)) * factor
-        hashes[row] = state ^ (state >> half)
+            state = _with_word(state, word_at(data, at))
+            at += 8
+        hashes[row] = _with_word(state, _short_word(data, at, stop - at))
 
 
 def _drop_unequal(offsets: Array, data: Array, other_offsets: Array, other_data: Array, places: Array) -> int:

@@ -12,7 +12,7 @@ from tql.engine.execution.settings import settings
 from tql.engine.functions.aggregate_states import ROW_COUNT
 from tql.engine.fused.aggregate_loop import AggregateLoop
 from tql.engine.fused.loops import ProjectLoop
-from tql.engine.fused.whole_sums import SummingLoop
+from tql.engine.fused.whole_sums import SummingLoop, summed_whole
 from tql.engine.kernels.positions import positions_of
 from tql.engine.operators.distinct_states import by_distinct_values, in_two_steps
 from tql.engine.operators.filter import FilterOperator, can_fuse
@@ -27,9 +27,11 @@ from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
 from tql.engine.vectorized.group_rows import needed_rows
 from tql.storage.columns.column import Column, pick
+from tql.storage.columns.rows import in_steps
 from tql.storage.columns.types import Array
 
 _FEW_KEPT = 5  # one row in so many
+_FEW_GROUPS, _CACHED_ROWS = 4096, 1 << 17
 
 
 def aggregate(pipeline: Pipeline, conditions: Sequence[Expr], node: nodes.Aggregate) -> Batch:
@@ -53,7 +55,7 @@ def _in_one_pass(conditions: Sequence[Expr], pipeline: Pipeline, node: nodes.Agg
     # The row count tells which of the directly numbered groups exist.
     states = list(dict.fromkeys([ROW_COUNT, *(state for _, state in node.states if isinstance(state, Accumulate))]))
     sink = _MorselAggregator(conditions, [key for _, key in node.keys], states, len(pipeline.table))
-    return merged(list(pipeline.run(sink, [sink])), node)
+    return merged([partial for each in pipeline.run(sink, [sink]) for partial in each], node)
 
 
 class _MorselAggregator:
@@ -77,20 +79,30 @@ class _MorselAggregator:
         self._waits_for_many = self._filters_in_loop and not can_fuse(conditions)
         self._filters_in_loop &= not self._waits_for_many
 
-    def __call__(self, batch: Batch) -> Partial:
+    def __call__(self, batch: Batch) -> list[Partial]:
         if self._filters_in_loop:
             evaluator = Evaluator(batch)
             groups = direct_groups(self._key_columns(evaluator))
             if groups and (states := self._filtering_loop.run(evaluator, groups.numbers, groups.count)):
                 # With groups, a row that is left out costs the loop as much as any other.
                 self._filters_in_loop = not self._keys or _FEW_KEPT * int(states[ROW_COUNT].sum()) > len(batch)
-                return self._partial(evaluator, groups, states)
+                return [self._partial(evaluator, groups, states)]
+            if groups and groups.count < _FEW_GROUPS and len(batch) > _CACHED_ROWS:
+                # The loop is not there yet, and NumPy's temporary arrays should fit the cache.
+                pieces = (batch.take(rows) for rows in in_steps(range(len(batch)), _CACHED_ROWS))
+                return [self._in_steps(piece, uses_loop=False) for piece in pieces]
+        return [self._in_steps(batch, uses_loop=True)]
+
+    def _in_steps(self, batch: Batch, uses_loop: bool) -> Partial:
         evaluator = Evaluator(self._filter(batch) if self._filter else batch)
         if self._waits_for_many and _FEW_KEPT * len(evaluator.batch) > len(batch):
             self._filters_in_loop, self._waits_for_many = True, False
         keys = self._key_columns(evaluator)
         groups = morsel_groups(keys)
-        return self._partial(evaluator, groups, self._loop.run(evaluator, groups.numbers, groups.count) or {})
+        states = self._loop.run(evaluator, groups.numbers, groups.count) if uses_loop else None
+        return self._partial(
+            evaluator, groups, states or summed_whole(self._states, evaluator, groups.wide_numbers, groups.count)
+        )
 
     def _key_columns(self, evaluator: Evaluator) -> list[Column]:
         self._key_loop.run(evaluator)

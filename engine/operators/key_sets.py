@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,15 +19,13 @@ from tql.storage.columns.types import BOOL, Array, ColumnType
 _LARGE_BITMAP = 1 << 28
 _BITMAP_BUDGETS = ((1 << 20, 1 << 20), (1 << 14, 1 << 24), (1 << 11, _LARGE_BITMAP), (64, 1 << 37))
 """Bits for each value, up to so many in all. The last is still less than a hash table takes."""
-_MOST_SEARCHED = 4096  # values; more are worth a compiled kernel
-_WORTH_A_KERNEL = 1 << 17  # searches
 
 
 class KeySet:
     """Gives each of some int64 a number below `count`, which is the same for equal ones."""
 
     def __init__(self, values: Array) -> None:
-        self.values, self._lock, self._searches = values, threading.Lock(), 0
+        self.values = values
         ends = (
             in_blocks(lambda part: (int(values[part].min()), int(values[part].max())), len(values), 1 << 22)
             if len(values)
@@ -47,10 +44,6 @@ class KeySet:
         numbers = allocate(len(self.values), np.int64)
         return HashTable(self.values, numbers), numbers
 
-    @cached_property
-    def _sorted(self) -> tuple[Array, Array]:
-        return np.unique(self.values, return_index=True)
-
     def members(self, tested: int) -> Bitmap | BloomFilter:
         """For so many tests. A bitmap is three times as fast, which may pay for a large one."""
         return self._bitmap if self.is_dense or self.high - self.low < min(4 * tested, _LARGE_BITMAP) else self._bloom
@@ -66,9 +59,7 @@ class KeySet:
     @cached_property
     def is_unique(self) -> bool:
         """Asking builds the set, which is for one thread to do before others search it."""
-        if self.is_dense:
-            return self.count == len(self.values)
-        return len(self._sorted[0]) == self.count if self.count <= _MOST_SEARCHED else not self._hashed[0].repeats
+        return self.count == len(self.values) if self.is_dense else not self._hashed[0].repeats
 
     @property
     def is_by_place(self) -> bool:
@@ -76,7 +67,7 @@ class KeySet:
         return self._bitmap.is_rising if self.is_dense else self.is_unique
 
     def own_numbers(self) -> Array:
-        if not self.is_dense and self.count > _MOST_SEARCHED:
+        if not self.is_dense:
             return self._hashed[1]
         numbers = allocate(len(self.values), np.int64)
         in_blocks(lambda part: self.find(self.values[part], numbers[part]), len(numbers))
@@ -87,17 +78,7 @@ class KeySet:
         if self.is_dense:
             return self._bitmap.find(values if values.dtype == np.int32 else values.astype(np.int64, copy=False), found)
         values = values.astype(np.int64, copy=False)
-        if self.count > _MOST_SEARCHED:
-            return self._hashed[0].find(values, found)
-        self._searches += len(values)
-        if self._searches > _WORTH_A_KERNEL:  # both ways give a value's first place
-            with self._lock:
-                table = self._hashed[0]
-            return table.find(values, found)
-        ordered, firsts = self._sorted
-        places = np.minimum(np.searchsorted(ordered, values), len(ordered) - 1)
-        found[:] = np.where(ordered[places] == values, firsts[places], -1)
-        return int(np.count_nonzero(found < 0))
+        return self._hashed[0].find(values, found)
 
 
 @dataclass(frozen=True, eq=False)
