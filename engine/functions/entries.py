@@ -22,7 +22,7 @@ from tql.engine.kernels.gathering import looked_up
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
 from tql.engine.vectorized.broadcasting import aligned
 from tql.storage.columns.column import Column, DenseColumn, RaggedColumn, as_dictionary, concat, offsets_of
-from tql.storage.columns.small_arrays import arrow_integers, arrow_strings, numpy_of
+from tql.storage.columns.small_arrays import arrow_numbers, arrow_strings, numpy_of
 from tql.storage.columns.types import NULL, TEXT, Array, ColumnType, DataType
 from tql.storage.errors import BindError, ExecutionError
 
@@ -94,7 +94,7 @@ def _is_constant(column: Column) -> bool:
 
 
 def _elements(column: Column, flat: Array) -> Any:
-    return flat if column.dictionary is None else column.dictionary.take(arrow_integers(flat))
+    return flat if column.dictionary is None else column.dictionary.take(arrow_numbers(flat))
 
 
 def _value(column: Column, element: Any) -> Any:

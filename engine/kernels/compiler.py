@@ -28,7 +28,7 @@ FEWEST_COMPILED_BYTES = 1 << 16
 """Where NumPy can stand in for a kernel, it does on less than this, so that a small query loads no compiler."""
 
 # In bytes of the arrays that a missing kernel would have been given.
-_WORTH_A_COMPILE = 2 << 20
+_WORTH_LOADING_LLVM = _WORTH_A_COMPILE = 2 << 20
 _WORTH_A_WAIT = 24 << 20
 """Once queries of one shape have missed it three times."""
 _ALWAYS_WORTH_A_WAIT = 2 << 30
@@ -87,7 +87,10 @@ def try_source(source: str, arguments: Sequence[Any], callees: Callees) -> int |
         if len(_missing) >= _MOST_MISSING:
             _missing.clear()
         missing = _missing.setdefault(key, _Missing(Recipe(*key, callees)))
-        if key not in _loaded and not _path_of(missing.recipe).exists() and not _is_worth_a_wait(missing, size):
+        missing.missed_bytes += size
+        if not _loaded and missing.missed_bytes < _WORTH_LOADING_LLVM:
+            return None
+        if key not in _loaded and not _path_of(missing.recipe).exists() and not _is_worth_a_wait(missing):
             return None
     return _load(key, missing.recipe)(arguments)
 
@@ -103,8 +106,7 @@ def try_function(function: Callable[..., Any], *arguments: Any, callees: Functio
     return try_source(source_of(function), arguments, {callee.__name__: callee for callee in callees})
 
 
-def _is_worth_a_wait(missing: _Missing, size: int) -> bool:
-    missing.missed_bytes += size
+def _is_worth_a_wait(missing: _Missing) -> bool:
     runs = set[object]()
     if run := _run.get():
         (runs := missing.runs.setdefault(run[1](), runs)).add(run[0])

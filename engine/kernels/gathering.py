@@ -12,7 +12,7 @@ from tql.engine.execution.pool import in_blocks
 from tql.engine.kernels.compiler import contiguous, try_function
 from tql.engine.kernels.instructions import prefetch, put_word, word_at
 from tql.storage.columns.column import Column, DenseColumn, Rows, pick
-from tql.storage.columns.small_arrays import arrow_integers, buffers_of
+from tql.storage.columns.small_arrays import arrow_numbers, buffers_of
 from tql.storage.columns.types import Array
 
 _WIDTHS = (1, 2, 4, 8)
@@ -87,7 +87,7 @@ class Pieces:
 def strings_at(dictionary: pa.Array, codes: Array) -> pa.Array:
     """Arrow's `take`, which waits for each string to come from memory before it asks for the next."""
     found = _gathered_strings([dictionary], np.zeros(len(codes), np.int32), codes) if len(codes) > 1024 else None
-    return dictionary.take(arrow_integers(codes)) if found is None else found
+    return dictionary.take(arrow_numbers(codes)) if found is None else found
 
 
 def compacted(column: Column) -> Column:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tql.engine.kernels.compiler import contiguous, try_function
 from tql.engine.kernels.instructions import prefetch
 from tql.engine.kernels.packing import append_digit, scrambled
-from tql.storage.columns.small_arrays import arrow_integers, numpy_of
+from tql.storage.columns.small_arrays import arrow_numbers, numpy_of
 from tql.storage.columns.types import Array
 from tql.storage.errors import UnsupportedError
 
@@ -63,7 +63,7 @@ def number_values(values: Array) -> tuple[Array, Array]:
     )
     if count is not None:
         return numbers, firsts[:count]
-    return _number_by_sorting(values) if len(values) <= _MOST_SORTED else number_by_arrow(arrow_integers(bits))
+    return _number_by_sorting(values) if len(values) <= _MOST_SORTED else number_by_arrow(arrow_numbers(bits))
 
 
 def number_runs(values: Array) -> tuple[Array, Array] | None:

@@ -12,7 +12,7 @@ from tql.engine.kernels.compiler import run_function, try_function
 from tql.engine.kernels.hashing import number_by_arrow, number_values
 from tql.engine.kernels.instructions import equal_bytes, lowest_bit, prefetch, word_at
 from tql.storage.columns.column import offsets_of
-from tql.storage.columns.small_arrays import arrow_integers, buffers_of, numpy_of
+from tql.storage.columns.small_arrays import arrow_numbers, buffers_of, numpy_of
 from tql.storage.columns.types import Array
 
 _FEWEST_HASHED = 2048
@@ -48,9 +48,7 @@ def drop_unequal(strings: pa.Array, others: pa.Array, places: Array) -> int:
     if dropped is None:
         import pyarrow.compute as pc  # slow to import, and only text needs it
 
-        are_unequal = numpy_of(pc.not_equal(strings, others.take(arrow_integers(np.maximum(places, 0))))) & (
-            places >= 0
-        )
+        are_unequal = numpy_of(pc.not_equal(strings, others.take(arrow_numbers(np.maximum(places, 0))))) & (places >= 0)
         places[are_unequal], dropped = -1, int(np.count_nonzero(are_unequal))
     return dropped
 

@@ -22,6 +22,7 @@ from tql.storage.columns.column import (
     sizes_of,
     with_null_rows,
 )
+from tql.storage.columns.small_arrays import arrow_numbers
 from tql.storage.columns.types import BYTES, TEXT, Array, ColumnType, DataType
 from tql.storage.errors import SampleError, UnsupportedError
 
@@ -178,5 +179,5 @@ def _flat_to_arrow(column: Column, dtype: DataType, nulls: Array | None) -> pa.A
     values = column.values.reshape(-1)
     if column.dictionary is None:
         return arrow_values(values, dtype, nulls)
-    strings = column.dictionary.take(pa.array(values, mask=nulls))
+    strings = column.dictionary.take(arrow_numbers(values, nulls))
     return pa.ExtensionArray.from_storage(pa.json_(strings.type), strings) if dtype.kind == "json" else strings

@@ -8,6 +8,7 @@ import pyarrow as pa
 from tql.storage.columns import types
 from tql.storage.columns.intervals import intervals_from_arrow, intervals_to_arrow
 from tql.storage.columns.scaled import as_wide, rescaled
+from tql.storage.columns.small_arrays import arrow_numbers
 from tql.storage.columns.types import WIDE_INTEGER, Array, DataType
 from tql.storage.errors import SampleError, UnsupportedError
 
@@ -96,7 +97,7 @@ def arrow_values(values: Array, dtype: DataType, nulls: Array | None) -> pa.Arra
         parts = pa.array(np.ascontiguousarray(values).view(values.real.dtype))
         pairs = pa.FixedSizeListArray.from_arrays(parts, 2, mask=None if nulls is None else pa.array(nulls))
         return pa.ExtensionArray.from_storage(_COMPLEX[dtype], pairs)
-    array = pa.array(values.astype(np.int64 if dtype.is_wide else dtype.numpy, copy=False), mask=nulls)
+    array = arrow_numbers(values.astype(np.int64 if dtype.is_wide else dtype.numpy, copy=False), nulls)
     if dtype.is_time:
         return array.view(pa.date32() if dtype.kind == "date" else pa.timestamp(dtype.unit, dtype.zone))
     return array

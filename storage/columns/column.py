@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from tql.storage.columns.scaled import as_wide
-from tql.storage.columns.small_arrays import arrow_integers, arrow_strings
+from tql.storage.columns.small_arrays import arrow_numbers, arrow_strings
 from tql.storage.columns.types import WIDE_INTEGER, Array, ColumnType, DataType, Shape
 
 Rows = range | Array
@@ -77,7 +77,7 @@ class Column(ABC):
     def strings(self) -> pa.Array:
         """Every element of a text column, flat."""
         assert self.dictionary is not None
-        return self.dictionary.take(arrow_integers(self.values))
+        return self.dictionary.take(arrow_numbers(self.values))
 
     def compact(self) -> Self:
         """Shed the dictionary if it has more strings than the column has elements."""

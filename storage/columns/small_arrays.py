@@ -15,9 +15,12 @@ from tql.storage.columns.types import Array
 _FEW = 1024
 
 
-def arrow_integers(values: Array) -> pa.Array:
-    flat = np.ascontiguousarray(values).reshape(-1)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [None, pa.py_buffer(flat)])
+def arrow_numbers(values: Array, nulls: Array | None = None) -> pa.Array:
+    """Or booleans."""
+    flat = np.require(values, requirements=["C", "A"]).reshape(-1)
+    valid = pa.py_buffer(np.packbits(~nulls, bitorder="little")) if nulls is not None and nulls.any() else None
+    data = np.packbits(flat, bitorder="little") if flat.dtype == bool else flat
+    return pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [valid, pa.py_buffer(data)])
 
 
 def arrow_strings(items: Sequence[str | bytes] | Array, arrow_type: pa.DataType) -> pa.Array:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tql.storage.columns.small_arrays import arrow_integers, arrow_strings, numpy_of
+from tql.storage.columns.small_arrays import arrow_numbers, arrow_strings, numpy_of
 
 NUMBERS = np.random.default_rng(0).integers(0, 3, 2000)
 
@@ -22,7 +22,7 @@ def test_from_arrow(kind, part, mask):
 
 def test_to_arrow():
     for values in (NUMBERS[::3], NUMBERS[:0], NUMBERS.astype(np.uint8), np.broadcast_to(np.int16(4), 5)):
-        assert arrow_integers(values).equals(pa.array(values))
+        assert arrow_numbers(values).equals(pa.array(values))
     for items in ([], [""], ["é", "", "abc"], ["a", None], ["x"] * 2000):
         assert arrow_strings(items, pa.large_string()).equals(pa.array(items, pa.large_string()))
     assert arrow_strings([b"\xff", b""], pa.large_binary()).to_pylist() == [b"\xff", b""]
