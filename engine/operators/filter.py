@@ -77,7 +77,8 @@ class FilterOperator:
         if doubtful and len(batch):
             sample = batch.take(np.arange(0, len(batch), 1 + len(batch) // _SAMPLED_ROWS))
             for each in doubtful:
-                self._holds(sample, each)
+                if not batch.may_fail_to_read(each.column.id):  # in a row that a condition above leaves out
+                    self._holds(sample, each)
         shares = dict(self._shares)
         return sorted((each for each in shares if shares[each] <= _WORTH_A_PASS), key=shares.__getitem__)
 

@@ -74,14 +74,15 @@ def _keys_of(rows: Batch, keys: Sequence[Key]) -> Batch:
     )
 
 
-def _keys_from(node: nodes.Aggregate, ids: Set[int]) -> list[Key]:
+def _keys_from(rows: Batch, node: nodes.Aggregate, ids: Set[int]) -> list[Key]:
     """No keys if they are one number anyway."""
     keys = [(ref, e) for ref, e in node.keys if e.columns and e.is_harmless and all(c.id in ids for c in e.columns)]
+    keys = [(ref, e) for ref, e in keys if not any(rows.may_fail_to_read(c.id) for c in e.columns)]
     return [] if len(keys) == 1 and isinstance(keys[0][1], ColumnRef) and not keys[0][1].dtype.is_coded else keys
 
 
 def _of_join(join: JoinOperator, node: nodes.Aggregate) -> _Numbering | None:
-    right, keys = join.right, _keys_from(node, join.right_ids)
+    right, keys = join.right, _keys_from(join.right, node, join.right_ids)
     if not keys or not len(right):
         return None
     exprs = sorted((expr for _, expr in keys), key=lambda expr: expr.dtype.is_coded)
@@ -99,7 +100,7 @@ def _by_id(rows: Batch, node: nodes.Aggregate) -> _Numbering | None:
     if not 0 < len(rows) <= min(_MOST_CHECKED * node.expected_rows, working_bytes() // 32):
         return None
     for source in rows.sources:
-        keys = _keys_from(node, source.fields.keys())
+        keys = _keys_from(rows, node, source.fields.keys())
         column = next(filter(None, (filterable(expr) for _, expr in keys)), None)
         if not column or not any(expr.dtype.is_coded for _, expr in keys):
             continue

@@ -54,6 +54,10 @@ class Branch(NamedTuple):
 class Derived(ABC):
     """A field whose values are read, when they are needed, from other rows."""
 
+    @property
+    def may_fail(self) -> bool:
+        return True
+
     @abstractmethod
     def made_from(self, rows: Array) -> list[Branch]:
         """What reading these rows reads. A place may occur several times, or not at all."""
@@ -100,6 +104,13 @@ class _ChainedField(Unindexed, Branching, Derived):
     branches: Sequence[Batch]
     exprs: Sequence[Expr]
     starts: Array
+
+    @property
+    def may_fail(self) -> bool:
+        return any(
+            not expr.is_harmless or any(rows.may_fail_to_read(column.id) for column in expr.columns)
+            for rows, expr in zip(self.branches, self.exprs, strict=True)
+        )
 
     def read(self, rows: Rows) -> Column:
         if isinstance(rows, range):

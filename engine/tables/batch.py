@@ -18,7 +18,7 @@ from tql.engine.execution.memory import allocate, joined_strings, retained, reta
 from tql.engine.execution.pool import parallel_map
 from tql.engine.execution.settings import settings
 from tql.engine.kernels.gathering import compacted
-from tql.engine.tables.fields import Field, MemoryField
+from tql.engine.tables.fields import Field, MemoryField, unpadded
 from tql.engine.tables.sources import Source
 from tql.storage.columns.column import Column, DenseColumn, Rows, concat, offsets_of, row_array
 from tql.storage.columns.types import Array
@@ -45,6 +45,11 @@ class Batch:
 
     def has(self, column_id: int) -> bool:
         return column_id in self.computed or self.source_of(column_id) is not None
+
+    def may_fail_to_read(self, column_id: int) -> bool:
+        """Whether it is computed as it is read, with errors or effects, and so only for the rows that need it."""
+        source = self.source_of(column_id)
+        return source is not None and bool(getattr(unpadded(source.fields[column_id]), "may_fail", False))
 
     def read(self, column_id: int) -> Column:
         source = self.source_of(column_id)

@@ -329,3 +329,18 @@ def test_a_users_function_sees_only_the_rows_that_its_guard_keeps(oracle, monkey
         found = tql.query(query.format("noted_row"), tables=oracle.tables).to_arrow()
     assert_same(found, oracle.expected(query.format("ABS")))
     assert sorted(seen) == oracle.expected(query.replace("AND {}(n) % 2 = 0", ""))["n"].to_pylist()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT k, word, COUNT(*) c FROM items JOIN (SELECT * FROM u WHERE n % 99 = 0) ON id = n GROUP BY ALL",
+        "SELECT k, word, COUNT(*) c FROM u LEFT JOIN items ON n = id WHERE n < 500 OR id > 3 GROUP BY ALL",
+        "SELECT n FROM (SELECT * FROM (SELECT * FROM u LIMIT 69000) WHERE n < 50000) JOIN shops ON k = id",
+    ],
+)
+def test_a_unions_column_is_not_computed_for_rows_that_are_left_out(oracle, query):
+    failing = "CAST(CASE WHEN n < 60000 THEN CAST(n AS VARCHAR) ELSE 'x' END AS INT)"
+    query = f"WITH u AS (SELECT n, {failing} k, word FROM facts UNION ALL SELECT -1, -1, 'z') {query}"
+    with configured(**WAYS["without_kernels"]):
+        assert_same(tql.query(query, tables=oracle.tables).to_arrow(), plain_rows(query, oracle.tables))
