@@ -21,7 +21,7 @@ from tql.engine.tables.batch import Batch
 from tql.engine.tables.fields import Field, MemoryField, PositionField
 from tql.engine.tables.relation import computed_column
 from tql.storage.columns.column import DenseColumn, row_array
-from tql.storage.columns.types import INT64, Array, ColumnType, narrowest_integer
+from tql.storage.columns.types import INT64, INTERVAL, Array, ColumnType, narrowest_integer
 
 Key = tuple[ColumnRef, Expr]
 
@@ -89,6 +89,9 @@ def _of_join(join: JoinOperator, node: nodes.Aggregate) -> _Numbering | None:
     if join.is_told_apart_by(exprs):
         return _Numbering(right, keys, PositionField())
     if len(right) * _ROWS_FOR_A_PARTNER > node.expected_rows or len(right) * _TEMPORARY_BYTES > working_bytes():
+        return _by_id(right, node)
+    if any(expr.dtype == INTERVAL or expr.dtype.kind == "float" for expr in exprs):
+        # A row without a partner could lend its group -0.0 for 0.0, or 1 month for 30 days.
         return _by_id(right, node)
     numbers, firsts = numbered_rows(read_column(right, expr) for expr in exprs)
     narrow = DenseColumn(retained(numbers.astype(narrowest_integer(0, len(firsts)))))

@@ -218,6 +218,8 @@ GROUPS = {
     "keys_of_left": """SELECT UPPER(city) u, s.odd, flag, COUNT(*) c FROM facts LEFT JOIN shops s ON shop = id
         GROUP BY ALL""",
     "keys_of_table": "SELECT i.name, id, COUNT(n) c FROM items i LEFT JOIN facts ON item = id GROUP BY ALL",
+    "keys_of_partners": """SELECT CAST(v AS VARCHAR) t, c FROM (SELECT IF(id < 0, INTERVAL 1 MONTH, INTERVAL 30 DAY) v,
+        COUNT(*) c FROM facts JOIN shops ON shop = id GROUP BY v)""",
     "ties": "SELECT name, COUNT(*) c FROM facts GROUP BY name ORDER BY c DESC, name LIMIT 50",
     "unsorted": "SELECT c, COUNT(*) k FROM (SELECT name, COUNT(*) c FROM facts GROUP BY name) GROUP BY c",
     "drawn": "SELECT MAX(code // 4 + CAST(RANDOM(3) * 4e18 AS BIGINT)) m FROM (SELECT code FROM facts GROUP BY code)",
