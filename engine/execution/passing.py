@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from tql.engine.execution.memory import retained
 from tql.engine.execution.settings import settings
 from tql.engine.operators.key_sets import KeyFilter, KeySet, filterable
@@ -71,7 +69,7 @@ def filters_for_right(join: nodes.Join, left: Batch) -> list[KeyFilter]:
         if (own := filterable(ours)) and (column := filterable(theirs)):
             keys = left.read(own.id)
             values = keys.values if keys.valid is None else keys.values[keys.valid]
-            filters.append(KeyFilter(column, KeySet(retained(values.astype(np.int64, copy=False)))))
+            filters.append(KeyFilter(column, KeySet(retained(values))))
     return filters
 
 

@@ -99,7 +99,7 @@ def _marked(values: Array, low: int, high: int, part: slice) -> tuple[int, Array
     words = np.zeros((high - low + 1) // 64 + 1, np.uint64)
     if (descents := try_function(_mark, contiguous(own), np.uint64(low % 2**64), words)) is not None:
         return first, words, descents
-    places = own - low
+    places = own.astype(np.int64) - low
     if len(own) < len(words):
         np.bitwise_or.at(words, places >> 6, np.uint64(1) << (places & 63).view(np.uint64))
     else:
@@ -118,7 +118,7 @@ def _mark(values: Array, low: np.uint64, words: Array) -> int:
     own, second, third = values[0], values[min(1, last)], values[min(2, last)]  # loaded ahead of the stores
     word, at = np.uint64(0), np.uint64(0)
     for row in range(len(values)):
-        place, fourth = np.uint64(own) - low, values[np.uint64(min(row + 3, last))]
+        place, fourth = np.uint64(np.int64(own)) - low, values[np.uint64(min(row + 3, last))]
         # Rising values need not wait for the word that the one before has stored.
         word = words[place >> np.uint64(6)] if descents else word * np.uint64(place >> np.uint64(6) == at)
         at = place >> np.uint64(6)

@@ -109,7 +109,7 @@ def _by_id(rows: Batch, node: nodes.Aggregate) -> _Numbering | None:
             continue
         if (read := rows.read(column.id)).valid is not None:  # as a left join's row of NULLs makes it
             continue
-        ids, places = KeySet(read.values.astype(np.int64)), KeySet(row_array(source.rows))
+        ids, places = KeySet(read.values), KeySet(row_array(source.rows))
         if ids.is_dense and places.is_dense and ids.count == places.count:
             numbers, firsts = ids.own_numbers(), np.empty(ids.count, np.int64)
             firsts[numbers] = np.arange(len(numbers))

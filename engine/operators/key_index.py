@@ -33,10 +33,7 @@ class KeyIndex:
         valid = both_valid([key.valid for key in keys])
         self._valid_rows = None if valid is None or valid.all() else retained(np.flatnonzero(valid))
         kept = keys if self._valid_rows is None else [key.take(self._valid_rows) for key in keys]
-        self.parts = [
-            [KeySet(retained(array.astype(np.int64, copy=False))) for array in arrays]
-            for arrays in self._integers(kept)
-        ]
+        self.parts = [[KeySet(retained(array)) for array in arrays] for arrays in self._integers(kept)]
         """For each key, the integers that stand for it."""
         self._partial_sets: list[KeySet] = []
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tql.engine.execution.memory import allocate
+from tql.engine.execution.memory import allocate, retained
 from tql.engine.execution.pool import in_blocks
 from tql.engine.functions.casts import without_lossless_casts
 from tql.engine.kernels.bitmaps import Bitmap, BloomFilter
@@ -22,10 +22,10 @@ _BITMAP_BUDGETS = ((1 << 20, 1 << 20), (1 << 14, 1 << 24), (1 << 11, _LARGE_BITM
 
 
 class KeySet:
-    """Gives each of some int64 a number below `count`, which is the same for equal ones."""
+    """Gives each of some integers a number below `count`, which is the same for equal ones."""
 
     def __init__(self, values: Array) -> None:
-        self.values = values
+        self.values = values = _two_widths(values)
         ends = (
             in_blocks(lambda part: (int(values[part].min()), int(values[part].max())), len(values), 1 << 22)
             if len(values)
@@ -42,7 +42,7 @@ class KeySet:
     @cached_property
     def _hashed(self) -> tuple[HashTable, Array]:
         numbers = allocate(len(self.values), np.int64)
-        return HashTable(self.values, numbers), numbers
+        return HashTable(retained(self.values.astype(np.int64, copy=False)), numbers), numbers
 
     def members(self, tested: int) -> Bitmap | BloomFilter:
         """For so many tests. A bitmap is three times as fast, which may pay for a large one."""
@@ -50,7 +50,7 @@ class KeySet:
 
     @cached_property
     def _bloom(self) -> BloomFilter:
-        return BloomFilter(self.values)
+        return BloomFilter(self.values.astype(np.int64, copy=False))
 
     @property
     def count(self) -> int:
@@ -76,9 +76,14 @@ class KeySet:
     def find(self, values: Array, found: Array) -> int:
         """Writes each one's number, or -1. Returns how many are not in the set."""
         if self.is_dense:
-            return self._bitmap.find(values if values.dtype == np.int32 else values.astype(np.int64, copy=False), found)
+            return self._bitmap.find(_two_widths(values), found)
         values = values.astype(np.int64, copy=False)
         return self._hashed[0].find(values, found)
+
+
+def _two_widths(values: Array) -> Array:
+    """So that there are few kernels to compile."""
+    return values.astype(np.int32 if np.can_cast(values.dtype, np.int32) else np.int64, copy=False)
 
 
 @dataclass(frozen=True, eq=False)
