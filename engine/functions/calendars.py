@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tql.engine.kernels.gathering import looked_up
 from tql.storage.columns.types import Array
 
 MONTH_NAMES = (
@@ -82,7 +83,7 @@ def with_months_added(days: Array, months: Array) -> Array:
 
 def for_each_day(function: Callable[[Array], Array], days: Array) -> Array:
     """Many rows span few days, so the function is worked out once for each day and looked up."""
-    days = days.astype(np.int64, copy=False)
-    if days.size > 256 and (last := days.max()) - (first := days.min()) < days.size // 2:
-        return function(np.arange(first, last + 1)).take(days - first)
-    return function(days)
+    if days.size > 256 and (last := int(days.max())) - (first := int(days.min())) < days.size // 2:
+        places = np.subtract(days, first, dtype=np.int32 if days.itemsize < 4 else days.dtype)
+        return looked_up(function(np.arange(first, last + 1)), places)
+    return function(days.astype(np.int64, copy=False))

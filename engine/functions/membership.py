@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tql.engine.execution.settings import settings
 from tql.engine.functions.building import is_untyped_null, mismatch, null_of, require_comparable
 from tql.engine.functions.casts import cast
 from tql.engine.functions.comparison import compare, json_beside, may_round_as_float
@@ -17,6 +18,7 @@ from tql.engine.functions.reductions import row_any
 from tql.engine.functions.registry import function
 from tql.engine.functions.substrings import has_substring
 from tql.engine.kernels.gathering import looked_up
+from tql.engine.operators.key_sets import KeySet
 from tql.engine.plan.expressions import Columnwise, Constant, Expr
 from tql.engine.tables.batch import Batch
 from tql.engine.vectorized.evaluator import Evaluator
@@ -163,5 +165,11 @@ def _lookup(column: Column, members: tuple[Any, ...]) -> Column:
         limits = np.iinfo(values.dtype)
         members = tuple(member for member in members if limits.min <= member <= limits.max)
     wanted = np.array(members, values.dtype)
+    if values.dtype.kind in "iu" and values.size >= settings.large_rows and len(wanted):
+        keys, flat = KeySet(wanted), values.reshape(-1)
+        if keys.is_dense and values.dtype != np.uint64:
+            return column.with_values(keys.members(len(flat)).holds(flat).reshape(values.shape))
+        keys.find(flat, numbers := np.empty(len(flat), np.int64))
+        return column.with_values((numbers >= 0).reshape(values.shape))
     found = np.isin(values, wanted)
     return column.with_values(found | np.isnan(values) if np.isnan(wanted).any() else found)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tql.engine.kernels.compiler import run_function, try_function
+from tql.engine.kernels.compiler import contiguous, run_function, try_function
 from tql.engine.kernels.hashing import number_by_arrow, number_values
 from tql.engine.kernels.instructions import equal_bytes, lowest_bit, prefetch, word_at
 from tql.storage.columns.column import offsets_of
@@ -78,6 +78,13 @@ def has_pieces(strings: pa.Array, pieces: Sequence[bytes]) -> Array | None:
     return None if try_function(_match, *arguments, callees=callees) is None else found
 
 
+def extreme_strings(strings: pa.Array, codes: Array, groups: Array, count: int, greatest: bool) -> Array | None:
+    """For each group, the first row that has its least or greatest string, or -1."""
+    best, numbers = np.full(count, -1), (contiguous(each.astype(np.int64, copy=False)) for each in (codes, groups))
+    done = try_function(_extremes, *buffers_of(strings), *numbers, -1 if greatest else 1, best, callees=(word_at,))
+    return None if done is None else best
+
+
 def _short_word(data: Array, at: int, length: int) -> np.uint64:
     """Fewer than eight bytes, without reading past the array."""
     if at + 8 <= len(data):
@@ -134,6 +141,24 @@ def _drop_unequal(offsets: Array, data: Array, other_offsets: Array, other_data:
             if other_offsets[place + 1] - other != length or not _are_equal(data, start, other_data, other, length):
                 places[row], dropped = -1, dropped + 1
     return dropped
+
+
+def _extremes(offsets: Array, data: Array, codes: Array, groups: Array, sign: int, best: Array) -> None:
+    for row in range(len(codes)):
+        held = best[groups[row]]
+        if held < 0:
+            best[groups[row]] = row
+        elif codes[row] != codes[held]:
+            own, other = offsets[codes[row]], offsets[codes[held]]
+            size, other_size = offsets[codes[row] + 1] - own, offsets[codes[held] + 1] - other
+            at, shared = 0, min(size, other_size)
+            while at + 8 <= shared and word_at(data, own + at) == word_at(data, other + at):
+                at += 8
+            while at < shared and data[own + at] == data[other + at]:
+                at += 1
+            gap = np.int64(data[own + at]) - np.int64(data[other + at]) if at < shared else size - other_size
+            if gap * sign < 0:
+                best[groups[row]] = row
 
 
 def _search(data: Array, at: int, stop: int, wanted: Array, start: int, length: int) -> int:

@@ -13,7 +13,7 @@ from tql.engine.optimizer.order_joins import order_joins
 from tql.engine.optimizer.prepare_joins import prepare_joins
 from tql.engine.optimizer.push_filters import push_filters
 from tql.engine.optimizer.push_semi_joins import push_semi_joins
-from tql.engine.optimizer.row_order import leave_groups_unsorted
+from tql.engine.optimizer.row_order import drop_needless_sorts
 from tql.engine.optimizer.shared_tables import Rules, with_shared_tables
 from tql.engine.optimizer.skip_blocks import skip_blocks
 from tql.engine.optimizer.split_conditions import split_conditions
@@ -31,7 +31,7 @@ _OTHERS = (
     use_indexes,
     top_k,
     drop_unnested_rows,
-    leave_groups_unsorted,
+    drop_needless_sorts,
     prepare_joins,
 )
 

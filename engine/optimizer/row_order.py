@@ -1,4 +1,4 @@
-"""Where the order of rows could show in a query's result. Elsewhere, an aggregate need not sort its groups."""
+"""Where the order of rows could show in a query's result. Elsewhere, groups and joined rows are left unsorted."""
 
 from __future__ import annotations
 
@@ -27,13 +27,24 @@ def shows_order(node: Plan, child: int, keeps_order: bool) -> bool:
     return keeps_order
 
 
-def leave_groups_unsorted(node: Plan, keeps_order: bool = True) -> Plan:
+def drop_needless_sorts(node: Plan, keeps_order: bool = True) -> Plan:
+    if isinstance(node, nodes.Sort) and (found := _without_sort(node.child)):
+        return replace(node, child=drop_needless_sorts(found[0]), ties=found[1])
     if isinstance(node, nodes.Sort) and (ties := _keys_for_ties(node)) is not None and (node.keep or not ties):
-        return replace(node, child=leave_groups_unsorted(node.child, False), ties=ties)
-    children = [leave_groups_unsorted(c, shows_order(node, at, keeps_order)) for at, c in enumerate(node.children)]
+        return replace(node, child=drop_needless_sorts(node.child, False), ties=ties)
+    children = [drop_needless_sorts(c, shows_order(node, at, keeps_order)) for at, c in enumerate(node.children)]
     if any(new is not old for new, old in zip(children, node.children, strict=True)):
         node = node.with_children(children)
     return replace(node, is_ordered=False) if isinstance(node, nodes.Aggregate) and not keeps_order else node
+
+
+def _without_sort(node: Plan) -> tuple[Plan, tuple[nodes.SortKey, ...]] | None:
+    """A sort under another, as restores the order of a join's rows, is needed only for that one's ties."""
+    if isinstance(node, nodes.Sort) and node.keep is None:
+        return node.child, node.keys
+    if isinstance(node, nodes.Project) and not any(each.calls_user for each in node.expressions):
+        return (found := _without_sort(node.child)) and (replace(node, child=found[0]), found[1])
+    return None
 
 
 def _keys_for_ties(sort: nodes.Sort) -> tuple[nodes.SortKey, ...] | None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tql.engine.kernels.hashing import number_tuples
+from tql.engine.kernels.strings import extreme_strings
 from tql.engine.plan.accumulators import Gathered, Mergeable
 from tql.engine.vectorized.ordering import order_arrays, sort_arrays, sorted_rows
 from tql.storage.columns.column import Column, with_null_rows
@@ -38,6 +39,10 @@ def needed_rows(
     """The rows that can affect the outcome, whatever others are added to them, in their present order."""
     if distinct:
         return distinct_numbers(groups, distinct)[1]
+    if accumulator.outcome == "first" and len(order) == 1 and (text := order[0]).dictionary is not None:
+        is_whole, descends = text.valid is None or text.valid.all(), accumulator.order[0].descending
+        if is_whole and (best := extreme_strings(text.dictionary, text.values, groups, count, descends)) is not None:
+            return np.sort(best[best >= 0])
     if isinstance(accumulator.outcome, str):
         return extreme_rows(order_arrays(order, accumulator.order), groups, count, last=accumulator.outcome == "last")
     return np.arange(len(groups))
