@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +29,9 @@ FEWEST_COMPILED_BYTES = 1 << 16
 
 # In bytes of the arrays that a missing kernel would have been given.
 _WORTH_LOADING_LLVM = _WORTH_A_COMPILE = 2 << 20
-_WORTH_A_WAIT = 24 << 20
-"""Once queries of one shape have missed it three times."""
+_WORTH_A_WAIT = 16 << 20
+"""In the first two runs of a query's shape. The third then waits for whatever it misses, but for trifles."""
+_TRIFLE = 256 << 10
 _ALWAYS_WORTH_A_WAIT = 2 << 30
 _MOST_MISSING = 4096
 
@@ -39,14 +40,14 @@ _MOST_MISSING = 4096
 class _Missing:
     recipe: Recipe
     missed_bytes: int = 0
-    runs: dict[Hashable, set[object]] = field(default_factory=dict)
-    """By shape."""
     is_ordered: bool = False
 
 
 compiling = threading.RLock()
 _loaded: dict[Hashable, LoadedKernel] = {}
 _missing: dict[Hashable, _Missing] = {}
+_first_runs: dict[Hashable, dict[object, int]] = {}
+"""By shape, the bytes that each has missed."""
 _run: ContextVar[tuple[object, Callable[[], Hashable]] | None] = ContextVar("run", default=None)
 
 # A child forked in the middle of a compile would inherit Numba's own lock, held for ever.
@@ -84,13 +85,14 @@ def try_source(source: str, arguments: Sequence[Any], callees: Callees) -> int |
     if (size := sum(each.nbytes for each in arguments if isinstance(each, np.ndarray))) < FEWEST_COMPILED_BYTES:
         return None
     with compiling:
-        if len(_missing) >= _MOST_MISSING:
+        if max(len(_missing), len(_first_runs)) >= _MOST_MISSING:
             _missing.clear()
+            _first_runs.clear()
         missing = _missing.setdefault(key, _Missing(Recipe(*key, callees)))
         missing.missed_bytes += size
         if not _loaded and missing.missed_bytes < _WORTH_LOADING_LLVM:
             return None
-        if key not in _loaded and not _path_of(missing.recipe).exists() and not _is_worth_a_wait(missing):
+        if key not in _loaded and not _path_of(missing.recipe).exists() and not _is_worth_a_wait(missing, size):
             return None
     return _load(key, missing.recipe)(arguments)
 
@@ -106,11 +108,14 @@ def try_function(function: Callable[..., Any], *arguments: Any, callees: Functio
     return try_source(source_of(function), arguments, {callee.__name__: callee for callee in callees})
 
 
-def _is_worth_a_wait(missing: _Missing) -> bool:
-    runs = set[object]()
-    if run := _run.get():
-        (runs := missing.runs.setdefault(run[1](), runs)).add(run[0])
-    if missing.missed_bytes >= (_WORTH_A_WAIT if len(runs) > 2 else _ALWAYS_WORTH_A_WAIT):
+def _is_worth_a_wait(missing: _Missing, size: int) -> bool:
+    if current := _run.get():
+        run, runs = current[0], _first_runs.setdefault(current[1](), {})
+        if run in runs or len(runs) < 2:
+            runs[run] = runs.get(run, 0) + size
+        elif sum(runs.values()) >= _WORTH_A_WAIT and size >= _TRIFLE:
+            return True
+    if missing.missed_bytes >= _ALWAYS_WORTH_A_WAIT:
         return True
     if missing.missed_bytes >= _WORTH_A_COMPILE and not missing.is_ordered:
         missing.is_ordered = True

@@ -12,7 +12,7 @@ import numpy as np
 
 from tql.engine.execution.columns import read_column
 from tql.engine.plan import nodes
-from tql.engine.plan.expressions import ColumnRef, Constant, Expr, Subscript
+from tql.engine.plan.expressions import ColumnRef, Constant, Expr, Subscript, ids_of
 from tql.engine.tables.batch import Batch, Source, concat_rows
 from tql.engine.tables.fields import Field, MemoryField, Subscriptable, Unindexed
 from tql.storage.columns.column import Column, Rows, concat, row_array
@@ -117,14 +117,20 @@ class _ChainedField(Unindexed, Branching, Derived):
             ends = np.clip(self.starts, rows.start, max(rows.start, rows.stop)).tolist()
             parts = [range(a - at, b - at) for a, b, at in zip(ends, ends[1:], self.starts.tolist(), strict=False)]
             needed = [(at, part) for at, part in enumerate(parts) if len(part)] or [(0, range(0))]
-            return concat([read_column(self.branches[at].take(part), self.exprs[at]) for at, part in needed])
+            return concat([self._read(at, part) for at, part in needed])
         if len(rows) and not (rows[1:] < rows[:-1]).any():
             cuts = pairwise(np.searchsorted(rows, self.starts).tolist())
             pieces = [(at, rows[a:b] - self.starts[at]) for at, (a, b) in enumerate(cuts) if a < b]
-            return concat([read_column(self.branches[at].take(piece), self.exprs[at]) for at, piece in pieces])
+            return concat([self._read(at, piece) for at, piece in pieces])
         split = self.split(rows)
         split = [each for each in split if len(each.rows)] or split[:1]
         return concat([read_column(each.rows, each.expr) for each in split]).take(original_order(split))
+
+    def _read(self, at: int, rows: Rows) -> Column:
+        expr = self.exprs[at]
+        return read_column(
+            (self.branches[at].only(ids_of(expr)) if expr.is_harmless else self.branches[at]).take(rows), expr
+        )
 
     def made_from(self, rows: Array) -> list[Branch]:
         return self.split(rows)

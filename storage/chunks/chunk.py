@@ -20,6 +20,7 @@ from tql.storage.columns.encoded import EncodedColumn
 from tql.storage.columns.types import Array
 
 _MALFORMED = (ValueError, KeyError, TypeError, IndexError, OverflowError, RecursionError, OSError)
+_MANY_ROWS, _BYTES_FOR_A_ROW = 64, 4096
 
 
 class Chunk:
@@ -125,8 +126,15 @@ class Chunk:
             self._payload.load_span(0, len(self._payload.data))
         elif isinstance(rows, range):
             self._payload.load_span(self._byte_offsets(rows.start), self._byte_offsets(rows.stop))
-        else:
+        elif len(rows) < _MANY_ROWS or not self._load_around(rows):
             self._payload.load_spans(self._byte_offsets(rows), self._byte_offsets(rows + 1))
+
+    def _load_around(self, rows: Array) -> bool:
+        """All from the first to the last, if that takes less time than finding out which blocks they touch."""
+        start, stop = self._byte_offsets(int(rows.min())), self._byte_offsets(int(rows.max()) + 1)
+        if is_cheap := self._payload.is_in_place and stop - start <= _BYTES_FOR_A_ROW * len(rows):
+            self._payload.load_span(start, stop)
+        return bool(is_cheap)
 
     def read(self, rows: Rows) -> Column | EncodedColumn:
         if not self._payload.is_loaded:
