@@ -24,8 +24,8 @@ _thread = threading.local()
 
 
 @functools.cache
-def _pool(name: str, threads: int = _THREADS) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, name, initializer=setattr, initargs=(_thread, "is_worker", True))
+def _pool(name: str, threads: int | None = None) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads or _THREADS, name, initializer=setattr, initargs=(_thread, "is_worker", True))
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pools but not their threads

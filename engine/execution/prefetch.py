@@ -100,7 +100,7 @@ def _remote_columns(table: Batch, columns: Iterable[ColumnRef], sure: Collection
             rows = source.rows
             if isinstance(rows, range) or len(rows) <= _FEW_ROWS or (rows[1:] >= rows[:-1]).all():
                 found.append((reader, rows))
-    return found
+    return [] if len(found) == 1 and len(table) == 1 else found  # one request has nothing to overlap with
 
 
 @dataclass(eq=False)

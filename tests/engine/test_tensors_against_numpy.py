@@ -108,7 +108,7 @@ def test_shapes_that_do_not_fit_are_errors(data, mode):
 @pytest.fixture(params=["default", "unoptimized", "tiny_morsels", "fused"])
 def uncompiled_mode(request):
     """Fused loops run as plain Python, so that many can be tried."""
-    with configured(**MODES[request.param]), mock.patch("tql.engine.fused.loops.run_source", _run_uncompiled):
+    with configured(**MODES[request.param]), mock.patch("tql.engine.fused.loops.try_source", _run_uncompiled):
         yield request.param
 
 

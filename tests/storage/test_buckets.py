@@ -39,6 +39,7 @@ def is_log_write(request):
     return request.method != "GET" and "refs/" in request.path + request.query.get("name", "")
 
 
+@pytest.mark.slow
 def test_the_whole_life_of_a_dataset(bucket, tmp_path, memory_url):
     ds, twin = rich.create(bucket.url, tmp_path, bucket.options), rich.create(memory_url, tmp_path)
     for each in (ds, twin):

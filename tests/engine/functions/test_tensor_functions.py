@@ -169,7 +169,7 @@ def test_a_fused_loop_builds_no_reduction_that_it_reads_once(form, is_built):
     expected = values(ds, f"SELECT {form}")
     with (
         configured(fusion="always"),
-        mock.patch("tql.engine.fused.loops.run_source", _run_uncompiled),
+        mock.patch("tql.engine.fused.loops.try_source", _run_uncompiled),
         mock.patch.object(evaluator, "reduce_rows", wraps=evaluator.reduce_rows) as reduce_rows,
     ):
         assert values(ds, f"SELECT {form}") == expected

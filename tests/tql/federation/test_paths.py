@@ -16,6 +16,7 @@ from click.testing import CliRunner
 import tql
 from tests.tql.federation.asking import assert_as_duckdb, called, columns, everything, write
 from tql.cli.main import main
+from tql.engine.execution.settings import configured
 from tql.storage.providers import provider_for
 
 NAMES = ["d/a1.csv", "d/a2.csv", "d/a[1].csv", "d/b10.csv", "d/x/a3.csv", "d/x/y/a4.csv"]
@@ -109,7 +110,8 @@ def test_table_functions_and_joins_agree_with_duckdb(source):
 def test_a_join_reads_each_row_group_once(reads, mode):
     keys = np.random.default_rng(0).permutation(60)
     write("a.parquet", {"id": np.arange(60), "key": keys, "unused": keys}, row_group_size=20)
-    found = columns("SELECT b.key FROM 'a.parquet' JOIN 'a.parquet' b ON a.key = b.id ORDER BY a.id")
+    with configured(memory_limit=None):  # a tiny one leaves no room to keep what has been decoded
+        found = columns("SELECT b.key FROM 'a.parquet' JOIN 'a.parquet' b ON a.key = b.id ORDER BY a.id")
     assert found == {"key": keys[keys].tolist()}
     assert len(reads) == 1 + 2 * 3
 
