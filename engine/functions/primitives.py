@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+_FEW = 4096
+
 
 def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     """The result has the type of `if_false`, so a literal belongs in `if_true`."""
@@ -32,9 +34,17 @@ def checked_sub(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def checked_mul(a: Any, b: Any) -> tuple[Any, Any]:
-    # A product that wrapped is off by a multiple of 2**64, far more than a float's rounding.
     product = a * b
+    if np.size(product) > _FEW and _magnitude(a) * _magnitude(b) < 2**63:
+        return product, np.zeros(product.shape, bool)
+    # A product that wrapped is off by a multiple of 2**64, far more than a float's rounding.
     return product, np.abs(np.multiply(a, b, dtype=np.float64) - product) > 2.0**62
+
+
+def _magnitude(values: Any) -> int:
+    values = np.asarray(values)
+    values = values if any(values.strides) else values.flat[:1]  # a constant
+    return max(int(values.max()), -int(values.min()))
 
 
 RUN_PADDING = 32

@@ -44,11 +44,8 @@ def aggregate(pipeline: Pipeline, conditions: Sequence[Expr], node: nodes.Aggreg
             return functools.reduce(Batch.beside, (aggregate(rows, (), part) for part in parts))
         if steps := in_two_steps(node):
             return aggregate(Pipeline(aggregate(pipeline, conditions, steps[0]).as_table()), (), steps[1])
-    return (
-        with_numbered_keys(pipeline, node, functools.partial(_in_one_pass, conditions))
-        if is_large
-        else _in_one_pass(conditions, pipeline, node)
-    )
+    in_one_pass = functools.partial(_in_one_pass, conditions)
+    return with_numbered_keys(pipeline, node, in_one_pass) if is_large else in_one_pass(pipeline, node)
 
 
 def _in_one_pass(conditions: Sequence[Expr], pipeline: Pipeline, node: nodes.Aggregate) -> Batch:
@@ -100,9 +97,8 @@ class _MorselAggregator:
         keys = self._key_columns(evaluator)
         groups = morsel_groups(keys)
         states = self._loop.run(evaluator, groups.numbers, groups.count) if uses_loop else None
-        return self._partial(
-            evaluator, groups, states or summed_whole(self._states, evaluator, groups.wide_numbers, groups.count)
-        )
+        states = states or summed_whole(self._states, evaluator, groups.wide_numbers, groups.count)
+        return self._partial(evaluator, groups, states)
 
     def _key_columns(self, evaluator: Evaluator) -> list[Column]:
         self._key_loop.run(evaluator)
@@ -114,9 +110,8 @@ class _MorselAggregator:
         for state in missing:
             if isinstance(state.accumulator, Mergeable):
                 values = [evaluator.evaluate(arg) for arg in state.args]
-                states[state] = state.accumulator.of_groups(
-                    values, groups.wide_numbers, groups.count, state.type
-                ).values
+                column = state.accumulator.of_groups(values, groups.wide_numbers, groups.count, state.type)
+                states[state] = column.values
         present = groups.present(states[ROW_COUNT])
         rows = {}
         if gathered := [state for state in missing if state not in states]:
@@ -140,6 +135,5 @@ def _gather(state: Accumulate, evaluator: Evaluator, groups: Array, count: int) 
     distinct_keys, order_keys = ([evaluator.evaluate(key) for key in keys] for keys in (distinct, order))
     rows = needed_rows(state.accumulator, distinct_keys, order_keys, groups, count)
     evaluator = evaluator.subset(rows)
-    return groups if len(rows) == len(groups) else groups.take(rows), {
-        arg: evaluator.evaluate(arg) for arg in state.args[1:]
-    }
+    arguments = {arg: evaluator.evaluate(arg) for arg in state.args[1:]}
+    return groups if len(rows) == len(groups) else groups.take(rows), arguments

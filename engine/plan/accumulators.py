@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from tql.engine.kernels.folding import fold_at
 from tql.storage.columns.column import Column, DenseColumn, both_valid, from_flat, null_column
 from tql.storage.columns.types import Array, ColumnType
 
@@ -96,7 +97,7 @@ class Fold(Mergeable):
         if groups is None:
             return np.asarray(self.ufunc.reduce(states, 0, states.dtype, keepdims=True, initial=identity))
         merged = np.full((count, *states.shape[1:]), identity)
-        self.ufunc.at(merged, groups, states)
+        fold_at(self.ufunc, merged, groups, states)
         return merged
 
     def combine(self, left: Array, right: Array) -> Array:

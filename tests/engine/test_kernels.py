@@ -7,6 +7,7 @@ import pytest
 
 from tql.engine.execution.settings import configured
 from tql.engine.kernels import strings
+from tql.engine.kernels.folding import fold_at
 from tql.engine.kernels.gathering import Pieces, looked_up, picked
 from tql.engine.kernels.hashing import number_runs, number_tuples, number_values
 from tql.engine.kernels.listing import pairs_in_runs, rows_by_number
@@ -252,3 +253,16 @@ def test_moments_equal_numpys_and_can_be_merged(with_kernels):
     assert np.allclose(moments_of(list(halves[1:3]), np.arange(10) % 5, 5, halves[0], list(halves[3:])), expected)
     assert np.allclose(moments_of([y], None, 1), [[2000, y.mean(), 2000 * y.var()]])
     assert moments_of([y[:0]], None, 1).tolist() == [[0, 0, 0]]
+
+
+@pytest.mark.parametrize(("ufunc", "dtype"), [(np.add, "i8"), (np.add, "f8"), (np.maximum, "f8"), (np.fmin, "f8")])
+def test_values_are_folded_into_groups_as_numpy_folds_them(ufunc, dtype):
+    rng = np.random.default_rng(0)
+    groups, values = rng.integers(0, 900, 10_001), rng.integers(-99, 99, 10_001).astype(dtype)
+    if dtype == "f8":
+        values[::97] = np.nan
+    found, expected = np.zeros((2, 1000), dtype)
+    with configured(fusion="always"), np.errstate(all="ignore"):
+        fold_at(ufunc, found, groups, values)
+        ufunc.at(expected, groups, values)
+    assert np.array_equal(found, expected, equal_nan=True)
