@@ -20,6 +20,9 @@ os.environ.setdefault("TQL_CACHE_DIR", str(ROOT / ".pytest_cache" / "tql"))
 os.environ.update(servers.OFFLINE)
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # torch's idle threads would spin on the cores of other tests
 
+# A forked child must not collect its parent's garbage: a DuckDB connection there would join threads that it lacks.
+os.register_at_fork(after_in_child=gc.freeze)
+
 # A few rows then take the ways of millions: filters pass between joins, and groups are merged in partitions.
 _TINY = {"vectorized_morsel_bytes": 40, "fused_morsel_bytes": 40, "large_rows": 2, "threads": 3}
 MODES = {
