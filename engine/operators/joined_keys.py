@@ -45,8 +45,9 @@ def with_numbered_keys(
     operators, table, keys = list(pipeline.operators), pipeline.table, list(node.keys)
     replaced: dict[int, _Numbering] = {}
     for at, side in enumerate([*operators, table]):
-        found = _by_id(side, node) if isinstance(side, Batch) else None
-        if (found := _of_join(side, node) if isinstance(side, JoinOperator) else found) is None:
+        if not isinstance(side, JoinOperator | Batch):
+            continue
+        if (found := _of_join(side, node) if isinstance(side, JoinOperator) else _by_id(side, node)) is None:
             continue
         given, key = (computed_column(_OWN_IDS - 2 * at - n, "key", ColumnType(INT64), False) for n in range(2))
         if isinstance(side, JoinOperator):

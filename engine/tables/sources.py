@@ -16,7 +16,6 @@ from tql.engine.tables.fields import Field, PositionField, padded
 from tql.engine.tables.scattered import holds_scalars, read_field
 from tql.storage.columns.column import Column, Rows, row_array
 from tql.storage.columns.rows import chosen_from
-from tql.storage.columns.types import Array
 from tql.storage.reading.tensor_reader import TensorReader
 
 # How many rows are worth reading in order, for each that is wanted.
@@ -46,10 +45,6 @@ class Source:
         """With one more row, the last, that is NULL in every column."""
         fields = {column_id: padded(each) for column_id, each in self.fields.items()}
         return Source(fields, np.append(row_array(self.rows), -1), self.is_table)
-
-    def take_or_null(self, rows: Array) -> Source:
-        """As `take`, but -1 gives a row of NULLs."""
-        return self.with_null_row().take(rows)
 
     def is_same_table(self, other: Source) -> bool:
         return not {*map(id, self.fields.values())}.isdisjoint(
