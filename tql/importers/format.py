@@ -1,27 +1,21 @@
-"""What an importer declares, and what it is given to work with."""
+"""What an importer declares."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from tql.handles.dataset import Dataset
+from tql.importers.job import Job
 
 
-@dataclass(frozen=True)
-class Job:
-    source: Any
-    dataset: Dataset
-    """Empty. The importer fills it, and `ingest` commits it or removes it."""
-    options: Mapping[str, Any]
-    """Every option of the format, with defaults filled in."""
-    progress: bool | None
-    skipped: dict[str, list[str]] = field(default_factory=dict)
-    """What was left out, by reason."""
+class Option(NamedTuple):
+    """An extra argument of `ingest`, and so an option of `tql ingest`."""
 
-    def skip(self, name: str, reason: str) -> None:
-        self.skipped.setdefault(reason, []).append(name)
+    default: Any
+    help: str
+    kind: type = str
+    """What the command line makes of its text: `str`, `int`, `float`, `bool`, `list` (by commas) or `dict` (JSON)."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +24,8 @@ class Format:
     takes: str
     """Its sources, as they are named in an error: "a folder of images"."""
     recognises: Callable[[Any], bool]
+    """Whether a source is evidently of this format. A path or a URL comes as a `Place` that exists."""
     load: Callable[[Job], None]
-    options: Mapping[str, Any]
-    """The extra arguments of `ingest`, with their defaults."""
+    options: Mapping[str, Option]
+    accepts: Callable[[Any], bool] | None = None
+    """Whether it can try a source when it is asked for by name. By default, those that it recognises."""

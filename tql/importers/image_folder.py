@@ -13,7 +13,9 @@ import numpy as np
 
 from tql.engine.execution.pool import ordered_map, temporary_pool
 from tql.engine.execution.settings import thread_count
-from tql.importers.format import Format, Job
+from tql.importers.format import Format, Option
+from tql.importers.job import Job
+from tql.importers.places import Place
 from tql.importers.progress import progress_bar
 from tql.storage.codecs import images
 from tql.storage.codecs.files import FileSample, read
@@ -51,7 +53,7 @@ def _load(job: Job) -> None:
     names = [*dataset.columns, "paths"]
 
     groups = [rows[start : start + _FILES_AT_ONCE] for start in range(0, len(rows), _FILES_AT_ONCE)]
-    read_group = partial(_read_files, job.source, channels if verify else None)
+    read_group = partial(_read_files, job.source.path, channels if verify else None)
     with (
         temporary_pool(thread_count(), "tql-ingest") as pool,
         progress_bar("Ingesting", len(rows), "images", job.progress) as advance,
@@ -90,14 +92,14 @@ def _find_images(job: Job) -> list[_Parts]:
             advance(1)
     if not found:
         raise ArgumentError(
-            f"no images in {job.source}",
+            f"no images in {job.source.path}",
             hint=f"Expected files such as cat/1.jpg and dog/2.png, ending in {', '.join(_ENDINGS)}.",
         )
     return found
 
 
 def _walk(job: Job, parts: _Parts, ancestors: tuple[str, ...]) -> Iterator[_Parts]:
-    folder = os.path.join(job.source, *parts)
+    folder = os.path.join(job.source.path, *parts)
     real = os.path.realpath(folder)
     if parts and real == os.path.realpath(job.dataset.url):
         return
@@ -164,7 +166,7 @@ def _as_text(name: str) -> str:
 IMAGE_FOLDER = Format(
     "image_folder",
     takes="a folder of images",
-    recognises=lambda source: isinstance(source, str) and os.path.isdir(source),
+    recognises=lambda source: isinstance(source, Place) and source.is_folder(),
     load=_load,
-    options={"channels": 3, "verify": True},
+    options={"channels": Option(3, "", int), "verify": Option(True, "", bool)},
 )

@@ -10,14 +10,20 @@ from typing import Any
 from tql.handles import opening
 from tql.handles.arguments import check_flags
 from tql.handles.dataset import Dataset
-from tql.importers.arrow import ARROW
-from tql.importers.format import Format, Job
+from tql.importers import annotations as annotated
+from tql.importers import tables, text_tables, webdataset
+from tql.importers.format import Format
 from tql.importers.image_folder import IMAGE_FOLDER
+from tql.importers.job import Job
+from tql.importers.places import Place
 from tql.storage.building import building
-from tql.storage.errors import ArgumentError, StorageError, UnsupportedError, suggest
+from tql.storage.errors import ArgumentError, UnsupportedError, suggest
 from tql.storage.lifecycle import StorageOptions, store_at
 
-FORMATS = {each.name: each for each in (IMAGE_FOLDER, ARROW)}
+FORMATS = {
+    each.name: each
+    for each in (*annotated.FORMATS, *webdataset.FORMATS, *text_tables.FORMATS, *tables.FORMATS, IMAGE_FOLDER)
+}
 """In the order in which they are tried."""
 
 _MOST_SKIPPED_NAMED = 5
@@ -31,6 +37,7 @@ def ingest(
     overwrite: bool = False,
     storage_options: StorageOptions = None,
     progress: bool | None = None,
+    on_error: str = "raise",
     **options: Any,
 ) -> Dataset:
     """A committed dataset from a folder of images, an Arrow table or stream, or a DataFrame.
@@ -42,30 +49,26 @@ def ingest(
     if not isinstance(progress, bool | None):
         raise ArgumentError(f"progress is True, False or None, not {progress!r}")
     if isinstance(source, str | os.PathLike):
-        source = _existing_path(source)
+        source = _existing_place(source, storage_options)
     chosen = _choose_format(source, format)
     for option in options:
         if option not in chosen.options:
             hint = suggest(option, [*chosen.options, "format", "overwrite", "storage_options", "progress"], "options")
             raise ArgumentError(f'the format {chosen.name} has no option "{option}"', hint=hint)
     with building(store_at(url, storage_options), overwrite, f"Ingest {chosen.takes}") as transaction:
-        job = Job(source, Dataset(transaction), {**chosen.options, **options}, progress)
+        options = {name: each.default for name, each in chosen.options.items()} | options
+        job = Job(source, Dataset(transaction), options, storage_options, progress, on_error)
         chosen.load(job)
     if job.skipped:
         warnings.warn(_describe_skipped(job.skipped), stacklevel=2)
     return opening.open(url, storage_options=storage_options)
 
 
-def _existing_path(source: str | os.PathLike[str]) -> str:
-    path = os.path.expanduser(os.fsdecode(source).removeprefix("file://"))
-    if "://" in path:
-        scheme = path.partition("://")[0]
-        raise UnsupportedError(f"{scheme}:// sources are not supported", hint="Copy the data to a local folder.")
-    try:
-        os.stat(path)
-    except (OSError, ValueError) as error:
-        raise StorageError(f'cannot read "{path}": {getattr(error, "strerror", error)}') from None
-    return path
+def _existing_place(source: str | os.PathLike[str], storage_options: StorageOptions) -> Place:
+    place = Place.at(source, storage_options)
+    if not (place.is_file() or place.is_folder()):
+        place.read(0, 1)
+    return place
 
 
 def _choose_format(source: Any, name: str | None) -> Format:
@@ -73,10 +76,10 @@ def _choose_format(source: Any, name: str | None) -> Format:
         raise ArgumentError(f'no format named "{name}"', hint=suggest(str(name), FORMATS, "formats"))
     candidates = list(FORMATS.values()) if name is None else [FORMATS[name]]
     for candidate in candidates:
-        if candidate.recognises(source):
+        if ((name and candidate.accepts) or candidate.recognises)(source):
             return candidate
-    if isinstance(source, str):
-        described = f"the {'folder' if os.path.isdir(source) else 'file'} {source}"
+    if isinstance(source, Place):
+        described = f"the {'folder' if source.is_folder() else 'file'} {source}"
     else:
         described = f"a value of type {type(source).__name__}"
     if name is not None:

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from tql.handles.outside_tables import as_arrow_table, check_exportable, is_outside_table
-from tql.importers.format import Format, Job
+from tql.importers.format import Format, Option
+from tql.importers.job import Job
 from tql.importers.progress import progress_bar
 from tql.storage.columns.arrow import type_of_arrow
 from tql.storage.columns.types import JSON, parse_dtype
@@ -159,5 +160,8 @@ ARROW = Format(
     takes="an Arrow table, stream or DataFrame",
     recognises=_recognises,
     load=_load,
-    options={"columns": None, "tensors": {}},
+    options={
+        "columns": Option(None, "The columns to import.", list),
+        "tensors": Option({}, "Htypes of columns.", dict),
+    },
 )
