@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Collection, Iterable, Iterator, Sized
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tql.handles.outside_tables import as_arrow_table, check_exportable, is_outside_table
-from tql.importers.format import Format, Option
-from tql.importers.job import Job
-from tql.importers.progress import progress_bar
-from tql.storage.columns.arrow import type_of_arrow
-from tql.storage.columns.types import JSON, parse_dtype
-from tql.storage.errors import ArgumentError, Error, SampleError, UnknownNameError, UnsupportedError, suggest
+from tql.importers.format import Format
+from tql.importers.job import Item, Job
+from tql.importers.tables.schema import TABLE_OPTIONS, add_tables, json_names_in
+from tql.storage.errors import ArgumentError, SampleError
 
-_BATCH_BYTES = 16 << 20
 _ROLE = "the source"
 
 
@@ -28,34 +25,24 @@ def _recognises(source: Any) -> bool:
 
 
 def _load(job: Job) -> None:
-    tables = _tables_of(job.source, _json_names(job.options["tensors"]))
+    tables = _tables_of(job.source, json_names_in(job.options["tensors"]))
     first = next(tables, None)
     if first is None:
         raise ArgumentError("the source gave no batches, so its columns are unknown", hint="Was it read already?")
-    names = _create_tensors(job, first.schema)
-    expected, tables = sorted(first.column_names), itertools.chain([first], tables)
     # Only a table in memory is asked for its length. A database's result would run its query again.
     is_counted = is_outside_table(job.source) and isinstance(job.source, Sized)
-    with progress_bar("Ingesting", len(job.source) if is_counted else None, "rows", job.progress) as advance:
-        for table in tables:
-            if sorted(table.column_names) != expected:
-                place = f"the batch at row {len(job.dataset)}"
-                raise SampleError(f"{place} has the columns {table.column_names}, but the first had {expected}")
-            for piece in _pieces_of(table.select(names)):
-                job.dataset.extend(piece)
-                advance(len(piece))
+    total = len(job.source) if is_counted else None
+    add_tables(job, first.schema, _items(first, tables), pa.table, total, can_resume=False)
 
 
-def _json_names(declared: Any) -> set[str]:
-    return {name for name, each in declared.items() if _is_json(each)} if isinstance(declared, Mapping) else set()
-
-
-def _is_json(declared: Any) -> bool:
-    if not isinstance(declared, Mapping):
-        return isinstance(declared, str) and declared == "json"
-    return declared.get("htype") == "json" or (
-        declared.get("dtype") is not None and parse_dtype(declared["dtype"]) == JSON
-    )
+def _items(first: pa.Table, rest: Iterable[pa.Table]) -> Iterator[Item]:
+    expected, row = sorted(first.column_names), 0
+    for table in itertools.chain([first], rest):
+        name = f"the batch at row {row}"
+        if sorted(table.column_names) != expected:
+            raise SampleError(f"{name} has the columns {table.column_names}, but the first had {expected}")
+        yield Item(name, table, size=table.nbytes, count=len(table))
+        row += len(table)
 
 
 def _tables_of(source: Any, json_names: Collection[str]) -> Iterator[pa.Table]:
@@ -98,70 +85,4 @@ def _nested(cell: Any) -> Any:
     return [_nested(part) for part in cell] if isinstance(cell, np.ndarray) and cell.ndim > 1 else cell
 
 
-def _pieces_of(table: pa.Table) -> Iterable[pa.Table]:
-    step = max(1, len(table) * _BATCH_BYTES // max(_BATCH_BYTES, table.nbytes))
-    return (table.slice(start, step) for start in range(0, len(table), step))
-
-
-def _create_tensors(job: Job, schema: pa.Schema) -> list[str]:
-    names, declared = _chosen_columns(job.options["columns"], schema.names), job.options["tensors"]
-    if not isinstance(declared, Mapping):
-        raise ArgumentError('tensors maps columns to htypes or arguments, as in tensors={"label": "class_label"}')
-    _check_known("tensors", declared, names)
-    for name in names:
-        try:
-            job.dataset.create_tensor(name, **_arguments_for(schema.field(name).type, declared.get(name, {})))
-        except Error as error:
-            raise error.within(f'column "{name}"') from None
-    return names
-
-
-def _chosen_columns(chosen: Any, available: Sequence[str]) -> list[str]:
-    if chosen is not None and not (isinstance(chosen, list | tuple) and chosen):
-        raise ArgumentError(f"columns is a list of one or more names, not {chosen!r}")
-    names = list(available if chosen is None else chosen)
-    _check_known("columns", names, available)
-    if not names:
-        raise ArgumentError("the source has no columns")
-    for name in names:
-        if available.count(name) > 1:
-            raise ArgumentError(f'the source has two columns named "{name}"')
-    return names
-
-
-def _check_known(option: str, names: Iterable[Any], available: Sequence[str]) -> None:
-    for name in names:
-        if name not in available:
-            hint = suggest(str(name), available, "columns")
-            raise UnknownNameError(f'{option} names "{name}", but there is no such column', hint=hint)
-
-
-def _arguments_for(arrow_type: pa.DataType, declared: Any) -> dict[str, Any]:
-    """The arguments of `create_tensor`. The dtype is stated, so that a column without values keeps it."""
-    if isinstance(declared, str):
-        declared = {"htype": declared}
-    if not isinstance(declared, Mapping) or not all(isinstance(key, str) and key != "name" for key in declared):
-        raise ArgumentError(f"expected an htype, or a dict of create_tensor's options, not {declared!r}")
-    if _is_json(declared):
-        return {"htype": "json", **declared}
-    try:
-        dtype = type_of_arrow(arrow_type).dtype
-    except UnsupportedError as error:
-        error.hint = 'Cast it, keep it as JSON with tensors={name: "json"}, or leave it out with columns=[...].'
-        raise
-    arguments = {"htype": dtype.kind if dtype.kind in ("text", "json") else "generic", **declared}
-    if arguments["htype"] == "generic" and dtype.kind != "null":
-        arguments.setdefault("dtype", dtype.name)
-    return arguments
-
-
-ARROW = Format(
-    "arrow",
-    takes="an Arrow table, stream or DataFrame",
-    recognises=_recognises,
-    load=_load,
-    options={
-        "columns": Option(None, "The columns to import.", list),
-        "tensors": Option({}, "Htypes of columns.", dict),
-    },
-)
+ARROW = Format("arrow", "an Arrow table, stream or DataFrame", _recognises, _load, TABLE_OPTIONS)
