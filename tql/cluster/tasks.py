@@ -1,0 +1,129 @@
+"""`map` on a Ray cluster, with results in order and a bounded amount in flight."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import traceback
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, TypeVar
+
+from tql.cluster.joining import cluster_faults, cluster_workers, joined, require_reachable
+from tql.engine.execution.memory import memory_limit
+from tql.engine.execution.settings import configured, thread_count
+from tql.storage.errors import ArgumentError, Error, OperationalError
+from tql.storage.ids import new_id
+
+__all__ = ["cluster_workers", "ray_map", "require_reachable"]
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+RETRIES = 3
+_AHEAD = 3  # results for each worker that may wait for their turn
+_KEPT_WORKS = 2  # in a worker, which may serve one map that feeds another
+
+_works: dict[str, Callable[[Any], Any]] = {}
+
+
+def ray_map(
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
+) -> Generator[Result, None, None]:
+    """At most `workers` items are worked on at once. An error surfaces in its turn, as it would on one thread.
+
+    `work` is sent once to each worker process. It runs again for an item whose worker died, so it must be repeatable.
+    """
+    ray = joined()
+    # Where the cluster sets the limit, a second task waits at each CPU, so that none idles while the caller is busy.
+    most_running = workers or 2 * cluster_workers()
+    name, shipped, task = new_id(), [ray.put(pickled(work))], _remote_task(ray)  # Ray fetches no reference in a list
+    source, pending, running = iter(items), deque[Any](), list[Any]()
+    has_more, failure = True, None
+    try:
+        while has_more or pending:
+            if running:
+                running = ray.wait(running, num_returns=len(running), timeout=0, fetch_local=False)[1]
+            while has_more and len(running) < most_running and len(pending) < _AHEAD * most_running:
+                try:
+                    pending.append(task.remote(name, shipped, [next(source)]))
+                    running.append(pending[-1])
+                except Exception as error:
+                    has_more, failure = False, None if isinstance(error, StopIteration) else error
+            if pending and pending[0] in running:
+                ray.wait(running, fetch_local=False)
+            elif pending:
+                with cluster_faults(ray):
+                    outcome = ray.get(pending.popleft())
+                yield _result_of(outcome)
+        if failure is not None:
+            raise failure
+    finally:
+        if ray.is_initialized():
+            for reference in running:
+                ray.cancel(reference)
+
+
+def pickled(work: object) -> bytes:
+    import cloudpickle
+
+    try:
+        return cloudpickle.dumps(work)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        hint = "Make locks, connections and open files inside the function, on its first call."
+        raise ArgumentError(f"the work cannot be sent to Ray's workers: {error}", hint=hint) from error
+
+
+@functools.cache
+def _remote_task(ray: Any) -> Any:
+    return ray.remote(num_cpus=1, max_retries=RETRIES)(_task)
+
+
+def _task(name: str, shipped: list[Any], item: list[Any]) -> tuple[bool, Any]:
+    """The result goes as bytes: an array that Ray unpickled would lie in its object store, and hold on to the room."""
+    import cloudpickle
+
+    try:
+        with configured(threads=1, memory_limit=max(1, memory_limit() // thread_count())):
+            return True, cloudpickle.dumps(_work_named(name, shipped[0])(item[0]))
+    except (Exception, SystemExit) as error:
+        return False, [_portable(each) for each in (error, error.__cause__) if each is not None]
+
+
+def _work_named(name: str, reference: Any) -> Callable[[Any], Any]:
+    if name not in _works:
+        import pyarrow as pa
+        import ray
+
+        pa.set_cpu_count(1)
+        while len(_works) >= _KEPT_WORKS:
+            del _works[next(iter(_works))]
+        try:
+            _works[name] = pickle.loads(ray.get(reference))
+        except ImportError as error:
+            hint = "Install it on every node, or name it in the runtime_env of ray.init()."
+            raise OperationalError(f"a Ray worker lacks a module that the work needs: {error}", hint=hint) from None
+    _works[name] = _works.pop(name)
+    return _works[name]
+
+
+def _portable(error: BaseException) -> bytes:
+    """Pickle drops a traceback, so that of an error which is not TQL's goes along as a note."""
+    import cloudpickle
+
+    told = "".join(traceback.format_exception(error)).rstrip()
+    if not isinstance(error, Error):
+        error.add_note(f"On a Ray worker:\n{told}")
+    try:
+        pickle.loads(data := cloudpickle.dumps(error))
+    except Exception:
+        return pickle.dumps(OperationalError(f"a Ray worker raised an error that cannot be pickled:\n{told}"))
+    return data
+
+
+def _result_of(outcome: tuple[bool, Any]) -> Any:
+    has_succeeded, data = outcome
+    if has_succeeded:
+        return pickle.loads(data)
+    error, *causes = map(pickle.loads, data)
+    raise error from next(iter(causes), None)
