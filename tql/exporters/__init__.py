@@ -1,1 +1,1 @@
-"""Writing a view as files that other tools read. A new format is one file and one registration."""
+"""Taking data out. A new format is one file and one entry of `export.FORMATS`."""

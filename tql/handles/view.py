@@ -131,6 +131,25 @@ class Queryable(ABC):
             materialize(view, store, overwrite, advance)
         return open_dataset(url, storage_options=storage_options)
 
+    def export(
+        self,
+        path: Location,
+        *,
+        format: str | None = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> None:
+        """Write these rows as a file or a folder in another format. If it fails, `path` stays as it was.
+
+        The path's ending tells the format, unless it is named. Files keep their original bytes.
+        """
+        from tql.exporters.export import export  # slow to import
+
+        with limited(self._memory_limit):
+            export(self._traced(), path, format, overwrite, storage_options, progress, options)
+
     def explain(self) -> str:
         """The plan of the query that chose these rows."""
         return f"Scan {OWN_NAME} ({len(self)} rows)"

@@ -1,0 +1,132 @@
+"""A column's samples as files: those that they were stored from, or else new ones that lose nothing."""
+
+from __future__ import annotations
+
+import io
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tql.engine.execution.pool import parallel_map, temporary_pool
+from tql.engine.execution.reading import naming_place, read_samples
+from tql.engine.operators.union import branches_of, original_order
+from tql.engine.plan.expressions import Expr
+from tql.engine.tables.batch import Batch
+from tql.engine.tables.relation import stored_tensor
+from tql.exporters.names import split_ending
+from tql.handles.copied_tensors import spec_of_copy
+from tql.storage.codecs import images
+from tql.storage.codecs.audio import AudioCodec
+from tql.storage.codecs.decoding import decode_sample, file_of
+from tql.storage.codecs.masks import MaskCodec
+from tql.storage.codecs.video import VideoCodec
+from tql.storage.columns.column import Rows
+from tql.storage.columns.types import Array
+from tql.storage.errors import SampleError
+from tql.storage.reading.tensor_reader import TensorReader
+
+MEDIA = ("image", "audio", "video", "dicom")
+MASKS = ("segment_mask", "binary_mask")
+
+_IMAGES = {rb"\xff\xd8": ".jpg", rb"\x89PNG": ".png", rb"RIFF....WEBP": ".webp", rb"GIF8": ".gif", rb"BM": ".bmp"}
+_AUDIO = {rb"........WAVE": ".wav", rb"fLaC": ".flac", rb"OggS": ".ogg", rb"....ftyp": ".m4a", rb"\x1aE": ".mka"}
+_VIDEO = {
+    rb"....ftyp(?!qt)": ".mp4",
+    rb"\x1aE.{,60}webm": ".webm",
+    rb"\x1aE": ".mkv",
+    rb"RIFF": ".avi",
+    rb"(....)?G": ".ts",
+}
+_OTHER_FILES = {"audio": (_AUDIO, ".mp3"), "video": (_VIDEO, ".mov"), "dicom": ({}, ".dcm")}
+_SAME_ENDINGS = {".jpeg": ".jpg", ".jpe": ".jpg", ".jfif": ".jpg", ".tiff": ".tif", ".dicom": ".dcm", ".opus": ".ogg"}
+_LINKS_AT_ONCE = 16
+
+
+class File(NamedTuple):
+    data: bytes
+    ending: str
+    """As the bytes have it, with its dot. It is ".npy" for an array that no file of its kind holds exactly."""
+    is_original: bool = True
+
+    def named(self, path: str) -> str:
+        """The path of the file that the sample came from, with another ending if these are other bytes."""
+        stem, ending = split_ending(path)
+        fits = _SAME_ENDINGS.get(ending.lower(), ending.lower()) == self.ending
+        return path if fits or (self.is_original and ending) else stem + self.ending
+
+
+def media_of(rows: Batch, expr: Expr) -> str | None:
+    """Which of `MEDIA` or `MASKS` the column holds, linked or not. None for any other, sequences too."""
+    htype = spec_of_copy("column", rows, expr, False).htype if expr.rank else None
+    return htype if htype in MEDIA + MASKS else None
+
+
+def files_of(rows: Batch, expr: Expr) -> list[File | None]:
+    """Each row's file, or None for NULL. Linked files are fetched."""
+    kind, branches, files = media_of(rows, expr), branches_of(rows, expr), list[File | None]()
+    for _, part, each in branches:
+        stored = stored_tensor(part, each)
+        if kind and stored and stored[0].spec.encoded and len(part):
+            files += _stored_files(kind, *stored)
+        else:
+            options = stored[0].spec.options if stored else {}
+            files += _new_files(kind, read_samples(part, each), options)
+    return [files[at] for at in original_order(branches)]
+
+
+def _stored_files(kind: str, reader: TensorReader, positions: Rows) -> list[File | None]:
+    column, codec, dtype = reader.read_files(positions), reader.codec, reader.type.dtype.numpy
+
+    def read(at: int) -> File | None:
+        if (sample := column.sample(at)) is None:
+            return None
+        with naming_place(reader, positions[at]):
+            # These are kept in forms of TQL's own: plain frames, and several masks as one tall picture.
+            is_stack = kind in MASKS and (sample.shape[2:] not in ((), (1,)) or not all(sample.shape))
+            if is_stack or (kind == "video" and not sample.hint):
+                return _new_file(kind, decode_sample(codec, sample, dtype), reader.spec.options)
+            data = file_of(codec, sample, dtype)
+        return File(data, ending_of(data, kind))
+
+    if not reader.spec.htype.startswith("link["):
+        return [read(at) for at in range(len(column))]
+    with temporary_pool(_LINKS_AT_ONCE, "tql-export") as pool:
+        return list(pool.map(read, range(len(column))))
+
+
+def _new_files(kind: str | None, samples: list[Any], options: Any) -> list[File | None]:
+    return list(parallel_map(lambda each: None if each is None else _new_file(kind, each, options), samples))
+
+
+def _new_file(kind: str | None, array: Array, options: Any) -> File:
+    try:
+        data: Any = _encoded(kind, array, options) if array.size else None
+    except SampleError:  # such as 16-bit colour, or five channels
+        data = None
+    return File(npy_of(array), ".npy", False) if data is None else File(data, ending_of(data, kind or ""), False)
+
+
+def _encoded(kind: str | None, array: Array, options: Any) -> object:
+    if kind == "image" and array.dtype in (np.uint8, np.uint16):
+        return images.encode(array, "png").data
+    if kind in MASKS and array.shape[2:] in ((), (1,)):
+        return MaskCodec().encode(array).data
+    if kind == "audio":
+        return AudioCodec(None, options.get("sample_rate")).encode(array, lossless=True).data
+    if kind == "video":
+        sample: Any = (codec := VideoCodec(None, options.get("fps", 30))).encode(array, lossless=True)
+        return codec.original(sample.data, sample.hint)
+    return None
+
+
+def npy_of(array: Array) -> bytes:
+    output = io.BytesIO()
+    np.save(output, array, allow_pickle=False)
+    return output.getvalue()
+
+
+def ending_of(data: bytes, kind: str) -> str:
+    """Of a file that a tensor of this htype has accepted."""
+    signatures, otherwise = _OTHER_FILES.get(kind, (_IMAGES, ".tif"))
+    return next((ending for start, ending in signatures.items() if re.match(start, data, re.DOTALL)), otherwise)
