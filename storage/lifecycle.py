@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from tql.storage import records
+from tql.storage.checkpoints import FOLDER as CHECKPOINTS
 from tql.storage.commits.commit import write_commit
 from tql.storage.commits.heads import Head
 from tql.storage.commits.refs import HINT_KEY, MAIN, REFS_KEY, Refs, listed_sequence, publish, read_refs, sequence_of
@@ -19,7 +20,7 @@ from tql.storage.providers import provider_for
 from tql.storage.providers.caching import CacheArgument, check_cache
 from tql.storage.providers.provider import MissingObjectError
 from tql.storage.store import Store
-from tql.storage.upkeep.collection import DATED_KEY, sweep
+from tql.storage.upkeep.collection import DATED_KEY, cutoff_now, sweep
 from tql.storage.writing.editing import finished
 from tql.storage.writing.writer import Writer
 
@@ -37,12 +38,24 @@ def store_at(url: Location, storage_options: StorageOptions) -> Store:
 def create_dataset(store: Store, overwrite: bool) -> Head:
     if check_vacant(store, overwrite):
         remove_dataset(store)
+    return _founded(store, "Create the dataset", Version.empty(), 0)
+
+
+def found_dataset(writer: Writer, version: Version, message: str) -> None:
+    """Make a dataset where there is none, and remove what unfinished attempts have left."""
+    store, version = writer.store, finished(writer, version, Version.empty())
+    store.uploads.finish()
+    refs = _founded(store, message, version, cutoff_now()).refs
+    with suppress(StorageError):  # the dataset is whole, and gc would remove them too
+        sweep(store, refs, refs.cutoff)
+
+
+def _founded(store: Store, message: str, version: Version, cutoff: int) -> Head:
     dataset_id = new_id()
     marker = _marker(dataset_id)
     # A provider that lost its reply and tried again finds this very marker there.
-    if not store.provider.put_if_absent(MARKER, [marker]) and store.provider.get(MARKER) != marker:
-        raise StorageError(f"another process is creating a dataset at {store.url}")
-    if (head := _start_history(store, Refs(dataset_id, -1, {}), "Create the dataset", Version.empty())) is None:
+    is_ours = store.provider.put_if_absent(MARKER, [marker]) or store.provider.get(MARKER) == marker
+    if not (head := is_ours and _start_history(store, Refs(dataset_id, -1, {}, cutoff=cutoff), message, version)):
         raise StorageError(f"another process is creating a dataset at {store.url}")
     return head
 
@@ -89,11 +102,16 @@ def check_vacant(store: Store, overwrite: bool) -> bool:
                 hint="Open it with tql.open, or replace it with overwrite=True.",
             )
         return True
-    if (other := store.first_key("")) is not None:
+    if (other := store.first_key("", lambda key: not _is_unpublished(key))) is not None:
         raise StorageError(
             f"{store.url} holds files that are not a dataset's, such as {other}", hint="Choose a new or empty folder."
         )
     return False
+
+
+def _is_unpublished(key: str) -> bool:
+    """Whether an interrupted import may have left it."""
+    return bool(DATED_KEY.fullmatch(key)) and key.startswith(("tensors/", f"{CHECKPOINTS}/"))
 
 
 def remove_dataset(store: Store) -> None:
@@ -148,11 +166,16 @@ def _no_dataset(store: Store) -> StorageError:
             f"{store.url}/{MARKER} is missing or is not TQL's, but the rest of a dataset is there",
             hint="Restore that file from a copy.",
         )
-    if store.first_key("") is None:
+    if _is_unpublished(first := store.first_key("") or ""):
+        return StorageError(
+            f"no dataset at {store.url}: the job that writes it has not finished",
+            hint="If it was interrupted, run it again. An import then goes on from its last checkpoint.",
+        )
+    if not first:
         return StorageError(
             f"no dataset at {store.url}: nothing is there", hint="Check the path, or make a dataset with tql.create."
         )
     return StorageError(
         f"no dataset at {store.url}: the folder has no {MARKER} written by TQL",
-        hint="To import a folder of images, use tql.ingest(folder, url).",
+        hint="To import a folder of files, use tql.ingest(folder, url).",
     )

@@ -66,7 +66,7 @@ def page_key(tensor_id: str, page: str) -> str:
 class Store:
     def __init__(self, provider: Provider, storage_options: Mapping[str, Any] | None = None) -> None:
         self.url, self.storage_options = provider.url, storage_options
-        self._origin, self._tally = provider, _Tally()
+        self.origin, self._tally = provider, _Tally()
         self.is_bucket = provider.is_remote
         """Of the place itself. Behind a cache, a folder is read as a bucket is."""
         self.provider: Provider = CountingProvider(provider, self._tally)
@@ -78,7 +78,7 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.uploads.finish()  # another process can read only what is in the store
-        return Store, (self._origin, self.storage_options), self._cache
+        return Store, (self.origin, self.storage_options), self._cache
 
     def __setstate__(self, cache: tuple[str, Any]) -> None:
         self.use_cache(*cache)
@@ -88,7 +88,7 @@ class Store:
 
     def afresh(self) -> Store:
         """Access to the same objects that trusts nothing read so far, and no cache."""
-        return Store(self._origin, self.storage_options)
+        return Store(self.origin, self.storage_options)
 
     def io_stats(self) -> IoStats:
         return IoStats(self._tally.requests, self._tally.bytes_read)

@@ -93,10 +93,14 @@ class Uploads(Locked):
             self._provider.put(key, self._pending[key].parts)
         del self._pending[key]
 
+    def wait(self) -> None:
+        """For what is under way, whatever comes of it."""
+        wait([each.outcome for each in list(self._pending.values()) if each.outcome and each.process == os.getpid()])
+
     def abandon(self) -> None:
         """Wait for what is under way, and give up on what has failed."""
         with self._lock:
-            wait([each.outcome for each in self._pending.values() if each.outcome and each.process == os.getpid()])
+            self.wait()
             self._pending.clear()
 
     def pending(self, key: str) -> bytes | None:

@@ -24,7 +24,7 @@ from tql.storage.upkeep.reachability import Reach, Use
 from tql.storage.versions.saved_views import read_view, view_key
 
 DATED_KEY = re.compile(
-    rf"(?:commits/|views/|tensors/[\w-]+/(?:chunks|index)/|(?:.*/)?{re.escape(UNFINISHED)})({ids.ID_PATTERN})(?:-\d+)?"
+    rf"(?:commits/|views/|checkpoints/|tensors/[\w-]+/(?:chunks|index)/|(?:.*/)?{re.escape(UNFINISHED)})({ids.ID_PATTERN})(?:-\d+)?"
 )
 """Matches every object of a dataset but its marker and its log, and captures the id that dates it."""
 

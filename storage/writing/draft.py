@@ -182,6 +182,12 @@ class Draft:
         version = editing.with_specs(self.version(), specs)
         self._become(editing.appended(self.writer, version, columns, rows, self._ids.draw(rows)))
 
+    def grow(self, rows: int, change: Callable[[Version, RunEntry], Version]) -> None:
+        """By a change that adds so many rows, and gets their ids."""
+        version = change(self.version(), self._ids.draw(rows))
+        self.appending_process = self.appending_process or os.getpid()
+        self._become(version)
+
     def assign_one(self, spec: TensorSpec, row: int, value: Any) -> None:
         """A row past the end is reached by adding rows of NULLs. The spec may have more classes than its tensor."""
         name = spec.name

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,12 +26,27 @@ from tql.storage.store import Store, chunk_key
 _SMALLEST_HEADER_BOUND = 4096  # fetching less saves nothing, and a number that never varies takes no room in a page
 
 
+class Written(NamedTuple):
+    """A writer's chunks so far: its id, and their number for each tensor."""
+
+    writer: str
+    counts: Mapping[str, int]
+
+    def keys_since(self, before: Written | None = None) -> Iterator[str]:
+        for tensor_id, count in self.counts.items():
+            numbers = range(before.counts.get(tensor_id, 0) if before else 0, count)
+            yield from (chunk_key(tensor_id, ChunkRef(self.writer, number, 0, 0)) for number in numbers)
+
+
 class Writer:
     def __init__(self, store: Store, cutoff: int) -> None:
         self.store, self._cutoff = store, cutoff
         self._id, self._process = "", 0
         self._numbers: Counter[str] = Counter()
+        self._adopted: dict[str, Written] = {}
         self.began: int | None = None
+        self.is_kept = False
+        """A checkpoint names its chunks, which a failure must then leave."""
 
     def began_before(self, cutoff: int) -> bool:
         """Whether a cleanup with this cutoff may have taken what was written."""
@@ -41,10 +57,18 @@ class Writer:
         self.began = self.began or time_of(name)
         return name
 
-    def write_chunk(self, spec: TensorSpec, *columns: Column | EncodedColumn) -> ChunkRef:
-        """Several columns must `lie_end_to_end`."""
+    def begin(self) -> None:
+        """After this, threads may write chunks of different tensors side by side."""
         if self._process != os.getpid():  # a forked child must not go on with its parent's numbers
             self._id, self._process = self.new_id(), os.getpid()
+
+    def go_on_from(self, began: int) -> None:
+        """Count as having begun then, since chunks of that age are taken up."""
+        self.began, self.is_kept = min(began, self.began or began), True
+
+    def write_chunk(self, spec: TensorSpec, *columns: Column | EncodedColumn) -> ChunkRef:
+        """Several columns must `lie_end_to_end`."""
+        self.begin()
         ref = ChunkRef(self._id, self._numbers[spec.id], 0, 0)
         self._numbers[spec.id] += 1
         split_files = spec.encoded and htype_named(spec.htype).codec(spec, self.store.links).reads_parts
@@ -53,9 +77,19 @@ class Writer:
         header_size = rounded_up(max(_SMALLEST_HEADER_BOUND, len(packed.header)))
         return ref._replace(size=rounded_up(sum(map(len, packed.payload))), header_size=header_size)
 
-    def chunk_keys(self) -> Iterator[str]:
-        for tensor_id, count in self._numbers.items():
-            yield from (chunk_key(tensor_id, ChunkRef(self._id, number, 0, 0)) for number in range(count))
+    def written(self) -> Written:
+        return Written(self._id, dict(self._numbers))
+
+    def adopt(self, other: Written) -> None:
+        """Answer for the chunks of a worker too."""
+        self._adopted[other.writer] = other
+
+    def take_back(self) -> None:
+        """Delete the chunks, unless they are kept. No version may be in use that names them."""
+        self.store.uploads.wait()
+        if not self.is_kept:
+            keys = [key for each in (self.written(), *self._adopted.values()) for key in each.keys_since()]
+            self.store.for_each(self.store.provider.delete, keys)
 
     def write_tile(self, spec: TensorSpec, tile: Array | EncodedSample) -> ChunkRef:
         if isinstance(tile, EncodedSample):

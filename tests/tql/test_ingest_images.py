@@ -119,12 +119,12 @@ def test_an_unreadable_image_is_named_and_nothing_is_left(tmp_path, kind):
     assert os.listdir(tmp_path) == ["in"]
 
 
-def test_without_verify_only_headers_are_checked(tmp_path, memory_url):
+def test_the_check_can_be_limited_to_headers(tmp_path, memory_url):
     write_tree(tmp_path, **{"a/cut.jpg": BAD_FILES["cut short"]})
-    assert len(tql.ingest(tmp_path, memory_url, verify=False)) == 1
+    assert len(tql.ingest(tmp_path, memory_url, verify="header")) == 1
     write_tree(tmp_path, **{"a/empty.jpg": b""})
     with pytest.raises(tql.SampleError, match=r"empty\.jpg"):
-        tql.ingest(tmp_path, memory_url, verify=False, overwrite=True)
+        tql.ingest(tmp_path, memory_url, verify="header", overwrite=True)
 
 
 @pytest.mark.filterwarnings("error")

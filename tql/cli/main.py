@@ -9,6 +9,7 @@ import click
 import tql
 from tql.cli import history, names, upkeep, views
 from tql.cli.demo import run_demo
+from tql.cli.importing import ingest
 from tql.cli.options import format_option, max_rows_option, progress_option, version_option
 from tql.cli.printing import print_view, say
 from tql.cli.reporting import reported
@@ -37,25 +38,6 @@ class _Commands(click.Group):
 @click.version_option(tql.__version__, message="tql %(version)s")
 def main() -> None:
     """Store tensors, query them with SQL, and train on the result."""
-
-
-@main.command()
-@click.argument("source")
-@click.argument("url")
-@click.option("--format", metavar="NAME", help="The source's format, instead of detecting it.")
-@click.option("--overwrite", is_flag=True, help="Replace the dataset at URL, once the import has succeeded.")
-@click.option("--channels", type=int, help="Read images as gray (1), RGB (3, the default) or RGBA (4).")
-@click.option(
-    "--verify/--no-verify", default=None, help="Decode each image to check it (the default), or only its header."
-)
-@progress_option
-def ingest(source: str, url: str, **options: Any) -> None:
-    """Import a folder of images as a dataset at URL.
-
-    SOURCE has a subfolder for each class, or train, val and test folders that hold such subfolders.
-    """
-    given = {name: value for name, value in options.items() if value is not None}
-    say(tql.ingest(source, url, **given).summary())
 
 
 @main.command()
@@ -96,5 +78,5 @@ def demo(folder: str | None) -> None:
     run_demo(folder)
 
 
-for _command in (*history.COMMANDS, *names.COMMANDS, *views.COMMANDS, *upkeep.COMMANDS):
+for _command in (ingest, *history.COMMANDS, *names.COMMANDS, *views.COMMANDS, *upkeep.COMMANDS):
     main.add_command(_command)

@@ -19,6 +19,9 @@ max_rows_option = click.option(
 progress_option = click.option(
     "--progress/--no-progress", default=None, help="Show a progress bar. By default long work on a terminal has one."
 )
+scheduler_option = click.option(
+    "--scheduler", type=click.Choice(["threads", "processes", "ray"]), help="Where the work runs.  [default: threads]"
+)
 
 
 def open_branch(url: str, name: str) -> tql.Dataset:

@@ -7,6 +7,7 @@ counterpart, and are listed. Advice that is still Python after that says so, and
 from __future__ import annotations
 
 import re
+import shlex
 
 import click
 
@@ -16,7 +17,6 @@ PHRASES = {
     "Open it with tql.open": "Choose another path",
     "with tql.create": "with tql ingest",
     "tql.create(url, overwrite=True)": "tql ingest --overwrite",
-    ", or an Arrow table, stream or DataFrame": ". Tables and DataFrames are imported from Python",
     "in storage_options or the SDK's environment variables, or set anonymous=True for public data": (
         "in the SDK's environment variables"
     ),
@@ -25,7 +25,7 @@ PHRASES = {
 
 _OPENING = re.compile(r"tql\.open\(url, (\w+=[^)]*)\)")
 _CALL = re.compile(r"(?<![\w.\"])(?:tql\.([a-z]+)(?:\(([\w, ]*)\))?|([a-z]+)\(([\w, ]*)\))")
-_KEYWORD = re.compile(r'\b(\w+)=(True|"\w+"(?: or "\w+")*)')
+_KEYWORD = re.compile(r"""\b(\w+)=(True|False|\d+\b|"[^"]*"(?: or "[^"]*")*|'[^']*'|\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\})""")
 _STILL_PYTHON = re.compile(r"\btql\.[a-z]|\b[a-z_]+(?:\([\w, =]*\)|=\S)|storage_options")
 
 
@@ -53,12 +53,15 @@ def _with_commands(hint: str, commands: click.Group) -> str:
 
 
 def _with_options(hint: str, commands: click.Group) -> str:
-    parameters = (each for command in commands.commands.values() for each in command.params)
+    parameters = (each for command in commands.commands.values() for each in command.get_params(click.Context(command)))
     flags = {each.name: max(each.opts, key=len) for each in parameters if isinstance(each, click.Option)}
 
     def option(keyword: re.Match[str]) -> str:
         if (flag := flags.get(keyword[1])) is None:
             return keyword[0]
-        return flag if keyword[2] == "True" else " ".join([flag, keyword[2].replace('"', "")])
+        if (value := keyword[2]) in ("True", "False"):
+            return flag if value == "True" else flag.replace("--", "--no-")
+        values = [value] if value[0] not in "\"'" else [each[1:-1] for each in value.split(" or ")]
+        return f"{flag} {' or '.join(map(shlex.quote, values))}"
 
     return _KEYWORD.sub(option, hint)

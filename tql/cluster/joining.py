@@ -89,6 +89,7 @@ def require_reachable(location: str, is_written: bool = False) -> None:
     with ExitStack() as stack:
         path = location
         if is_written and others:
+            os.makedirs(location, exist_ok=True)
             path = stack.enter_context(tempfile.NamedTemporaryFile(dir=location, prefix=UNFINISHED + new_id())).name
         look = ray.remote(num_cpus=0)(_exists)
         # A node that dies meanwhile is no obstacle: another then answers for it.

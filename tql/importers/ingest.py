@@ -1,97 +1,110 @@
-"""`tql.ingest`: choose the format, check its options, and commit all of the source or none of it."""
+"""`tql.ingest`: check its arguments, and commit all of the source or none of it."""
 
 from __future__ import annotations
 
+import inspect
 import os
-import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from tql.handles import opening
 from tql.handles.arguments import check_flags
 from tql.handles.dataset import Dataset
-from tql.importers import annotations as annotated
-from tql.importers import tables, text_tables, webdataset
-from tql.importers.format import Format
-from tql.importers.image_folder import IMAGE_FOLDER
-from tql.importers.job import Job
-from tql.importers.places import Place
+from tql.importers.places import Place, Source
 from tql.storage.building import building
-from tql.storage.errors import ArgumentError, UnsupportedError, suggest
-from tql.storage.lifecycle import StorageOptions, store_at
+from tql.storage.errors import ArgumentError, Error, SampleError, StorageError, suggest
+from tql.storage.lifecycle import Location, StorageOptions, store_at
 
-FORMATS = {
-    each.name: each
-    for each in (*annotated.FORMATS, *webdataset.FORMATS, *text_tables.FORMATS, *tables.FORMATS, IMAGE_FOLDER)
-}
-"""In the order in which they are tried."""
+if TYPE_CHECKING:
+    from tql.importers.format import Format
+    from tql.importers.job import Job
 
-_MOST_SKIPPED_NAMED = 5
+VERIFICATIONS = ("header", "structure", "decode")
+_PATTERN_MARKS = frozenset("*?{")
 
 
 def ingest(
     source: Any,
-    url: str | os.PathLike[str],
+    url: Location,
     *,
     format: str | None = None,
     overwrite: bool = False,
     storage_options: StorageOptions = None,
     progress: bool | None = None,
     on_error: str = "raise",
+    verify: str = "structure",
+    num_workers: int | None = None,
+    scheduler: str = "threads",
+    resume: bool = True,
+    checkpoint_seconds: float | None = 10,
     **options: Any,
 ) -> Dataset:
-    """A committed dataset from a folder of images, an Arrow table or stream, or a DataFrame.
+    """A committed dataset from a folder, a file, a glob, a table or a torch dataset. `options` are its format's.
 
-    A folder takes the options `channels` and `verify`; a table takes `columns` and `tensors`.
-    If the import fails, `url` stays as it was. What is left out is named in a warning.
+    If the import fails, `url` stays as it was, and the same call goes on from the last checkpoint.
+    What is left out is named in a warning.
     """
-    check_flags(overwrite=overwrite)
-    if not isinstance(progress, bool | None):
-        raise ArgumentError(f"progress is True, False or None, not {progress!r}")
+    from tql.importers.formats import choose_format  # these are slow to import
+    from tql.importers.job import Job, Settings
+    from tql.parallel.assembly import StaleCheckpointError, checked_seconds
+    from tql.parallel.skips import skips_faults
+    from tql.parallel.workers import Workers
+
+    check_flags(overwrite=overwrite, resume=resume, progress=False if progress is None else progress)
+    if not (isinstance(verify, str) and verify in VERIFICATIONS):
+        raise ArgumentError(f'verify is "header", "structure" or "decode", not {verify!r}')
+    workers, seconds = Workers.checked(scheduler, num_workers), checked_seconds(checkpoint_seconds)
+    settings = Settings(storage_options, progress, skips_faults(on_error), verify, workers, resume, seconds)
+    store = store_at(url, storage_options)
     if isinstance(source, str | os.PathLike):
-        source = _existing_place(source, storage_options)
-    chosen = _choose_format(source, format)
-    for option in options:
-        if option not in chosen.options:
-            hint = suggest(option, [*chosen.options, "format", "overwrite", "storage_options", "progress"], "options")
-            raise ArgumentError(f'the format {chosen.name} has no option "{option}"', hint=hint)
-    with building(store_at(url, storage_options), overwrite, f"Ingest {chosen.takes}") as transaction:
-        options = {name: each.default for name, each in chosen.options.items()} | options
-        job = Job(source, Dataset(transaction), options, storage_options, progress, on_error)
-        chosen.load(job)
-    if job.skipped:
-        warnings.warn(_describe_skipped(job.skipped), stacklevel=2)
+        source = _existing_place(source, storage_options, store.url)
+    chosen = choose_format(source, format)
+    options = _all_options(chosen, options)
+    if isinstance(source, Source):
+        source.notes.clear()
+        workers.require_reachable(source.path if source.is_file() or source.is_folder() else source.parent.path)
+    with building(store, overwrite, f"Ingest {chosen.takes}") as transaction:
+        dataset = Dataset(transaction)
+        try:
+            _load(chosen, job := Job(source, dataset, options, settings))
+        except StaleCheckpointError:
+            job.restart()
+            _load(chosen, job := Job(source, dataset, options, replace(settings, resume=False)))
+    with suppress(StorageError):  # the dataset is whole, and gc would remove them too
+        if job.assembly:
+            job.assembly.forget()
+    job.skips.warn(stacklevel=2)
     return opening.open(url, storage_options=storage_options)
 
 
-def _existing_place(source: str | os.PathLike[str], storage_options: StorageOptions) -> Place:
-    place = Place.at(source, storage_options)
-    if not (place.is_file() or place.is_folder()):
-        place.read(0, 1)
+def _load(chosen: Format, job: Job) -> None:
+    try:
+        chosen.load(job)
+    except Error as error:
+        if job.assembly and job.assembly.has_checkpoint:
+            error.hint = f"{error.hint or ''} Nothing was committed. The same import will go on from here.".lstrip()
+        raise
+    if (skips := job.skips).fault_count:
+        if not len(job.dataset):
+            raise SampleError(
+                f"nothing could be imported. The first of {skips.fault_count:,} errors: {skips.faults[0]}"
+            )
+        job.dataset.info["skipped"] = skips.record()
+
+
+def _existing_place(source: Location, storage_options: StorageOptions, target: str) -> Place:
+    place = Source(Place.at(source, storage_options), target)
+    if not (place.is_file() or place.is_folder() or _PATTERN_MARKS & set(place.path)):
+        place.read(0, 1)  # which says why not
     return place
 
 
-def _choose_format(source: Any, name: str | None) -> Format:
-    if name is not None and not (isinstance(name, str) and name in FORMATS):
-        raise ArgumentError(f'no format named "{name}"', hint=suggest(str(name), FORMATS, "formats"))
-    candidates = list(FORMATS.values()) if name is None else [FORMATS[name]]
-    for candidate in candidates:
-        if ((name and candidate.accepts) or candidate.recognises)(source):
-            return candidate
-    if isinstance(source, Place):
-        described = f"the {'folder' if source.is_folder() else 'file'} {source}"
-    else:
-        described = f"a value of type {type(source).__name__}"
-    if name is not None:
-        raise ArgumentError(f"the format {name} takes {FORMATS[name].takes}, not {described}")
-    hint = f"tql.ingest takes {', or '.join(each.takes for each in candidates)}."
-    raise UnsupportedError(f"cannot ingest {described}", hint=hint)
-
-
-def _describe_skipped(skipped: Mapping[str, Sequence[str]]) -> str:
-    lines = []
-    for reason, names in skipped.items():
-        rest = len(names) - _MOST_SKIPPED_NAMED
-        listed = ", ".join(map(repr, names[:_MOST_SKIPPED_NAMED])) + (f" and {rest:,} more" if rest > 0 else "")
-        lines.append(f"skipped {len(names):,} ({reason}): {listed}")
-    return "\n".join(lines)
+def _all_options(chosen: Format, given: dict[str, Any]) -> dict[str, Any]:
+    for option in given.keys() - chosen.options.keys():
+        general = [
+            name for name, each in inspect.signature(ingest).parameters.items() if each.kind == each.KEYWORD_ONLY
+        ]
+        hint = suggest(option, [*chosen.options, *general], "options")
+        raise ArgumentError(f'the format {chosen.name} has no option "{option}"', hint=hint)
+    return {name: each.default for name, each in chosen.options.items()} | given

@@ -2,79 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
-
-import pyarrow as pa
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from tql.handles.dataset import Dataset
+from tql.importers.filling import ImportFill, fault_of
+from tql.importers.parts import Built, Columns, Faulty, Item, NewTensor, Part, Skipped
 from tql.importers.places import Place
 from tql.importers.progress import progress_bar
+from tql.parallel.assembly import Assembly, Resuming
+from tql.parallel.batches import Entry, EntryBatches
+from tql.parallel.skips import Skips
+from tql.parallel.workers import Workers
+from tql.storage.commits.version import Version
 from tql.storage.errors import Error
 from tql.storage.lifecycle import StorageOptions
 
+__all__ = ["Built", "Columns", "Faulty", "Item", "Job", "NewTensor", "Part", "Skipped"]
 
-class Item(NamedTuple):
-    """A piece of the source that is imported or skipped as a whole: a file, a sample, a row group."""
-
-    name: str
-    """As an error or the report of skipped items calls it. The same source must give the same names."""
-    data: Any
-    """What `build` gets. It is small, and pickles."""
-    files: tuple[Place, ...] = ()
-    """Those that it is read from. If one has changed, an interrupted import starts again."""
-    size: int | None = None
-    """Roughly its bytes, by default those of its files."""
-    count: int = 1
-    """How far it advances the progress bar."""
-
-
-class Columns(dict[str, Any]):
-    """Many rows, as `extend` takes them: a list, an array or an Arrow array for each tensor."""
-
-
-class Skipped(NamedTuple):
-    name: str
-    reason: str
-
-
-class Faulty(NamedTuple):
-    """A part of an item that is damaged. It stops the import, or is skipped if that was asked for."""
-
-    name: str
-    error: Error
-
-
-Part = Mapping[str, Any] | Columns | pa.Table | Skipped | Faulty
-Built = Part | Iterable[Part] | None
+_SMALL_FILE = 4 << 20
+_WEIGHT_IN_MEMORY = 4  # an item without files carries its bytes, so fewer of those wait for the workers
 
 
 @dataclass(frozen=True)
-class Job:
-    source: Any
-    """A `Place`, or the object that was passed."""
-    dataset: Dataset
-    """Empty. The importer creates its tensors and calls `add`, and `ingest` commits it or removes it."""
-    options: Mapping[str, Any]
-    """Every option of the format, with defaults filled in."""
+class Settings:
+    """The arguments of `ingest` that hold for every format."""
+
     storage_options: StorageOptions
     progress: bool | None
-    on_error: str = "raise"
-    skipped: dict[str, list[str]] = field(default_factory=dict)
+    skips_faults: bool
+    verify: str
+    workers: Workers
+    resume: bool
+    checkpoint_seconds: float | None
+
+
+class Job:
+    def __init__(self, source: Any, dataset: Dataset, options: Mapping[str, Any], settings: Settings) -> None:
+        self.source = source
+        """A `Place`, or the object that was passed."""
+        self.dataset = dataset
+        """Empty. The importer creates its tensors and calls `add`, and `ingest` commits it or drops it."""
+        self.options = options
+        """Every option of the format, with defaults filled in."""
+        self.settings, self.storage_options, self.progress = settings, settings.storage_options, settings.progress
+        self.assembly: Assembly | None = None
+        self._skips, self._files = Skips(), list[object]()
+
+    @property
+    def skips(self) -> Skips:
+        return self._skips + self.assembly.skips if self.assembly else self._skips
 
     def skip(self, name: str, reason: str) -> None:
         """Report something that is no part of the data, such as a stray file."""
-        self.skipped.setdefault(reason, []).append(name)
+        self._skips.stray(name, reason)
 
     def fault(self, name: str, error: Error) -> None:
-        """Raise the error, or report the name as skipped if that was asked for."""
-        if self.on_error == "raise":
-            raise error
-        self.skip(name, error.message)
+        """Raise the error, or report it as skipped if that was asked for."""
+        self._skips.fault(fault_of(name, error, self.settings.skips_faults))
 
     def depends_on(self, *files: Place) -> None:
         """If one of these has changed, an interrupted import starts again. Call it before `add`."""
+        self._files += [(file.path, file.stamp) for file in files]
 
     def add(
         self,
@@ -87,32 +77,36 @@ class Job:
         """Append the rows that `build` makes of each item's data, in order. An importer calls this once.
 
         `build` runs on workers, perhaps of other machines, so it must pickle. `items` is read a little ahead of
-        them, and never whole. A file in a row is checked here. A `tql.Error` from `build`, or a row that does not fit,
-        is a fault of its item. A name that is no tensor yet becomes one, NULL in the rows before.
+        them, and never whole. A file in a row is checked here. A `tql.Error` from `build` is a fault of what is left of
+        its item, and a row that does not fit is one by itself. A name that is no tensor yet becomes one.
         """
+        settings, batches = self.settings, EntryBatches(map(_entry_of, items))
+        resuming = Resuming(self._description(), settings.resume, settings.checkpoint_seconds) if can_resume else None
+        self.assembly = assembly = Assembly(self.dataset._draft(), settings.workers, resuming)
         with progress_bar("Ingesting", total, unit, self.progress) as advance:
-            for item in items:
-                try:
-                    for part in _parts(build(item.data)):
-                        self._add(part)
-                except Error as error:
-                    self.fault(item.name, error if item.name in error.message else error.within(item.name))
-                advance(item.count)
+            advance(assembly.resume(batches))
+            assembly.run(ImportFill(build, settings.skips_faults, settings.verify), batches, advance, total)
 
-    def _add(self, part: Part) -> None:
-        if isinstance(part, Skipped):
-            self.skip(*part)
-        elif isinstance(part, Faulty):
-            self.fault(*part)
-        else:
-            for name in part.column_names if isinstance(part, pa.Table) else part:
-                if name not in self.dataset:
-                    self.dataset.create_tensor(name)
-            (self.dataset.extend if isinstance(part, Columns | pa.Table) else self.dataset.append)(part)
+    def restart(self) -> None:
+        """Drop all rows and tensors, and the report, so that `add` can be called again."""
+        self.dataset._draft().edit(lambda _: Version.empty())
+        if self.assembly:
+            self.assembly.forget()
+        self.assembly, self._skips = None, Skips()
+
+    def _description(self) -> object:
+        """A run that stopped at a fault can go on with on_error="skip", so that is no part of it."""
+        version = self.dataset._draft().version()
+        tensors = [replace(spec, id="").to_json() for spec in version.specs.values()]
+        source = self.source.path if isinstance(self.source, Place) else type(self.source).__name__
+        return source, self.options, self.settings.verify, self._files, tensors, version.info
 
 
-def _parts(built: Built) -> Iterator[Part]:
-    if isinstance(built, Mapping | pa.Table | Skipped | Faulty):
-        yield built
-    elif built is not None:
-        yield from built
+def _entry_of(item: Item) -> Entry:
+    name, data, files, size, count = item
+    identity, is_remote, stated = name, False, 0
+    for file in files:
+        stamp, is_remote = file.stamp, not file.is_local
+        identity, stated = f"{identity}\1{stamp[0]}\1{stamp[1]}", stated + stamp[0]
+    size = stated if size is None else size if files else size * _WEIGHT_IN_MEMORY
+    return Entry((name, data, is_remote and size <= _SMALL_FILE), identity, size, count)

@@ -124,19 +124,44 @@ class Place:
         else:
             keys = (key[len(self._key) :].lstrip("/").partition("/") for key in self._bucket.list(self._key))
             found = {name: bool(slash) for name, slash, _ in keys}
-        return [(self / name, is_folder) for name, is_folder in found.items() if not _is_hidden(name)]
+        start = self.path.removesuffix("/") + "/"
+        return [
+            (Place(start + name, self._bucket), is_folder) for name, is_folder in found.items() if not _is_hidden(name)
+        ]
 
     def walk(self, skip: Skip = lambda name, reason: None) -> Iterator[tuple[str, Place]]:
         """The files at any depth with their relative paths, sorted by those. It holds one folder's names at a time."""
         if self._bucket is None:
-            yield from _walk(self.path, "", (), skip)
+            yield from _walk(self.path, "", (), skip, self._left_out())
             return
+        left_out = f"{self._left_out()}/"
         for key, size in self._bucket.objects(self._key):
             relative = key[len(self._key) :].lstrip("/")
             if any(map(_is_hidden, relative.split("/"))):
                 skip(relative, "hidden or system file")
-            else:
+            elif not f"{self.path}/{relative}".startswith(left_out):
                 yield as_text(relative), Place(f"{self.path}/{relative}", self._bucket, (size, 0))
+
+    def _left_out(self) -> str:
+        return "\0"
+
+
+class Source(Place):
+    """What is to be imported. Every format looks at it in turn, so it remembers what they found."""
+
+    def __init__(self, place: Place, target: str) -> None:
+        super().__init__(place.path, place._bucket)
+        self._target = target
+        self.notes: dict[str, Any] = {}
+
+    def children(self) -> list[tuple[Place, bool]]:
+        if "children" not in self.notes:
+            self.notes["children"] = [each for each in super().children() if each[0].path != self._target]
+        return list(self.notes["children"])
+
+    def _left_out(self) -> str:
+        """The new dataset may lie within its source."""
+        return os.path.realpath(self._target) if self.is_local else self._target
 
 
 def as_text(name: str) -> str:
@@ -156,8 +181,12 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
         raise _unreadable(error.filename or folder, error) from error
 
 
-def _walk(folder: str, prefix: str, ancestors: tuple[str, ...], skip: Skip) -> Iterator[tuple[str, Place]]:
-    if (real := os.path.realpath(folder)) in ancestors:
+def _walk(
+    folder: str, prefix: str, ancestors: tuple[str, ...], skip: Skip, left_out: str
+) -> Iterator[tuple[str, Place]]:
+    if (real := os.path.realpath(folder)) == left_out and prefix:
+        return
+    if real in ancestors:
         skip(prefix[:-1], "link to a folder above it")
         return
     if not (entries := _entries(folder)) and prefix:
@@ -167,7 +196,7 @@ def _walk(folder: str, prefix: str, ancestors: tuple[str, ...], skip: Skip) -> I
         if _is_hidden(entry.name):
             skip(relative, "hidden or system file")
         elif entry.is_dir():
-            yield from _walk(entry.path, f"{relative}/", (*ancestors, real), skip)
+            yield from _walk(entry.path, f"{relative}/", (*ancestors, real), skip, left_out)
         elif entry.is_file() or not _is_special(entry.path):  # a broken link counts, so that an error names it
             yield relative, Place(entry.path)
         else:

@@ -1,0 +1,31 @@
+"""Every format that can be imported, and the choice among them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tql.importers import annotations as annotated
+from tql.importers import media_folders, tables, text_tables, webdataset
+from tql.importers.format import Format
+from tql.importers.places import Place
+from tql.storage.errors import ArgumentError, UnsupportedError, suggest
+
+_MODULES = (annotated, webdataset, text_tables, tables, media_folders)
+FORMATS = {each.name: each for module in _MODULES for each in module.FORMATS}
+"""In the order in which they are tried."""
+
+
+def choose_format(source: Any, name: str | None) -> Format:
+    if name is not None and not (isinstance(name, str) and name in FORMATS):
+        raise ArgumentError(f'no format named "{name}"', hint=suggest(str(name), FORMATS, "formats"))
+    for candidate in FORMATS.values() if name is None else [FORMATS[name]]:
+        if (candidate.accepts if name and candidate.accepts else candidate.recognises)(source):
+            return candidate
+    if isinstance(source, Place):
+        described = f"the {'folder' if source.is_folder() else 'file'} {source}"
+    else:
+        described = f"a value of type {type(source).__name__}"
+    if name is not None:
+        raise ArgumentError(f"the format {name} takes {FORMATS[name].takes}, not {described}")
+    hint = f'If it is in one of these formats, name that, as in format="csv": {", ".join(sorted(FORMATS))}.'
+    raise UnsupportedError(f"cannot ingest {described}: its format is not recognised", hint=hint)

@@ -1,0 +1,85 @@
+"""Cutting a source into batches for workers, and finding the place in it again after an interruption."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any, NamedTuple, Protocol
+
+from xxhash import xxh3_64
+
+from tql.engine.plan.expressions import columns_of
+from tql.engine.tables.relation import Relation
+
+BATCH_BYTES = 64 << 20
+
+
+class Batch(NamedTuple):
+    payload: Any
+    length: int
+    progress: int
+    cursor: Any
+    """The place after it, as JSON."""
+
+
+class Batches(Protocol):
+    def take(self, most: int) -> Batch | None: ...
+
+    def skip_to(self, cursor: Any) -> int | None:
+        """The progress so far, or None if the source is not what it was."""
+
+
+class Entry(NamedTuple):
+    payload: Any
+    identity: str
+    size: int
+    progress: int
+
+
+class EntryBatches:
+    """Lists of an iterable's payloads. It is read once, and known again by a hash of its entries' identities."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._entries, self._count, self._hash = iter(entries), 0, xxh3_64()
+
+    def take(self, most: int) -> Batch | None:
+        entries, size = [], 0
+        for entry in islice(self._entries, most):
+            entries.append(entry)
+            if (size := size + entry.size) >= BATCH_BYTES:
+                break
+        if not entries:
+            return None
+        payloads, identities, _, progress = zip(*entries, strict=True)
+        self._count += len(entries)
+        self._hash.update("\0".join([*identities, ""]).encode(errors="surrogatepass"))
+        return Batch(payloads, len(entries), sum(progress), [self._count, self._hash.hexdigest()])
+
+    def skip_to(self, cursor: Any) -> int | None:
+        progress = 0
+        while self._count < cursor[0] and (batch := self.take(min(4096, cursor[0] - self._count))):
+            progress += batch.progress
+        return progress if [self._count, self._hash.hexdigest()] == cursor else None
+
+
+class RowBatches:
+    """Ranges of a relation's rows. Where one reaches into a further chunk of the widest column, it ends before it."""
+
+    def __init__(self, relation: Relation) -> None:
+        self._rows, self._done, self._cuts = len(relation), 0, [0]
+        widest = max(columns_of(relation.columns.values()), key=lambda column: column.row_bytes, default=None)
+        source = widest and relation.rows.source_of(widest.id)
+        if widest and source and isinstance(rows := source.rows, range):
+            self._cuts += sorted(cut - rows.start for cut in source.fields[widest.id].boundaries() if cut > rows.start)
+
+    def take(self, most: int) -> Batch | None:
+        start, stop = self._done, min(self._rows, self._done + most)
+        if stop < self._rows and (cut := self._cuts[bisect_right(self._cuts, stop) - 1]) > start:
+            stop = cut
+        self._done = stop
+        return Batch(range(start, stop), stop - start, stop - start, stop) if stop > start else None
+
+    def skip_to(self, cursor: Any) -> int | None:
+        self._done = cursor
+        return cursor
