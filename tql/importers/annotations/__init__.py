@@ -1,5 +1,6 @@
 """Images with annotation files: COCO and YOLO."""
 
-from tql.importers.format import Format
+from tql.importers.annotations.coco import COCO
+from tql.importers.annotations.yolo import YOLO
 
-FORMATS: tuple[Format, ...] = ()
+FORMATS = (COCO, YOLO)
