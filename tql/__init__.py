@@ -55,6 +55,7 @@ from tql.storage.errors import (
     UnsupportedError,
     Warning,
 )
+from tql.transforms.compute import compose, compute
 
 __version__ = "0.1.0"
 
@@ -98,6 +99,8 @@ __all__ = [
     "View",
     "Warning",
     "apilevel",
+    "compose",
+    "compute",
     "connect",
     "create",
     "function",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -35,28 +36,52 @@ from tql.storage.writing.tensor_edits import batch_rows
 
 _PIECE_BYTES = 32 << 20
 
+Append = Callable[[Draft, Relation, Callable[[int], object]], None]
 
-def materialize(view: Traced, store: Store, overwrite: bool, advance: Callable[[int], object]) -> None:
+
+def materialize(
+    view: Traced, store: Store, overwrite: bool, advance: Callable[[int], object], scheduler: Any, num_workers: Any
+) -> None:
+    append = _appending(view, scheduler, num_workers)
     versions, source = versions_of(view.origin), view.relation
     if any(version.store.url == store.url for version in versions):
         raise ArgumentError(f"a view of {store.url} cannot be materialized in its place", hint="Choose another place.")
     # Downsampled copies follow their tensor by themselves.
     hidden = {name: expr for name, expr in source.hidden.items() if not name.startswith("_tql/")}
     relation = replace(source, columns={**source.columns, **hidden})
-    lineage = [_lineage_of(step) for step in steps_of(view.origin) if step != NO_TABLE]
-    info = {**(versions[0].info if len(versions) == 1 else {}), "lineage": lineage}
+    info = {**(versions[0].info if len(versions) == 1 else {}), "lineage": lineage_of(view.origin)}
     with building(store, overwrite, "Materialize a view") as transaction:
         transaction.draft.edit(lambda version: schema_edits.with_info(version, None, info))
-        copy_into(transaction.draft, relation, hidden, advance)
+        copy_into(transaction.draft, relation, hidden, advance, append)
 
 
-@copying()
+def _appending(view: Traced, scheduler: Any, num_workers: Any) -> Append | None:
+    if scheduler == "threads" and num_workers is None:  # the engine's own threads do the work
+        return None
+    from tql.parallel.materializing import append_on_workers  # which builds on this module
+    from tql.parallel.workers import Workers
+
+    workers = Workers.checked(scheduler, num_workers)
+    for version in versions_of(view.origin):
+        workers.require_reachable(version.store.url)
+    return partial(append_on_workers, workers)
+
+
 def copy_into(
-    draft: Draft, relation: Relation, hidden: Container[str] = (), advance: Callable[[int], object] = int
+    draft: Draft,
+    relation: Relation,
+    hidden: Container[str] = (),
+    advance: Callable[[int], object] = int,
+    append: Append | None = None,
 ) -> None:
     """A tensor for each column, and the rows a piece at a time."""
     for name, expr in relation.columns.items():
         _create_tensor(draft, name, relation.rows, expr, name in hidden)
+    (append or append_rows)(draft, relation, advance)
+
+
+@copying()
+def append_rows(draft: Draft, relation: Relation, advance: Callable[[int], object] = int) -> None:
     for piece in pieces_in_memory(relation):
         _append(draft, piece)
         advance(len(piece))
@@ -114,7 +139,11 @@ def _append(draft: Draft, piece: Relation) -> None:
     draft.extend_conformed(specs.values(), columns, len(piece))
 
 
-def _lineage_of(step: Origin) -> dict[str, Any]:
+def lineage_of(origin: Origin) -> list[dict[str, Any]]:
+    return [_described(step) for step in steps_of(origin) if step != NO_TABLE]
+
+
+def _described(step: Origin) -> dict[str, Any]:
     match step:
         case VersionOrigin():
             unsaved = {"uncommitted": True} if step.has_changes else {}

@@ -119,6 +119,8 @@ class Queryable(ABC):
         overwrite: bool = False,
         storage_options: StorageOptions = None,
         progress: bool | None = None,
+        num_workers: int | None = None,
+        scheduler: str = "threads",
     ) -> Dataset:
         """A new, dense dataset of these rows. Linked files are copied in, and no file is encoded again."""
         from tql.handles.opening import open as open_dataset  # a dataset is itself queryable
@@ -128,7 +130,7 @@ class Queryable(ABC):
         storage_options = inherited_options(view, url) if storage_options is None else storage_options
         store = store_at(url, storage_options)
         with limited(self._memory_limit), progress_bar("Writing", len(view.relation), "rows", progress) as advance:
-            materialize(view, store, overwrite, advance)
+            materialize(view, store, overwrite, advance, scheduler, num_workers)
         return open_dataset(url, storage_options=storage_options)
 
     def export(

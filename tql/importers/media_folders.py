@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -14,70 +12,31 @@ from tql.importers.folder_layout import Layout
 from tql.importers.folder_metadata import Metadata, is_table, metadata_of
 from tql.importers.format import Format, Option
 from tql.importers.job import Item, Job
+from tql.importers.media_kinds import IMAGES, KINDS, Kind
 from tql.importers.places import Place, Skip, Source
 from tql.importers.progress import progress_bar
 from tql.storage.codecs.files import link
 from tql.storage.errors import ArgumentError, StorageError
 
 _FILES_TO_JUDGE_BY = 2000
-_SIGNATURE_BYTES = 132
-
-
-@dataclass(frozen=True)
-class _Kind:
-    htype: str
-    tensor: str
-    one: str
-    plural: str
-    endings: tuple[str, ...]
-    signature: re.Pattern[bytes] | None = None
-    """For files without an ending."""
-
-    def has(self, file: Place) -> bool:
-        if (name := file.name.lower()).endswith(self.endings):
-            return True
-        # A scanner names its files by numbers and dots.
-        is_bare = "." not in name or name.rpartition(".")[2].isdigit()
-        return bool(
-            self.signature and is_bare and file.is_file() and self.signature.match(file.read(0, _SIGNATURE_BYTES))
-        )
-
-
-_IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP", re.DOTALL)
-_IMAGE_ENDINGS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
-_IMAGES = _Kind("image", "images", "an image", "images", _IMAGE_ENDINGS, _IMAGE_SIGNATURE)
-# On a tie the first wins: a picture beside each recording is its cover.
-_KINDS = (
-    _Kind("video", "videos", "a video", "videos", (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".m2ts")),
-    _Kind("audio", "audio", "audio", "audio files", (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mka")),
-    _Kind(
-        "dicom",
-        "dicom",
-        "a DICOM file",
-        "DICOM files",
-        (".dcm", ".dicom", ".ima"),
-        re.compile(rb".{128}DICM", re.DOTALL),
-    ),
-    _IMAGES,
-)
 
 
 def _is_folder(source: Any) -> bool:
     return isinstance(source, Source) and source.is_folder()
 
 
-def _recognises(kind: _Kind, source: Any) -> bool:
+def _recognises(kind: Kind, source: Any) -> bool:
     """By the commonest kind among the first files. A folder with none is told that it has no images."""
     if not _is_folder(source):
         return False
     if "kind" not in source.notes:
-        kinds = (next((each for each in _KINDS[::-1] if each.has(file)), None) for _, file in source.walk())
+        kinds = (next((each for each in KINDS[::-1] if each.has(file)), None) for _, file in source.walk())
         counts = Counter(islice(filter(None, kinds), _FILES_TO_JUDGE_BY))
-        source.notes["kind"] = max(_KINDS, key=counts.__getitem__) if counts else _IMAGES
+        source.notes["kind"] = max(KINDS, key=counts.__getitem__) if counts else IMAGES
     return source.notes["kind"] is kind
 
 
-def _load(kind: _Kind, job: Job) -> None:
+def _load(kind: Kind, job: Job) -> None:
     dataset, is_linked = job.dataset, job.options["link"]
     if not isinstance(is_linked, bool):
         raise ArgumentError(f"link is True or False, not {is_linked!r}")
@@ -97,7 +56,7 @@ def _load(kind: _Kind, job: Job) -> None:
     metadata.fill()
 
 
-def _surveyed(kind: _Kind, job: Job) -> tuple[Layout, dict[str, Place]]:
+def _surveyed(kind: Kind, job: Job) -> tuple[Layout, dict[str, Place]]:
     """The folders are walked twice, so that the names of all files are never held at once."""
     folders, tables = Counter[str](), {}
     with progress_bar("Listing", None, "files", job.progress) as advance:
@@ -114,7 +73,7 @@ def _surveyed(kind: _Kind, job: Job) -> tuple[Layout, dict[str, Place]]:
     return Layout(folders), tables
 
 
-def _files(kind: _Kind, folder: Place, skip: Skip = lambda name, reason: None) -> Iterator[tuple[str, Place]]:
+def _files(kind: Kind, folder: Place, skip: Skip = lambda name, reason: None) -> Iterator[tuple[str, Place]]:
     for path, file in folder.walk(skip):
         if kind.has(file):
             yield path, file
@@ -122,7 +81,7 @@ def _files(kind: _Kind, folder: Place, skip: Skip = lambda name, reason: None) -
             skip(path, f"not {kind.one} of a supported format")
 
 
-def _items(kind: _Kind, job: Job, layout: Layout, ids: Mapping[str, int], metadata: Metadata) -> Iterator[Item]:
+def _items(kind: Kind, job: Job, layout: Layout, ids: Mapping[str, int], metadata: Metadata) -> Iterator[Item]:
     def skip(path: str, reason: str) -> None:
         if path not in metadata.tables:
             job.skip(path, 'a table that metadata="..." could join to the files' if is_table(path) else reason)
@@ -160,8 +119,8 @@ FORMATS = tuple(
         takes=f"a folder of {kind.plural}",
         recognises=partial(_recognises, kind),
         load=partial(_load, kind),
-        options=_OPTIONS | ({"channels": _CHANNELS} if kind is _IMAGES else {}),
+        options=_OPTIONS | ({"channels": _CHANNELS} if kind is IMAGES else {}),
         accepts=_is_folder,
     )
-    for kind in _KINDS
+    for kind in KINDS
 )

@@ -24,6 +24,9 @@ class Batch(NamedTuple):
 
 
 class Batches(Protocol):
+    taken: int
+    """Entries or rows so far."""
+
     def take(self, most: int) -> Batch | None: ...
 
     def skip_to(self, cursor: Any) -> int | None:
@@ -41,7 +44,7 @@ class EntryBatches:
     """Lists of an iterable's payloads. It is read once, and known again by a hash of its entries' identities."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
-        self._entries, self._count, self._hash = iter(entries), 0, xxh3_64()
+        self._entries, self.taken, self._hash = iter(entries), 0, xxh3_64()
 
     def take(self, most: int) -> Batch | None:
         entries, size = [], 0
@@ -52,34 +55,34 @@ class EntryBatches:
         if not entries:
             return None
         payloads, identities, _, progress = zip(*entries, strict=True)
-        self._count += len(entries)
+        self.taken += len(entries)
         self._hash.update("\0".join([*identities, ""]).encode(errors="surrogatepass"))
-        return Batch(payloads, len(entries), sum(progress), [self._count, self._hash.hexdigest()])
+        return Batch(payloads, len(entries), sum(progress), [self.taken, self._hash.hexdigest()])
 
     def skip_to(self, cursor: Any) -> int | None:
         progress = 0
-        while self._count < cursor[0] and (batch := self.take(min(4096, cursor[0] - self._count))):
+        while self.taken < cursor[0] and (batch := self.take(min(4096, cursor[0] - self.taken))):
             progress += batch.progress
-        return progress if [self._count, self._hash.hexdigest()] == cursor else None
+        return progress if [self.taken, self._hash.hexdigest()] == cursor else None
 
 
 class RowBatches:
     """Ranges of a relation's rows. Where one reaches into a further chunk of the widest column, it ends before it."""
 
     def __init__(self, relation: Relation) -> None:
-        self._rows, self._done, self._cuts = len(relation), 0, [0]
+        self._rows, self.taken, self._cuts = len(relation), 0, [0]
         widest = max(columns_of(relation.columns.values()), key=lambda column: column.row_bytes, default=None)
         source = widest and relation.rows.source_of(widest.id)
         if widest and source and isinstance(rows := source.rows, range):
             self._cuts += sorted(cut - rows.start for cut in source.fields[widest.id].boundaries() if cut > rows.start)
 
     def take(self, most: int) -> Batch | None:
-        start, stop = self._done, min(self._rows, self._done + most)
+        start, stop = self.taken, min(self._rows, self.taken + most)
         if stop < self._rows and (cut := self._cuts[bisect_right(self._cuts, stop) - 1]) > start:
             stop = cut
-        self._done = stop
+        self.taken = stop
         return Batch(range(start, stop), stop - start, stop - start, stop) if stop > start else None
 
     def skip_to(self, cursor: Any) -> int | None:
-        self._done = cursor
+        self.taken = cursor
         return cursor

@@ -1,0 +1,55 @@
+"""The kinds of file that tensors hold, and how a file's name or its first bytes tell its kind."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from tql.importers.places import Place
+
+_SIGNATURE_BYTES = 132
+
+
+@dataclass(frozen=True)
+class Kind:
+    htype: str
+    tensor: str
+    one: str
+    plural: str
+    endings: tuple[str, ...]
+    signature: re.Pattern[bytes] | None = None
+    """For files without an ending."""
+
+    def has(self, file: Place) -> bool:
+        if (name := file.name.lower()).endswith(self.endings):
+            return True
+        # A scanner names its files by numbers and dots.
+        is_bare = "." not in name or name.rpartition(".")[2].isdigit()
+        return bool(
+            self.signature and is_bare and file.is_file() and self.signature.match(file.read(0, _SIGNATURE_BYTES))
+        )
+
+
+_IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP", re.DOTALL)
+_IMAGE_ENDINGS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+IMAGES = Kind("image", "images", "an image", "images", _IMAGE_ENDINGS, _IMAGE_SIGNATURE)
+# On a tie the first wins: a picture beside each recording is its cover.
+KINDS = (
+    Kind("video", "videos", "a video", "videos", (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".m2ts")),
+    Kind("audio", "audio", "audio", "audio files", (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mka")),
+    Kind(
+        "dicom",
+        "dicom",
+        "a DICOM file",
+        "DICOM files",
+        (".dcm", ".dicom", ".ima"),
+        re.compile(rb".{128}DICM", re.DOTALL),
+    ),
+    IMAGES,
+)
+
+
+def htype_of_file(name: str, data: bytes) -> str:
+    """A file that gives no sign is taken for an image, whose check then names it."""
+    signed = [kind for kind in KINDS if kind.signature and kind.signature.match(data)]
+    return next(iter(signed or [kind for kind in KINDS if name.lower().endswith(kind.endings)]), IMAGES).htype
