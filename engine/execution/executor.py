@@ -45,14 +45,14 @@ from tql.engine.tables.relation import Relation
 from tql.storage.columns.types import INT64, INT128
 
 
-def execute(plan: nodes.Output, profile: Profile | None = None) -> Relation:
-    with running_query(functools.cache(lambda: _shape_of(plan))):
-        rows = _Execution(profile).rows_of(plan.child)
+def execute(plan: nodes.Output, execution: Execution | None = None) -> Relation:
+    with running_query(functools.cache(lambda: shape_of_plan(plan))):
+        rows = (execution or Execution(None)).rows_of(plan.child)
     columns = {name: _plain_integer_if_possible(rows, expr) for name, expr in plan.columns}
     return Relation(rows.keeping({column.id for column in columns_of(columns.values())}), columns)
 
 
-def _shape_of(plan: nodes.Plan) -> int:
+def shape_of_plan(plan: nodes.Plan) -> int:
     """The same for queries that differ only in their literals."""
     steps = nodes.walk_plan(plan)
     return hash(tuple((type(step), frozenset(c.id for c in columns_of(step.expressions))) for step in steps))
@@ -65,14 +65,14 @@ def _plain_integer_if_possible(rows: Batch, expr: Expr) -> Expr:
     return expr
 
 
-class _Execution:
+class Execution:
     def __init__(self, profile: Profile | None) -> None:
         self._profile = profile
         self._slots: dict[nodes.Slot, Batch] = {}
         self._counts: Counter[nodes.Plan] = Counter()
 
     def rows_of(self, node: nodes.Plan, filters: Filters = ()) -> Batch:
-        with self._profile.timing(node) if self._profile and _streams(node) else nullcontext():
+        with self._profile.timing(node) if self._profile and streams(node) else nullcontext():
             return self._pipeline_of(node, filters).collected().as_table()
 
     def _whole(self, node: nodes.Plan, below: Sequence[Filters], filters: Filters) -> Batch:
@@ -150,7 +150,7 @@ class _Execution:
 
     def _pipeline_of(self, node: nodes.Plan, filters: Filters = ()) -> Pipeline:
         below, own = passed_down(node, filters)
-        if not _streams(node):
+        if not streams(node):
             return _filtered(Pipeline(self._whole(node, below, filters)), (), own)
         match node:
             case nodes.Scan():
@@ -173,15 +173,14 @@ class _Execution:
         return pipeline if self._profile is None else pipeline.then(self._profile.counter(node))
 
     def _numbered(self, node: nodes.Numbered, filters: Filters) -> Pipeline:
-        is_scan = isinstance(node.child.child if isinstance(node.child, nodes.Filter) else node.child, nodes.Scan)
-        is_streamed = is_scan and not node.is_exact
-        pipeline = (
-            self._pipeline_of(node.child, filters) if is_streamed else Pipeline(self.rows_of(node.child, filters))
-        )
+        if numbers_a_scan(node):
+            pipeline = self._pipeline_of(node.child, filters)
+        else:
+            pipeline = Pipeline(self.rows_of(node.child, filters))
         return replace(pipeline, table=pipeline.table.with_source({node.number.id: PositionField()}))
 
     def _joined(self, node: nodes.Join, for_left: Filters, for_right: Filters) -> Pipeline:
-        if node.first_side == "left" or (node.first_side == "filtered" and for_left):
+        if self._runs_left_first(node, for_left):
             left = Pipeline(self.rows_of(node.left, for_left))
             for_right = [*for_right, *filters_for_right(node, left.table)]
         elif node.is_dependent:  # the left side fills a slot that the right side reads
@@ -190,6 +189,9 @@ class _Execution:
             join = JoinOperator(node, self.rows_of(node.right, for_right))
             return self._pipeline_of(node.left, [*for_left, *join.key_filters()]).then(join)
         return left.then(JoinOperator(node, self.rows_of(node.right, for_right)))
+
+    def _runs_left_first(self, node: nodes.Join, for_left: Filters) -> bool:
+        return node.first_side == "left" or (node.first_side == "filtered" and bool(for_left))
 
     def _aggregate(self, node: nodes.Aggregate, filters: Filters) -> Batch:
         child = node.child
@@ -234,7 +236,13 @@ def _filtered(pipeline: Pipeline, conditions: Sequence[Expr], filters: Filters) 
     return functools.reduce(Pipeline.then, filter_operators(conditions, len(pipeline.table), filters), pipeline)
 
 
-def _streams(node: nodes.Plan) -> bool:
+def numbers_a_scan(node: nodes.Numbered) -> bool:
+    """Then a row's position serves as its number, and the pipeline goes on."""
+    is_scan = isinstance(node.child.child if isinstance(node.child, nodes.Filter) else node.child, nodes.Scan)
+    return is_scan and not node.is_exact
+
+
+def streams(node: nodes.Plan) -> bool:
     if isinstance(node, nodes.Join):
         return node.kind != "full"
     return isinstance(node, nodes.Scan | nodes.Filter | nodes.Project | nodes.Numbered | clauses.Unnest)

@@ -13,7 +13,7 @@ from tql.engine.execution.prefetch import prefetching_map
 from tql.engine.execution.progress import reported
 from tql.engine.execution.settings import settings, thread_count
 from tql.engine.operators.filter import FilterOperator
-from tql.engine.operators.scan import morsel_bytes, morsels_of
+from tql.engine.operators.scan import Share, morsel_bytes, morsels_of
 from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.tables.batch import Batch, concat_batches
 
@@ -38,26 +38,43 @@ class Operator(Stage, Protocol):
         """An operator that may multiply rows gives one or more batches of a bounded size."""
 
 
+class Runner(Protocol):
+    """Runs a pipeline in other processes, with the results that `Pipeline.run` promises."""
+
+    def __call__(
+        self, pipeline: Pipeline, sink: Callable[[Batch], Result], stages: Sequence[Stage], enough: int | None
+    ) -> Generator[Result, None, None]: ...
+
+
 @dataclass(frozen=True)
 class Pipeline:
     table: Batch
     skip_by: tuple[Expr, ...] = ()
     operators: tuple[Operator, ...] = ()
+    runner: Runner | None = None
+    share: Share | None = None
+    """In one of those processes, which rows to run."""
 
     def then(self, operator: Operator) -> Pipeline:
-        return Pipeline(self.table, self.skip_by, (*self.operators, operator))
+        return Pipeline(self.table, self.skip_by, (*self.operators, operator), self.runner, self.share)
+
+    def without_rows(self) -> Batch:
+        """What the operators make of no rows, which has the sources and columns of all their batches."""
+        return next(_through(self.table.take(range(0)), self.operators))
 
     def collected(self) -> Batch:
         return concat_batches(list(self.run(Batch.retained))) if self.operators else self.table
 
     def run(
-        self, sink: Callable[[Batch], Result], stages: Iterable[Stage] = (), enough: int | None = None
+        self, sink: Callable[[Batch], Result], stages: Sequence[Stage] = (), enough: int | None = None
     ) -> Generator[Result, None, None]:
         """The sink's results, in order. There is always at least one, perhaps of no rows.
 
         A morsel's rows after the first `enough` may be left out.
         """
-
+        if self.runner is not None:
+            yield from self.runner(self, sink, stages, enough)
+            return
         everything = [*self.operators, *stages]
         pools = enough is None and self._may_pool(everything)
 
@@ -99,9 +116,12 @@ class Pipeline:
         size = settings.vectorized_morsel_bytes
         if enough is None:
             size = morsel_bytes(inputs, len(self.table), all(each.is_fused for each in stages), bool(self.operators))
-        batches = [batch for stage in stages if (batch := getattr(stage, "user_batch", None)) is not None]
         read_whole = stages[0].inputs if self._may_pool(stages) else inputs
-        return morsels_of(self.table, inputs, read_whole, self.skip_by, size, max(batches, default=None))
+        return morsels_of(self.table, inputs, read_whole, self.skip_by, size, user_batch_of(stages), self.share)
+
+
+def user_batch_of(stages: Iterable[Stage]) -> int | None:
+    return max((batch for stage in stages if (batch := getattr(stage, "user_batch", None)) is not None), default=None)
 
 
 def _pooled(items: Iterable[list[Result] | Batch]) -> list[list[Result] | Batch]:

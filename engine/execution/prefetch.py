@@ -23,6 +23,7 @@ from tql.engine.execution.memory import memory_limit
 from tql.engine.execution.pool import parallel_map
 from tql.engine.plan.expressions import ColumnRef
 from tql.engine.tables.batch import Batch
+from tql.engine.tables.carried import carried_values
 from tql.engine.tables.relation import WIDE_ROW_BYTES
 from tql.storage.columns.column import Rows, row_array
 from tql.storage.columns.rows import chosen_from
@@ -94,6 +95,8 @@ def _remote_columns(table: Batch, columns: Iterable[ColumnRef], sure: Collection
             continue
         reader = source.fields[column.id]
         if not isinstance(reader, TensorReader) or not reader.store.provider.is_remote or is_staged():
+            continue
+        if (carried := carried_values()) is not None and carried.has(reader, source.rows):
             continue
         is_wide = column.is_wide or reader.tensor.row_size > WIDE_ROW_BYTES
         if not is_wide or (column in sure and not column.has_parts):

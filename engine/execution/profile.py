@@ -30,8 +30,11 @@ class Profile:
         with self._lock:
             self._rows[node] += rows
 
-    def counter(self, node: Plan) -> _Counter:
-        return _Counter(self, node)
+    def rows_of(self, node: Plan) -> int:
+        return self._rows[node]
+
+    def counter(self, node: Plan) -> RowCounter:
+        return RowCounter(self, node)
 
     def describe(self, node: Plan) -> str:
         if node not in self._rows:
@@ -41,7 +44,7 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class _Counter:
+class RowCounter:
     profile: Profile
     node: Plan
     inputs: frozenset[ColumnRef] = frozenset()

@@ -51,13 +51,13 @@ def aggregate(pipeline: Pipeline, conditions: Sequence[Expr], node: nodes.Aggreg
 def _in_one_pass(conditions: Sequence[Expr], pipeline: Pipeline, node: nodes.Aggregate) -> Batch:
     # The row count tells which of the directly numbered groups exist.
     states = list(dict.fromkeys([ROW_COUNT, *(state for _, state in node.states if isinstance(state, Accumulate))]))
-    sink = _MorselAggregator(conditions, [key for _, key in node.keys], states, len(pipeline.table))
+    sink = MorselAggregator(conditions, [key for _, key in node.keys], states, len(pipeline.table))
     return merged([partial for each in pipeline.run(sink, [sink]) for partial in each], node)
 
 
-class _MorselAggregator:
+class MorselAggregator:
     def __init__(self, conditions: Sequence[Expr], keys: list[Expr], states: list[Accumulate], rows: int) -> None:
-        self._keys, self._states = keys, states
+        self.conditions, self.keys, self.states = conditions, keys, states
         self.inputs, self.user_batch = columns_of(exprs := [*conditions, *keys, *states]), user_batch(exprs)
         folds = [state for state in states if AggregateLoop.can_compute(state)]
         only_folds = len(folds) == len(states)
@@ -82,7 +82,7 @@ class _MorselAggregator:
             groups = direct_groups(self._key_columns(evaluator))
             if groups and (states := self._filtering_loop.run(evaluator, groups.numbers, groups.count)):
                 # With groups, a row that is left out costs the loop as much as any other.
-                self._filters_in_loop = not self._keys or _FEW_KEPT * int(states[ROW_COUNT].sum()) > len(batch)
+                self._filters_in_loop = not self.keys or _FEW_KEPT * int(states[ROW_COUNT].sum()) > len(batch)
                 return [self._partial(evaluator, groups, states)]
             if groups and groups.count < _FEW_GROUPS and len(batch) > _CACHED_ROWS:
                 # The loop is not there yet, and NumPy's temporary arrays should fit the cache.
@@ -97,16 +97,16 @@ class _MorselAggregator:
         keys = self._key_columns(evaluator)
         groups = morsel_groups(keys)
         states = self._loop.run(evaluator, groups.numbers, groups.count) if uses_loop else None
-        states = states or summed_whole(self._states, evaluator, groups.wide_numbers, groups.count)
+        states = states or summed_whole(self.states, evaluator, groups.wide_numbers, groups.count)
         return self._partial(evaluator, groups, states)
 
     def _key_columns(self, evaluator: Evaluator) -> list[Column]:
         self._key_loop.run(evaluator)
-        return [evaluator.evaluate(key) for key in self._keys]
+        return [evaluator.evaluate(key) for key in self.keys]
 
     def _partial(self, evaluator: Evaluator, groups: Groups, states: dict[Accumulate, Array]) -> Partial:
         """The first tier computes the states that no loop has."""
-        missing = [state for state in self._states if state not in states]
+        missing = [state for state in self.states if state not in states]
         for state in missing:
             if isinstance(state.accumulator, Mergeable):
                 values = [evaluator.evaluate(arg) for arg in state.args]

@@ -41,7 +41,7 @@ class FilterOperator:
 
     def __init__(self, conditions: Sequence[Expr], expected_rows: int, filters: Sequence[KeyFilter] = ()) -> None:
         self.inputs = columns_of([*conditions, *(each.column for each in filters)])
-        self.user_batch, self._filters = user_batch(conditions), filters
+        self.conditions, self.user_batch, self.filters = conditions, user_batch(conditions), filters
         self._members = {each: each.keys.members(expected_rows) for each in filters}
         self._shares: dict[KeyFilter, float] = {}
         # Picking rows of a tensor copies them, so one loop tests everything.
@@ -73,7 +73,7 @@ class FilterOperator:
 
     def _useful_filters(self, batch: Batch) -> list[KeyFilter]:
         """The one that keeps least first. A filter that was of no use is tried on a sample of each morsel."""
-        doubtful = [each for each in self._filters if self._shares.get(each, 1) > _WORTH_A_PASS]
+        doubtful = [each for each in self.filters if self._shares.get(each, 1) > _WORTH_A_PASS]
         if doubtful and len(batch):
             sample = batch.take(np.arange(0, len(batch), 1 + len(batch) // _SAMPLED_ROWS))
             for each in doubtful:

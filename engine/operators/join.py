@@ -32,7 +32,9 @@ class JoinOperator:
     is_fused = True
 
     def __init__(self, node: nodes.Join, right: Batch) -> None:
-        self._node, self._left_ids = node, node.left.column_ids
+        self.node, self._left_ids = node, node.left.column_ids
+        self.given, self.added = right, dict[int, Field]()
+        """The right side as it came, and the fields that it has gained."""
         self.inputs = frozenset(column for column in columns_of(node.expressions) if column.id in self._left_ids)
         self._right = right.without_tables() if node.kind == "single" else right
         conditions = [*node.conditions, *(parts_of(node.test) if node.test else ())]
@@ -47,27 +49,27 @@ class JoinOperator:
 
     def is_told_apart_by(self, keys: Sequence[Expr]) -> bool:
         """Whether no two right rows that can be partners are equal in all of these."""
-        own = [without_lossless_casts(key) for _, key in equality_pairs(self._node.conditions, self._left_ids)]
-        return self._node.kind == "inner" and self._matcher.is_unique and all(key in keys for key in own)
+        own = [without_lossless_casts(key) for _, key in equality_pairs(self.node.conditions, self._left_ids)]
+        return self.node.kind == "inner" and self._matcher.is_unique and all(key in keys for key in own)
 
     def with_right_field(self, column_id: int, field: Field) -> JoinOperator:
         """A value for each row of `right`."""
         joined = copy.copy(self)
-        joined._right = self._right.with_source({column_id: field})
+        joined._right, joined.added = self._right.with_source({column_id: field}), {**self.added, column_id: field}
         return joined
 
     def key_filters(self) -> list[KeyFilter]:
-        return self._matcher.key_filters() if self._node.kind in ("inner", "semi") else []
+        return self._matcher.key_filters() if self.node.kind in ("inner", "semi") else []
 
     def __call__(self, left: Batch) -> Iterator[Batch]:
-        kind = self._node.kind
+        kind = self.node.kind
         if kind in ("semi", "anti"):
             kept = positions_of(self._matcher.has_partner(left) == (kind == "semi"))
             yield left if len(kept) == len(left) else left.take(kept)
-        elif self._node.mark:
+        elif self.node.mark:
             found = self._matcher.has_partner(left)
             valid = self._doubts.known(left, found) if self._doubts else None
-            yield left.with_columns({self._node.mark.id: DenseColumn(found, valid)})
+            yield left.with_columns({self.node.mark.id: DenseColumn(found, valid)})
         elif only := self._matcher.only_partners(left):
             partners, has_lonely_rows = only
             if has_lonely_rows and kind == "inner":
@@ -77,7 +79,7 @@ class JoinOperator:
         else:
             for rows, lefts, rights in self._matcher.pairs(left):
                 if kind == "single" and (lefts[1:] == lefts[:-1]).any():
-                    raise _too_many_rows(self._node.span)
+                    raise _too_many_rows(self.node.span)
                 if kind != "inner" and not self._matcher.pads_rows:
                     lefts, rights = _with_lonely_rows(rows, lefts, rights)
                 is_whole = len(lefts) == len(rows) and (kind != "inner" or self._matcher.is_unique)

@@ -45,7 +45,7 @@ def with_numbered_keys(
     operators, table, keys = list(pipeline.operators), pipeline.table, list(node.keys)
     replaced: dict[int, _Numbering] = {}
     for at, side in enumerate([*operators, table]):
-        if not isinstance(side, JoinOperator | Batch):
+        if not isinstance(side, JoinOperator | Batch) or (side is table and pipeline.runner):  # others read that
             continue
         if (found := _of_join(side, node) if isinstance(side, JoinOperator) else _by_id(side, node)) is None:
             continue
@@ -58,7 +58,7 @@ def with_numbered_keys(
     if not replaced:
         return aggregate(pipeline, node)
     groups = aggregate(
-        Pipeline(table, pipeline.skip_by, tuple(operators)), replace(node, keys=tuple(keys), is_ordered=False)
+        replace(pipeline, table=table, operators=tuple(operators)), replace(node, keys=tuple(keys), is_ordered=False)
     )
     numbers, groups = groups.computed, groups.only(groups.computed.keys() - replaced.keys())
     for key_id, (rows, own, _, firsts) in replaced.items():

@@ -35,6 +35,9 @@ class KeySet:
         most = max(min(each * max(1, len(values)), total) for each, total in _BITMAP_BUDGETS)
         self.is_dense = self.high - self.low < most
 
+    def __reduce__(self) -> tuple[type[KeySet], tuple[Array]]:
+        return KeySet, (self.values,)
+
     @cached_property
     def _bitmap(self) -> Bitmap:
         return Bitmap(self.values, self.low, self.high)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from tql.engine.execution.memory import working_bytes
 from tql.engine.execution.settings import settings, thread_count
-from tql.engine.operators.skipping import candidate_ranges
+from tql.engine.operators.skipping import Ranges, candidate_ranges
 from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.tables.batch import Batch
 
@@ -19,6 +20,13 @@ _SINGLE_CALLS = 256
 _MOST_ROWS = 1 << 20
 _FEWEST_SHARED_ROWS = 1 << 15  # fewer take less time than waking a thread does
 _TEMPORARY_BYTES = 256  # for a row of scalars, at a guess
+
+
+class Share(NamedTuple):
+    """Rows that statistics have left, and the chunk boundaries among them. Who has it need not read a whole index."""
+
+    ranges: Ranges
+    boundaries: list[int]
 
 
 def morsel_bytes(inputs: Collection[ColumnRef], rows: int, is_fused: bool, may_drop_rows: bool) -> int:
@@ -41,6 +49,7 @@ def morsels_of(
     skip_by: Sequence[Expr],
     size: int,
     user_batch: int | None,
+    share: Share | None = None,
 ) -> list[range]:
     """A user's function gets the batches that it wants, and otherwise few rows, so that a LIMIT can stop it early.
 
@@ -55,10 +64,12 @@ def morsels_of(
             max(1, min(user_batch, _LARGEST_BATCH // row_bytes)) if user_batch else min(most_rows, _SINGLE_CALLS)
         )
     fewest_rows = max(1, min(min(size // 2, _FEWEST_BYTES_FOR_A_CUT) // row_bytes, _FEWEST_SHARED_ROWS))
-    boundaries = _chunk_boundaries(table, read_whole) if len(table) > fewest_rows and not user_batch else []
+    boundaries = []
+    if len(table) > fewest_rows and not user_batch:
+        boundaries = share.boundaries if share else chunk_boundaries(table, read_whole)
     cuts = sorted({cut for piece in pairwise(boundaries) if piece[1] - piece[0] >= fewest_rows for cut in piece})
     morsels = []
-    for first, stop in candidate_ranges(table, skip_by):
+    for first, stop in share.ranges if share else candidate_ranges(table, skip_by):
         for start, cut in pairwise([first, *cuts[bisect_right(cuts, first) : bisect_left(cuts, stop)], stop]):
             pieces = -(-(cut - start) // most_rows)
             step = -(-(cut - start) // pieces)
@@ -66,7 +77,7 @@ def morsels_of(
     return morsels or [range(0)]
 
 
-def _chunk_boundaries(table: Batch, inputs: Collection[ColumnRef]) -> list[int]:
+def chunk_boundaries(table: Batch, inputs: Collection[ColumnRef]) -> list[int]:
     cuts: set[int] = set()
     for column in inputs:
         source = table.source_of(column.id)

@@ -34,18 +34,18 @@ _NO_ROWS = np.zeros(0, np.int64)
 
 def candidates(pipeline: Pipeline, keys: Sequence[SortKey], count: int) -> Batch:
     """In their present order."""
-    if count and not pipeline.operators and is_one_piece(len(table := pipeline.table)):
+    if count and not pipeline.operators and not pipeline.runner and is_one_piece(len(table := pipeline.table)):
         if len(table) <= max(count, _SORTED_OUTRIGHT):
             return table
         return table.take(_first_rows(table, keys, count)[0])
     if count and (guess := _promising(pipeline, key := keys[0], count)) is not None:
-        selection = _Selection(keys, count, pipeline, guess)
+        selection = Selection(keys, count, pipeline, guess)
         # Threads would only wait for each other's Python over these few blocks.
         with nullcontext() if pipeline.operators else on_this_thread():
             rows = selection.run(replace(pipeline, skip_by=(*pipeline.skip_by, _reaches(key, guess))))
         if len(rows) >= count:  # filters and deletions may have left fewer than the statistics promised
             return rows
-    return _Selection(keys, count, pipeline).run(pipeline)
+    return Selection(keys, count, pipeline).run(pipeline)
 
 
 def _promising(pipeline: Pipeline, key: SortKey, count: int) -> Any:
@@ -74,55 +74,60 @@ def _reaches(key: SortKey, value: Any) -> Expr:
     return connect("or", [reaches, is_null(key.column)]) if key.nulls_first and key.column.nullable else reaches
 
 
-class _Selection:
+def first_rows_of(rows: Batch, keys: Sequence[SortKey], count: int) -> Batch:
+    """In their present order."""
+    return rows.take(_first_rows(rows, keys, count)[0]) if len(rows) > count > 0 else rows
+
+
+class Selection:
     is_fused = True  # it makes few temporaries, so morsels may be large
 
     def __init__(self, keys: Sequence[SortKey], count: int, pipeline: Pipeline, guess: Any = None) -> None:
-        self._keys, self._count, self._guess = keys, count, guess
+        self.keys, self.count, self.guess = keys, count, guess
         self.inputs = frozenset(key.column for key in keys if pipeline.table.has(key.column.id))
         self._bound: list[Column] | None = None
         """The keys of the last of `count` rows that came before every morsel that is still to be done."""
 
     def run(self, pipeline: Pipeline) -> Batch:
         kept: list[Batch] = []
-        rows, enough = 0, max(self._count, _FEW_ROWS) if self._guess is not None else max(self._count, 1)
+        rows, enough = 0, max(self.count, _FEW_ROWS) if self.guess is not None else max(self.count, 1)
         for batch in pipeline.run(self._of_morsel, [self]):
             if len(batch) or not kept:
                 kept.append(batch)
                 rows += len(batch)
-            if rows >= enough and self._count and not is_one_piece(max(rows, len(pipeline.table))):
-                chosen, last = _first_rows(best := concat_batches(kept), self._keys, self._count)
+            if rows >= enough and self.count and not is_one_piece(max(rows, len(pipeline.table))):
+                chosen, last = _first_rows(best := concat_batches(kept), self.keys, self.count)
                 self._bound, kept = self._keys_at(best, last), [best.take(chosen)]
-                rows, enough = self._count, self._count + max(self._count // 2, _FEW_ROWS)
+                rows, enough = self.count, self.count + max(self.count // 2, _FEW_ROWS)
         return concat_batches(kept)
 
     def _of_morsel(self, batch: Batch) -> Batch:
-        if not self._count:
+        if not self.count:
             return batch.take(_NO_ROWS)
-        if self._guess is not None:
-            key = self._keys[0]
-            batch = batch.take(np.flatnonzero(_unbeaten(batch.read(key.column.id), key, self._guess)))
+        if self.guess is not None:
+            key = self.keys[0]
+            batch = batch.take(np.flatnonzero(_unbeaten(batch.read(key.column.id), key, self.guess)))
         if (bound := self._bound) is not None and len(batch):
             batch = batch.take(self._contenders(batch, bound, keeps_ties=False))
-        step = math.isqrt(len(batch) // self._count)  # as many rows pass as are sampled
+        step = math.isqrt(len(batch) // self.count)  # as many rows pass as are sampled
         if step >= _SMALLEST_SAMPLING_STEP and not is_one_piece(8 * len(batch)):
             sample = batch.take(np.arange(0, len(batch), step))
             batch = batch.take(
-                self._contenders(batch, self._keys_at(sample, _first_rows(sample, self._keys, self._count)[1]), True)
+                self._contenders(batch, self._keys_at(sample, _first_rows(sample, self.keys, self.count)[1]), True)
             )
         return (
-            batch.take(_first_rows(batch, self._keys, self._count)[0])
-            if len(batch) > max(self._count, _FEW_ROWS)
+            batch.take(_first_rows(batch, self.keys, self.count)[0])
+            if len(batch) > max(self.count, _FEW_ROWS)
             else batch
         )
 
     def _keys_at(self, batch: Batch, row: int) -> list[Column]:
-        return [batch.take(range(row, row + 1)).read(key.column.id) for key in self._keys]
+        return [batch.take(range(row, row + 1)).read(key.column.id) for key in self.keys]
 
     def _contenders(self, batch: Batch, bound: Sequence[Column], keeps_ties: bool) -> Array:
         """The rows that the bound does not beat. A later key is read only where the earlier ones tie with it."""
         chosen, tied = [_NO_ROWS], None
-        for number, (key, last) in enumerate(zip(self._keys, bound, strict=True), 1):
+        for number, (key, last) in enumerate(zip(self.keys, bound, strict=True), 1):
             column = (batch if tied is None else batch.take(tied)).read(key.column.id)
             places, is_equal = _up_to(column, key, last, strictly=number == len(bound) and not keeps_ties)
             places = places if tied is None else tied[places]
@@ -130,7 +135,7 @@ class _Selection:
             if len(tied := places[is_equal]) <= _FEW_ROWS:
                 return np.sort(np.concatenate([*chosen, tied]))
         assert tied is not None
-        return np.sort(np.concatenate([*chosen, tied[: self._count * keeps_ties]]))
+        return np.sort(np.concatenate([*chosen, tied[: self.count * keeps_ties]]))
 
 
 def _first_rows(batch: Batch, keys: Sequence[SortKey], count: int) -> tuple[Array, int]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tql.engine.execution.settings import settings
 from tql.engine.kernels.gathering import Pieces
+from tql.engine.tables.carried import carried_values
 from tql.engine.tables.fields import Field, MemoryField
 from tql.storage.columns.column import Column, DenseColumn, Rows, both_valid, offsets_of
 from tql.storage.columns.types import Array
@@ -28,6 +29,8 @@ def holds_scalars(field: Field) -> bool:
 
 
 def read_field(field: Field, rows: Rows) -> Column:
+    if (carried := carried_values()) is not None and (values := carried.read(field, rows)) is not None:
+        return values
     is_many = not isinstance(rows, range) and 16 * len(rows) >= settings.large_rows
     if not (is_many and isinstance(field, TensorReader) and holds_scalars(field)) or field.store.provider.is_remote:
         return field.read(rows)

@@ -13,6 +13,7 @@ from tql.cli.importing import ingest
 from tql.cli.options import format_option, max_rows_option, progress_option, version_option
 from tql.cli.printing import print_view, say
 from tql.cli.reporting import reported
+from tql.cluster.choice import SCHEDULERS
 from tql.engine.execution.memory import limited, size_in_bytes
 from tql.importers.progress import query_progress_bar
 
@@ -45,8 +46,11 @@ def main() -> None:
 @format_option
 @max_rows_option
 @click.option("--memory-limit", metavar="SIZE", help="Beyond this size, such as 2GB, keep working data on disk.")
+@click.option("--scheduler", type=click.Choice(SCHEDULERS), default="threads", help="Scan here, or on a Ray cluster.")
 @progress_option
-def query(text: str, format: str, max_rows: int, memory_limit: str | None, progress: bool | None) -> None:
+def query(
+    text: str, format: str, max_rows: int, memory_limit: str | None, scheduler: str, progress: bool | None
+) -> None:
     """Run a query and print its result.
 
     FROM takes the path of a dataset, or of Parquet, CSV, JSON or Arrow files, in single quotes:
@@ -56,7 +60,7 @@ def query(text: str, format: str, max_rows: int, memory_limit: str | None, progr
     """
     with limited(None if memory_limit is None else size_in_bytes(memory_limit, "--memory-limit")):
         with query_progress_bar(progress):
-            view = tql.query(text)
+            view = tql.query(text, scheduler=scheduler)
         print_view(view, format, max_rows, progress, is_plan=text.lstrip().upper().startswith("EXPLAIN"))
 
 

@@ -7,7 +7,7 @@ import pickle
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from tql.cluster.joining import cluster_faults, cluster_workers, joined, require_reachable
 from tql.engine.execution.memory import memory_limit
@@ -87,7 +87,7 @@ def _task(name: str, shipped: list[Any], item: list[Any]) -> tuple[bool, Any]:
         with configured(threads=1, memory_limit=max(1, memory_limit() // thread_count())):
             return True, cloudpickle.dumps(_work_named(name, shipped[0])(item[0]))
     except (Exception, SystemExit) as error:
-        return False, [_portable(each) for each in (error, error.__cause__) if each is not None]
+        return False, packed_error(error)
 
 
 def _work_named(name: str, reference: Any) -> Callable[[Any], Any]:
@@ -107,6 +107,15 @@ def _work_named(name: str, reference: Any) -> Callable[[Any], Any]:
     return _works[name]
 
 
+def packed_error(error: BaseException) -> list[bytes]:
+    return [_portable(each) for each in (error, error.__cause__) if each is not None]
+
+
+def raise_packed(packed: list[bytes]) -> NoReturn:
+    error, *causes = map(pickle.loads, packed)
+    raise error from next(iter(causes), None)
+
+
 def _portable(error: BaseException) -> bytes:
     """Pickle drops a traceback, so that of an error which is not TQL's goes along as a note."""
     import cloudpickle
@@ -123,7 +132,4 @@ def _portable(error: BaseException) -> bytes:
 
 def _result_of(outcome: tuple[bool, Any]) -> Any:
     has_succeeded, data = outcome
-    if has_succeeded:
-        return pickle.loads(data)
-    error, *causes = map(pickle.loads, data)
-    raise error from next(iter(causes), None)
+    return pickle.loads(data) if has_succeeded else raise_packed(data)

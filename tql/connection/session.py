@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from tql.cluster.choice import scheduled
 from tql.connection.definitions import Definitions
 from tql.connection.names import Lookup, Names, plain_name
 from tql.connection.schemas import Schema
-from tql.connection.settings import size_of, truth_of
+from tql.connection.settings import scheduler_of, size_of, truth_of
 from tql.connection.tables import Table
 from tql.engine.execution.memory import limited
 from tql.engine.functions.making_times import stopped_clock
@@ -47,7 +48,7 @@ class Session:
         self.memory_limit = self._first_memory_limit = memory_limit
         self._statement_undo: _Undo = {}
         self._transaction_undo: _Undo = {}
-        self._message = ""
+        self._message, self._scheduler = "", "threads"
         self._plans = KeptPlans()
 
     def execute(self, statement: syntax.Statement, parameters: Parameters) -> Result:
@@ -70,7 +71,7 @@ class Session:
     @contextmanager
     def _as_a_whole(self, statement: syntax.Statement) -> Iterator[None]:
         try:
-            with stopped_clock(), working(self.memory_limit):
+            with stopped_clock(), working(self.memory_limit), scheduled(self._scheduler):
                 yield
         except BaseException as error:
             undo, self._statement_undo = self._statement_undo, {}
@@ -175,10 +176,12 @@ class Session:
                 self.options = self.options._replace(integer_division=truth_of(context, command))
             case "memory_limit":
                 self.memory_limit = size_of(context, command) or self._first_memory_limit
+            case "scheduler":
+                self._scheduler = scheduler_of(context, command)
             case _:
                 message = f"the setting {command.name.path} is not supported"
                 raise UnsupportedError(
-                    message, command.name.span, "The settings are integer_division and memory_limit."
+                    message, command.name.span, "The settings are integer_division, memory_limit and scheduler."
                 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tql.cluster.choice import SCHEDULERS
 from tql.engine.execution.memory import size_in_bytes
 from tql.engine.execution.reading import read_samples
 from tql.engine.functions.casts import cast
@@ -20,6 +21,16 @@ def truth_of(context: Context, command: commands.Setting) -> bool:
     if expr.rank or (value := read_samples(result.rows, cast(expr, BOOL))[0]) is None:
         raise BindError(f"{command.name.path.casefold()} is true or false", command.value.span)
     return bool(value)
+
+
+def scheduler_of(context: Context, command: commands.Setting) -> str:
+    if command.value is None or commands.is_default(command.value):
+        return SCHEDULERS[0]
+    result = context.evaluate([command.value], 1)
+    (expr,) = result.columns.values()
+    if not isinstance(name := read_samples(result.rows, expr)[0], str) or name not in SCHEDULERS:
+        raise BindError("scheduler is 'threads' or 'ray'", command.value.span)
+    return name
 
 
 def size_of(context: Context, command: commands.Setting) -> int | None:

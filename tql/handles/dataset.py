@@ -157,15 +157,16 @@ class Dataset(Queryable, Versioned):
         with self._lock:
             self._draft().edit(lambda version: schema_edits.without_tensor(version, name))
 
-    def query(self, text: str, params: Parameters = None) -> View:
+    def query(self, text: str, params: Parameters = None, *, scheduler: str = "threads") -> View:
         """Run a query, or an INSERT, UPDATE or DELETE. Those leave uncommitted changes, and give their `Count` of rows.
 
         The table is called `dataset`, and may be left out.
         """
         if not isinstance(parse(text).body, Write):
-            return super().query(text, params)
+            return super().query(text, params, scheduler=scheduler)
         with self._lock:  # from the reading of the rows' positions until they are written
-            return run_on(TableCatalog({OWN_NAME: self._as_table()}, OWN_NAME), text, params, self._draft)
+            tables = TableCatalog({OWN_NAME: self._as_table()}, OWN_NAME)
+            return run_on(tables, text, params, self._draft, scheduler=scheduler)
 
     def append(self, row: Mapping[str, Any]) -> None:
         """Add one row. A tensor that the row leaves out is NULL. If it fails, nothing has changed."""

@@ -50,11 +50,13 @@ def query(
     tables: Mapping[str, Any] | None = None,
     storage_options: StorageOptions = None,
     memory_limit: Size = None,
+    scheduler: str = "threads",
 ) -> View:
     """Run a query whose FROM has the paths of datasets or files, or names in `tables`.
 
     A table is a dataset, a view, a DataFrame, or an Arrow table or stream. `params` is a list for `?`, or a dict
     for `$name`. `storage_options` serves every URL in the query. `memory_limit` is bytes, or a size such as "2GB".
+    With `scheduler="ray"`, the tables are scanned by the workers of a Ray cluster.
     """
     if tables is not None and not (isinstance(tables, Mapping) and all(isinstance(name, str) for name in tables)):
         raise ArgumentError('tables maps names to tables, as in tables={"pets": ds}')
@@ -66,4 +68,5 @@ def query(
         for name, value in given.items()
     }
     known = {name: distinct[id(value)] for name, value in given.items()}
-    return run_on(TableCatalog(known, storage_options=storage_options), text, params, None, checked_limit(memory_limit))
+    catalog = TableCatalog(known, storage_options=storage_options)
+    return run_on(catalog, text, params, None, checked_limit(memory_limit), scheduler)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from tql.cluster.choice import scheduled
 from tql.engine.execution.memory import limited
 from tql.engine.execution.reading import pieces_of, read_arrow, read_rows
 from tql.engine.tables.relation import Relation, stored_tensor
@@ -104,9 +105,10 @@ class Queryable(ABC):
         for rows in stepwise(read_rows, self._relation(), self._memory_limit, most_rows=1024):
             yield from rows
 
-    def query(self, text: str, params: Parameters = None) -> View:
-        """Run a query on these rows. FROM may be left out, or be `dataset`."""
-        return run_on(TableCatalog({OWN_NAME: self._as_table()}, OWN_NAME), text, params, None, self._memory_limit)
+    def query(self, text: str, params: Parameters = None, *, scheduler: str = "threads") -> View:
+        """Run a query on these rows. FROM may be left out, or be `dataset`. `scheduler` is "threads" or "ray"."""
+        tables = TableCatalog({OWN_NAME: self._as_table()}, OWN_NAME)
+        return run_on(tables, text, params, None, self._memory_limit, scheduler)
 
     def save(self, name: str) -> None:
         """Record these rows in their dataset, with their query and commit, for `load_view`."""
@@ -221,9 +223,10 @@ def run_on(
     params: Parameters,
     draft: Callable[[], Draft] | None = None,
     memory_limit: int | None = None,
+    scheduler: str = "threads",
 ) -> View:
     """`draft` gives what INSERT, UPDATE and DELETE write to. Without it they are refused."""
-    with working(memory_limit):
+    with working(memory_limit), scheduled(scheduler):
         if isinstance((statement := parse(text)).body, Query):
             return View(*tables.run(text, params), memory_limit)
         from tql.statements.on_handles import run_command  # statements copy from views

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tql.engine.execution.executor import execute
+from tql.cluster.choice import is_on_ray, scheduled
+from tql.engine.execution.executor import Execution, execute
 from tql.engine.execution.profile import Profile
 from tql.engine.optimizer import optimize
 from tql.engine.plan.explain import explain
@@ -20,7 +21,7 @@ from tql.language.binder.context import Catalog, Context, Options, StoredQuery
 from tql.language.binder.planned import with_draws
 from tql.language.binder.queries import bind_query
 from tql.language.binder.scope import with_unique_names
-from tql.language.kept_plans import KeptPlans, Values, planned_afresh
+from tql.language.kept_plans import KeptPlans, Planned, Values, planned_afresh
 from tql.language.parsing.parser import parse
 from tql.storage.columns.types import ColumnType
 from tql.storage.errors import UnsupportedError
@@ -62,11 +63,29 @@ def run_statement(
             planned = planned_afresh(planner, values, catalog)
         else:
             planned = kept.planned(statement, options, values, planner, catalog)
+        if is_on_ray():
+            return _run_on_ray(statement, planned)
         if not statement.is_explain:
             return Result(execute(planned.plan), description, planned.sources)
         if statement.is_analyze:
-            execute(planned.plan, profile := Profile())
-        text = explain(planned.plan, profile.describe) if statement.is_analyze else planned.description
+            execute(planned.plan, Execution(profile := Profile()))
+        return _plan_as_rows(
+            explain(planned.plan, profile.describe) if statement.is_analyze else description(), planned
+        )
+
+
+def _run_on_ray(statement: syntax.Statement, planned: Planned) -> Result:
+    from tql.cluster.execution import ClusterExecution  # which `import tql` need not wait for
+
+    execution = ClusterExecution(planned.plan, Profile() if statement.is_analyze else None)
+    if statement.is_explain and not statement.is_analyze:
+        return _plan_as_rows(execution.forecast(), planned)
+    with scheduled("threads"):  # for a user's function that runs queries of its own
+        relation, text = execution.run(), execution.report()
+    return _plan_as_rows(text, planned) if statement.is_explain else Result(relation, lambda: text, planned.sources)
+
+
+def _plan_as_rows(text: str, planned: Planned) -> Result:
     return Result(relation_of_arrow(pa.table({"plan": text.splitlines()})), lambda: text, planned.sources)
 
 
