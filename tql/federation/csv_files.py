@@ -2,188 +2,229 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import count, islice
-from typing import NamedTuple
+from collections.abc import Generator, Iterator, Sequence
+from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from tql.engine.execution.pool import temporary_pool
-from tql.engine.execution.settings import thread_count
-from tql.federation.csv_layout import DELIMITERS, Record, cell_patterns, layout_of, records_of
-from tql.federation.files import File, split_name
+from tql.federation.csv_layout import Layout, layout_of, open_quote
 from tql.federation.options import ReadOptions
+from tql.federation.text_arrays import bare, with_nulls
+from tql.federation.text_blocks import Block, TextFile, Window, count_lines
+from tql.federation.text_choices import Doubt, choose
 from tql.federation.text_files import (
+    DECLARED,
+    Contradiction,
+    Flaw,
+    Omission,
+    Plan,
+    Survey,
+    TextReader,
     buffer_of,
-    declared_types,
-    error_at,
-    line_at,
-    locate,
-    matches_whole,
-    shortened,
-    split_by_file,
-    utf8_of,
+    encoding_flaw,
+    is_utf8,
+    misfit_problem,
 )
-from tql.federation.text_types import as_type, inferred, is_value
-from tql.storage.columns.arrow import type_of_arrow
-from tql.storage.errors import Error, SampleError, UnsupportedError
+from tql.federation.text_types import (
+    NO_VALUE,
+    TEXT,
+    Reading,
+    as_type,
+    first_in_doubt,
+    marks_of,
+    misfits_in,
+    read_as,
+    readings_of,
+)
+from tql.storage.columns.small_arrays import numpy_of
+from tql.storage.errors import SampleError, UnsupportedError
 
-_BLOCK_BYTES = (4 << 20, (2 << 30) - 1)  # a record must fit in a block, so a failure is tried again in the largest
-_HEADER_SAMPLE = 1024
-_ENCODING_HINT = "Name its encoding, as in read_csv('path', encoding = 'cp1252'), or 'utf-16'."
-_LAYOUT_HINT = "If the layout was misjudged, give read_csv delim, or skip for the lines above the header."
-
-
-class _Cells(NamedTuple):
-    texts: dict[str, pa.ChunkedArray]
-    rows: int
-    delimiter: str
-    start: int
-    """Where its first row is, in bytes."""
-    is_named: bool
+_SPARE = Reading("spare", pa.null())
 
 
-def read_csv_files(files: Sequence[File], options: ReadOptions) -> list[pa.Table]:
-    """A table for each file. Types are chosen for all files together, since one 00123 makes a column text."""
-    parsed = [_cells_of(file, options) for file in files]
-    _check_named_alike(files, parsed)
-    names = list(options.columns or dict.fromkeys(name for each in parsed for name in each.texts))
-    if not names:
-        raise SampleError(f"{files[0].path} is empty, so it has no columns")
-    declared, counts = declared_types(options, names), [each.rows for each in parsed]
+class CsvReader(TextReader):
+    AS_TEXT = "all_varchar", True
 
-    def column(name: str) -> pa.ChunkedArray:
-        pieces = [
-            each.texts[name].chunks if name in each.texts else [pa.nulls(each.rows, pa.string())] for each in parsed
-        ]
-        texts = pa.chunked_array([chunk for chunks in pieces for chunk in chunks], pa.string())
-        if name not in declared:
-            return texts if options.all_varchar else inferred(texts, options.decimal_separator)
-        if isinstance(declared[name], pa.JsonType):
-            raise UnsupportedError(
-                "reading a CSV column as JSON is not supported", hint="Read it as TEXT, and CAST that."
-            )
-        if not isinstance(values := as_type(texts, declared[name], options.decimal_separator), int):
-            return values
-        at, row = locate(counts, values)
-        problem = f'{shortened(texts[values].as_py())} in the column "{name}" is no {type_of_arrow(declared[name])}'
-        raise error_at(files[at], _line_of_row(files[at], options, parsed[at], row), problem)
+    def cut(self, window: Window) -> Iterator[Block]:
+        if (layout := layout_of(window, self.options)) is not None:
+            yield _next_block(window, layout)
+            while window.data:
+                yield _next_block(window, layout._replace(titles=()))
 
-    # Not on the engine's threads, which may all be waiting for this table.
-    with temporary_pool(thread_count(), "tql-csv") as pool:
-        return split_by_file(dict(zip(names, pool.map(column, names), strict=True)), counts)
+    def blocks(self, files: Sequence[TextFile]) -> Generator[Block]:
+        firsts: dict[bool, TextFile] = {}
+        for block in super().blocks(files):
+            if not block.error and firsts.setdefault(block.layout[0].is_named, block.file) and len(firsts) > 1:
+                message = f"{firsts[True].path} seems to have a header, but {firsts[False].path} does not"
+                raise SampleError(message, hint=self.options.advice("Say whether all have one", header=True))
+            yield block
 
+    def survey(self, block: Block) -> Survey:
+        survey, options = Survey(has_semicolons=block.layout[0].dialect.delimiter == ";"), self.options
+        for name, texts in _Cells(block, options).columns.items():
+            is_open = self.is_open(name) and not options.all_varchar
+            survey.columns[name] = readings_of(bare(texts, marks_of(options)), options) if is_open else frozenset()
+            if name in block.layout[0].spare and texts.null_count == len(texts):
+                survey.columns[name] |= {_SPARE}
+        return survey
 
-def _check_named_alike(files: Sequence[File], parsed: Sequence[_Cells]) -> None:
-    firsts = {each.is_named: file for file, each in reversed([*zip(files, parsed, strict=True)]) if each.texts}
-    if len(firsts) > 1:
-        message = f"{firsts[True].path} seems to have a header, but {firsts[False].path} does not"
-        raise SampleError(message, hint="Give read_csv header = true or header = false.")
+    def choose(self, survey: Survey) -> dict[str, Reading | Doubt]:
+        spare = [name for name, holding in survey.columns.items() if _SPARE in holding]
+        return choose(survey.columns, self.options, survey.has_semicolons) | dict.fromkeys(spare, _SPARE)
 
+    def example(self, block: Block, name: str) -> tuple[int, str] | None:
+        cells = _Cells(block, self.options)
+        if name not in cells.columns or (row := first_in_doubt(cells.columns[name], self.options)) is None:
+            return None
+        return cells.lines[row], cells.columns[name][row].as_py()
 
-def _cells_of(file: File, options: ReadOptions) -> _Cells:
-    data = utf8_of(file, options.encoding, _ENCODING_HINT)
-    delimiters = [options.delim] if options.delim else ["\t"] if split_name(file.path)[1] == ".tsv" else DELIMITERS
-    delimiter, first = layout_of(data, delimiters, options.skip, may_have_title=options.header is None)
-    if first is None:
-        return _Cells({}, 0, delimiter, 0, False)
-    table = _parsed(file, data, delimiter, first, options.nullstr)
-    has_header = _starts_with_header(first, table, options) if options.header is None else options.header
-    heading = first.cells if has_header else [""] * len(first.cells)
-    names = list(options.columns or _names_of([*options.names, *heading[len(options.names) :]]))
-    if len(names) != len(first.cells):
-        problem = f"it has {len(first.cells)} values, but {len(names)} columns are named"
-        raise error_at(file, line_at(data, first.start), problem)
-    table, start = (table.slice(1), first.stop) if has_header else (table, first.start)
-    is_named = has_header or bool(options.columns or options.names)
-    return _Cells(dict(zip(names, table.columns, strict=True)), len(table), delimiter, start, is_named)
-
-
-def _parsed(file: File, data: bytes, delimiter: str, first: Record, nulls: Sequence[str]) -> pa.Table:
-    """Every record from the first on. A blank cell is NULL, and a pair of quotes is an empty string."""
-    body = buffer_of(data, first.start)
-    has_quotes, names = data.find(b'"', first.start) >= 0, list(map(str, range(len(first.cells))))
-    if has_quotes and not _has_sound_quotes(body, delimiter):
-        raise _first_fault(file, data, delimiter, first, "its quotes do not pair up")
-    # With one column, an empty line is how a NULL is written.
-    parsing = pyarrow.csv.ParseOptions(
-        delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=len(names) > 1
-    )
-    converting = pyarrow.csv.ConvertOptions(
-        check_utf8=False,
-        column_types=dict.fromkeys(names, pa.string()),
-        null_values=["", *nulls],
-        strings_can_be_null=True,
-        quoted_strings_can_be_null=False,
-    )
-    for block_bytes in _BLOCK_BYTES:
-        try:
-            reading = pyarrow.csv.ReadOptions(column_names=names, block_size=min(block_bytes, body.size + 1))
-            return pyarrow.csv.read_csv(pa.BufferReader(body), reading, parsing, converting)
-        except pa.ArrowInvalid as error:
-            reason = str(error)
-    raise _first_fault(file, data, delimiter, first, reason)
-
-
-def _has_sound_quotes(body: pa.Buffer, delimiter: str) -> bool:
-    """Arrow would let an open quote swallow the lines after it, and drop the quotes of "a"b."""
-    cell = "(?:{}|{})".format(*cell_patterns(delimiter))
-    return matches_whole(body, f"(?:{cell}[\\x{ord(delimiter):02x}\\r\\n])*")
-
-
-def _first_fault(file: File, data: bytes, delimiter: str, first: Record, otherwise: str) -> Error:
-    for record in records_of(data, delimiter, first.start):
-        if record.is_broken:
-            problem = f"the quote that opens value {len(record.cells) + 1} is not closed at that value's end"
-            hint = "Within a quoted value, a quote is written twice."
-            return error_at(file, line_at(data, record.start), problem, hint)
-        if record.cells and len(record.cells) != len(first.cells):
-            counts = f"{len(record.cells)}, but on line {line_at(data, first.start)} it is {len(first.cells)}"
-            problem = f"the number of values between {delimiter!r} is {counts}"
-            return error_at(file, line_at(data, record.start), problem, _LAYOUT_HINT)
-    return SampleError(f"{file.path} cannot be read as CSV: {otherwise}")
-
-
-def _starts_with_header(first: Record, table: pa.Table, options: ReadOptions) -> bool:
-    """It does unless it has numbers or the like, and no word above a column of them."""
-    cells = [cell.strip() for cell in first.cells]
-    if options.columns and cells == list(options.columns):
-        return True
-    if options.decimal_separator != ".":
-        cells = [cell.replace(options.decimal_separator, ".") for cell in cells]
-    if not any(map(is_value, cells)):
-        return not options.columns or any(map(_is_misfit, table.columns, options.columns.values()))
-    below = (inferred(column[1:_HEADER_SAMPLE], options.decimal_separator) for column in table.columns)
-    for column, rest in zip(table.columns, below, strict=True):
-        if rest.type != pa.string() and _is_word(column[0].as_py(), options):
-            return True
-    return False
-
-
-def _is_misfit(column: pa.ChunkedArray, wanted: pa.DataType) -> bool:
-    return isinstance(as_type(column[:1], wanted), int)
-
-
-def _is_word(cell: str | None, options: ReadOptions) -> bool:
-    if not cell or not cell.strip() or is_value(cell.replace(options.decimal_separator, ".")):
-        return False
-    return cell.strip().lower().lstrip("-") not in ("nan", "inf", "infinity")
-
-
-def _names_of(cells: Sequence[str]) -> list[str]:
-    """As DuckDB names them: column0 for a blank, and a_1 for a second a."""
-    given = [cell.strip() or f"column{at:0{len(str(len(cells) - 1))}}" for at, cell in enumerate(cells)]
-    names: dict[str, None] = {}
-    for name in given:
-        others = (f"{name}_{number}" for number in count(1))
-        names[next(each for each in others if each not in names and each not in given) if name in names else name] = (
-            None
+    def schema(self, plan: Plan) -> pa.Schema:
+        if any(isinstance(each.type, pa.JsonType) for each in plan.readings.values()):
+            hint = "Read it as TEXT, and CAST that."
+            raise UnsupportedError("reading a CSV column as JSON is not supported", hint=hint)
+        return pa.schema(
+            (name, pa.string() if each.type == pa.large_string() else each.type)
+            for name, each in plan.readings.items()
+            if each != _SPARE
         )
-    return list(names)
+
+    def without_columns(self, file: TextFile) -> SampleError:
+        return SampleError(f"{file.path} is empty, so it has no columns")
+
+    def parts(self, plan: Plan, block: Block) -> Iterator[pa.Table | Flaw | Omission]:
+        cells, options, layout = _Cells(block, self.options), self.options, block.layout[0]
+        if not cells.columns.keys() <= plan.readings.keys() or (layout.dialect.delimiter == ";") > plan.has_semicolons:
+            raise Contradiction
+        if any(plan.readings[name] == _SPARE and name not in layout.spare for name in cells.columns):
+            raise Contradiction
+        yield from layout.titles
+        yield from cells.left_out
+        declared = {name: each.type for name, each in plan.readings.items() if each.spelling == DECLARED}
+        fitted = {
+            name: as_type(cells.columns[name], declared[name], options) for name in cells.columns if name in declared
+        }
+        kept = np.ones(cells.rows, bool)
+        for name, (texts, fits) in fitted.items():
+            for row in () if fits else misfits_in(texts, declared[name]):
+                if kept[row]:
+                    kept[row] = False
+                    value = cells.columns[name][row].as_py()
+                    yield Flaw(cells.lines[row], *misfit_problem(value, name, declared[name], options))
+        schema, columns = self.schema(plan), {}
+        for name, texts in cells.columns.items():
+            if name not in declared:
+                columns[name] = self._values(texts, plan.readings[name])
+            elif fitted[name][1]:
+                columns[name] = fitted[name][0]
+            else:
+                columns[name] = as_type(with_nulls(texts, ~kept), declared[name], options)[0]
+        arrays = [columns[each.name] if each.name in columns else pa.nulls(cells.rows, each.type) for each in schema]
+        table = pa.Table.from_arrays(arrays, schema=schema)
+        yield table if kept.all() else table.filter(kept)
+
+    def _values(self, texts: pa.Array, reading: Reading) -> pa.Array:
+        if reading == TEXT or (reading == _SPARE and texts.null_count == len(texts)):
+            return texts
+        if reading == _SPARE or (values := read_as(bare(texts, marks_of(self.options)), reading, self.options)) is None:
+            raise Contradiction
+        return texts if reading == NO_VALUE else values
 
 
-def _line_of_row(file: File, options: ReadOptions, cells: _Cells, row: int) -> int:
-    data = utf8_of(file, options.encoding)
-    records = (each for each in records_of(data, cells.delimiter, cells.start) if each.cells or len(cells.texts) == 1)
-    return line_at(data, next(islice(records, row, None)).start)
+def _next_block(window: Window, layout: Layout) -> Block:
+    """Its layout comes with the flaw of a broken record, which is a block of its own."""
+    dialect = layout.dialect
+    while not (size := dialect.sound_length(window.data, window.is_last)) and window.data:
+        if not (dialect.may_go_on(window.data) and window.grow()):
+            record = next(dialect.records(window.data))
+            while record.stop == len(window.data) and window.grow():
+                record = next(dialect.records(window.data))
+            return window.cut(record.stop, (layout, Flaw(window.line, *open_quote(record))))
+    return window.cut(size, (layout, None))
+
+
+class _Cells:
+    """A block's records as columns of text. A blank cell is NULL, and a pair of quotes is an empty string."""
+
+    def __init__(self, block: Block, options: ReadOptions) -> None:
+        self._layout: Layout
+        self._layout, flaw = block.layout
+        self._line, self._options, self._data = block.line, options, b"" if flaw else block.read()
+        if self._layout.dialect.is_spaced:
+            self._data = self._layout.dialect.without_spaces(self._data)
+        self.left_out: list[Flaw | Omission] = [flaw] if flaw else []
+        try:
+            table = self._parsed(self._data) if is_utf8(self._data) else None
+        except pa.ArrowInvalid:
+            table = None
+        if table is None or self._may_have_blank_rows(table):
+            records, _, self.left_out = self._sifted
+            table = self._parsed(b"".join(records))
+        self.rows = len(table)
+        self.columns = {
+            name: each.chunk(0) if each.num_chunks == 1 else each.combine_chunks()
+            for name, each in zip(self._layout.names, table.columns, strict=True)
+        }
+
+    @property
+    def lines(self) -> list[int]:
+        """Each row's."""
+        return self._sifted[1]
+
+    def _parsed(self, data: bytes) -> pa.Table:
+        names = list(map(str, range(len(self._layout.names))))
+        if not data or (len(names) > 1 and not data.strip(b"\r\n")):
+            return pa.table({name: pa.array([], pa.string()) for name in names})
+        # An empty first line keeps Arrow from taking a value's first character for a byte order mark.
+        is_guarded = data.startswith(b"\xef\xbb\xbf")
+        body = buffer_of(b"\n" + data if is_guarded else data)
+        reading = pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=body.size + 1)
+        # With one column, an empty line is how a NULL is written.
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self._layout.dialect.delimiter, newlines_in_values=b'"' in data, ignore_empty_lines=len(names) > 1
+        )
+        converting = pyarrow.csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=["", *(self._options.nullstr or ())],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        )
+        table = pyarrow.csv.read_csv(pa.BufferReader(body), reading, parsing, converting)
+        return table.slice(1) if is_guarded and len(names) == 1 else table
+
+    def _may_have_blank_rows(self, table: pa.Table) -> bool:
+        if (
+            self._options.keep_blank_rows
+            or table.num_columns == 1
+            or not all(each.null_count for each in table.columns)
+        ):
+            return False
+        return bool(np.logical_and.reduce([numpy_of(each.combine_chunks().is_null()) for each in table.columns]).any())
+
+    @cached_property
+    def _sifted(self) -> tuple[list[bytes], list[int], list[Flaw | Omission]]:
+        """The records that are rows, their lines, and what became of the others. It takes Python's time for each."""
+        dialect, width, options = self._layout.dialect, len(self._layout.names), self._options
+        records, lines, left_out = list[bytes](), list[int](), list[Flaw | Omission]()
+        line, separator = self._line, dialect.delimiter.encode()
+        for record in dialect.split(self._data):
+            own = dialect.width_of(record)
+            is_blank = not record.strip(separator + b"\r\n") or (
+                own != width and not record.strip(separator + b" \t\r\n")
+            )
+            if is_blank and not (own == width and (width == 1 or options.keep_blank_rows)):
+                left_out += [Omission(line, "blank row")] * (separator in record)
+            elif not record.isascii() and (flaw := encoding_flaw(record, line, options)):
+                left_out.append(flaw)
+            elif own != width:
+                counts = f"{own}, but on line {self._layout.line} it is {width}"
+                hint = options.advice("If the layout was misjudged, state it", delim=dialect.delimiter, skip=1)
+                left_out.append(Flaw(line, f"the number of values between {dialect.delimiter!r} is {counts}", hint))
+            else:
+                # With one line break for all, leaving a record out cannot join two into one.
+                records.append(record.rstrip(b"\r\n") + b"\n")
+                lines.append(line)
+            line += count_lines(record) if b'"' in record and len(record.splitlines()) > 1 else 1
+        return records, lines, left_out

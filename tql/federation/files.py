@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import pyarrow as pa
-
+from tql.federation.packed_files import PACKINGS, unpacked
 from tql.federation.stamps import first_stamp_of, stamp_of
 from tql.storage.errors import ArgumentError, StorageError
 from tql.storage.lifecycle import StorageOptions
@@ -18,9 +18,8 @@ from tql.storage.providers.provider import MissingObjectError, Provider
 from tql.storage.transfers import side_by_side
 
 _WILDCARD = re.compile(r"[*?]")
-_COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 # As Spark leaves beside its output: _SUCCESS, _metadata, _temporary/.
-_BOOKKEEPING = re.compile(r"(^|/)(_[^/.]*$|_temporary/|_delta_log/)")
+BOOKKEEPING = re.compile(r"(^|/)(_[^/.]*$|_temporary/|_delta_log/)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +45,9 @@ class File:
             raise self._gone("was removed") from None
 
     def decompressed(self) -> bytes:
-        """The whole file, unpacked if its name ends in .gz or .zst."""
-        data, compression = self.read(), _COMPRESSIONS.get(os.path.splitext(self.key)[1].lower())
-        try:
-            return data if compression is None else pa.input_stream(pa.py_buffer(data), compression).read()
-        except (pa.ArrowException, OSError) as error:
-            raise StorageError(f"{self.path} cannot be unpacked as {compression}: {error}") from None
+        """The whole file, unpacked if its name says that it is packed."""
+        with unpacked(self.path, io.BytesIO(self.read())) as stream:
+            return stream.read()
 
     def check_unchanged(self) -> None:
         try:
@@ -73,7 +69,7 @@ def is_glob(path: str) -> bool:
 def split_name(path: str) -> tuple[str, str]:
     """A file's stem, and its extension in lower case, both without that of a compression."""
     stem, extension = os.path.splitext(path.rpartition("/")[2])
-    if extension.lower() in _COMPRESSIONS:
+    if extension.lower() in PACKINGS:
         stem, extension = os.path.splitext(stem)
     return stem, extension.lower()
 
@@ -99,14 +95,18 @@ def files_at(path: str, storage_options: StorageOptions = None) -> list[File]:
 
 def _matching(provider: Provider, pattern: str) -> Iterator[str]:
     parts = [part for part in pattern.split("/") if part]
-    parts += ["*"] * (parts[-1] == "**")
-    expression = re.compile("".join(map(_part_expression, parts)))
+    expression = glob_expression(parts)
     keys = provider.list() if "://" in provider.url else _walk(provider.url, "", None if "**" in parts else parts)
     return (
         key
         for key in keys
-        if expression.fullmatch(key + "/") and ("/_" in f"/{pattern}" or not _BOOKKEEPING.search(key))
+        if expression.fullmatch(key + "/") and ("/_" in f"/{pattern}" or not BOOKKEEPING.search(key))
     )
+
+
+def glob_expression(parts: list[str]) -> re.Pattern[str]:
+    """For a relative path with a slash after it."""
+    return re.compile("".join(map(_part_expression, parts + ["*"] * (parts[-1] == "**"))))
 
 
 def _part_expression(part: str) -> str:

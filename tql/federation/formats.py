@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -28,15 +27,15 @@ def _parquet(files: Sequence[File], _: ReadOptions) -> PartedTable:
 
 
 def _csv(files: Sequence[File], options: ReadOptions) -> PartedTable:
-    from tql.federation.csv_files import read_csv_files
+    from tql.federation.csv_files import CsvReader
 
-    return LoadedTable(files, partial(read_csv_files, options=options))
+    return LoadedTable(files, CsvReader(replace(options, caller=options.caller or "read_csv")).load)
 
 
 def _json(files: Sequence[File], options: ReadOptions) -> PartedTable:
-    from tql.federation.json_files import read_json_files
+    from tql.federation.json_files import JsonReader
 
-    return LoadedTable(files, partial(read_json_files, options=options))
+    return LoadedTable(files, JsonReader(replace(options, caller=options.caller or "read_json")).load)
 
 
 def _arrow(files: Sequence[File], _: ReadOptions) -> PartedTable:
@@ -54,7 +53,7 @@ class _Format:
 
 
 _SHARED_OPTIONS = ("filename", "hive_partitioning", "union_by_name")
-_JSON_OPTIONS = ("columns", "types")
+_JSON_OPTIONS = ("columns", "types", "dateformat", "encoding")
 _CSV_OPTIONS = (
     "delim",
     "header",
@@ -63,7 +62,7 @@ _CSV_OPTIONS = (
     "nullstr",
     "all_varchar",
     "decimal_separator",
-    "encoding",
+    "keep_blank_rows",
     *_JSON_OPTIONS,
 )
 _FORMATS = (
@@ -122,7 +121,8 @@ def table_of_call(function: str, paths: Sequence[str], given: Mapping[str, Any],
 
 def _relation(format: _Format, files: Sequence[File], options: ReadOptions) -> Relation:
     table = format.open(files, options)
-    keys = partition_columns(files) if options.hive_partitioning else {}
+    hint = "To leave the folders' names out, give a read function hive_partitioning = false."
+    keys = partition_columns([file.path for file in files], hint) if options.hive_partitioning else {}
     from_paths = {name: values for name, values in keys.items() if name not in table.types}
     if options.filename:
         if "filename" in table.types or "filename" in from_paths:

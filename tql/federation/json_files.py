@@ -2,107 +2,126 @@
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
-from tql.federation.files import File
+from tql.federation.json_records import Row, blocks_in, rows_in
 from tql.federation.json_regular import read_regular
-from tql.federation.json_types import Misfit, column_of, plain_column_of
-from tql.federation.options import ReadOptions
-from tql.federation.text_files import declared_types, error_at, locate, split_by_file, utf8_of
+from tql.federation.json_types import JSON, TENSORS, Misfits, parsed_type, plain_column_of, readings_of, values_of
+from tql.federation.text_blocks import Block, TextFile, Window, error_at
+from tql.federation.text_choices import Doubt, choose
+from tql.federation.text_files import DECLARED, Contradiction, Flaw, Omission, Plan, Survey, TextReader
+from tql.federation.text_types import NO_VALUE, OF_TIMES, TEXT, Reading, read_as
 from tql.storage.errors import SampleError
 
-_SAMPLE = re.compile(rb"(?:[^\n]*\n){1,1000}")
-_SPACE = re.compile(r"[ \t\r\n]*")
+_SAMPLE_BYTES = 64 << 10
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(members := dict(pairs)) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f'an object has the key "{next(key for key in members if keys.count(key) > 1)}" twice')
-    return members
+class JsonReader(TextReader):
+    AS_TEXT = "dateformat", "%Y-%m-%d"
+
+    def cut(self, window: Window) -> Iterator[Block]:
+        return blocks_in(window)
+
+    def survey(self, block: Block) -> Survey:
+        data = block.read()
+        sample = data[: data.find(b"\n", _SAMPLE_BYTES) + 1] if not block.layout.is_array else b""
+        columns = self._plain_columns(block, sample or data)
+        if sample:
+            table = read_regular(data, {name: each.type for name, each in columns.items()}) if columns else None
+            columns = self._plain_columns(block, data) if table is None else _arrays_of(table)
+        if not columns and (flaws := self._rows(block, data)[1]):
+            raise error_at(block.file, *flaws[0])
+        holdings = {name: readings_of(each, self.options) for name, each in columns.items()}
+        return Survey({name: each if self.is_open(name) else each - OF_TIMES for name, each in holdings.items()})
+
+    def _plain_columns(self, block: Block, data: bytes) -> dict[str, pa.Array]:
+        rows, _ = self._rows(block, data)
+        return _columns_of(rows, self._names_in(rows), lambda _, values: plain_column_of(values))[0]
+
+    def _rows(self, block: Block, data: bytes) -> tuple[list[Row], list[Flaw]]:
+        found = list(rows_in(block, data, self.options))
+        rows, flaws = (
+            [each for each in found if isinstance(each, Row)],
+            [each for each in found if isinstance(each, Flaw)],
+        )
+        for name in self._names_in(rows):
+            if name.encode(errors="replace").decode() != name:
+                flaws += [
+                    Flaw(row.line, f"the key {name!a} is not valid Unicode") for row in rows if name in row.members
+                ]
+                rows = [row for row in rows if name not in row.members]
+        return rows, flaws
+
+    def _names_in(self, rows: Sequence[Row]) -> list[str]:
+        return list(self.options.columns or dict.fromkeys(chain.from_iterable(row.members for row in rows)))
+
+    def choose(self, survey: Survey) -> dict[str, Reading | Doubt]:
+        choices = choose(survey.columns, self.options)
+        for name, holding in survey.columns.items():
+            if choices[name] == TEXT:
+                choices[name] = next((each for each in TENSORS if each in holding), JSON)
+        return choices
+
+    def example(self, block: Block, name: str) -> tuple[int, str] | None:
+        rows, _ = self._rows(block, block.read())
+        return next(((row.line, row.members[name]) for row in rows if row.members.get(name) is not None), None)
+
+    def schema(self, plan: Plan) -> pa.Schema:
+        return pa.schema(
+            (name, pa.large_string() if each.type == pa.string() else each.type) for name, each in plan.readings.items()
+        )
+
+    def without_columns(self, file: TextFile) -> SampleError:
+        return SampleError(f"{file.path} has no object with a key, so it has no columns")
+
+    def parts(self, plan: Plan, block: Block) -> Iterator[pa.Table | Flaw | Omission]:
+        data, readings, table = block.read(), plan.readings, None
+        if not block.layout.is_array and all(each.spelling != DECLARED for each in readings.values()):
+            table = read_regular(data, {name: parsed_type(each) for name, each in readings.items()})
+        if table is None:
+            rows, flaws = self._rows(block, data)
+            columns, misfits = _columns_of(
+                rows, list(readings), lambda name, values: self._values(values, readings[name])
+            )
+            if not readings.keys() >= set(self._names_in(rows)):
+                raise Contradiction
+            yield from sorted(flaws + misfits, key=lambda each: each.line)
+        else:
+            columns = _arrays_of(table)
+        for name, reading in readings.items():
+            if reading == NO_VALUE and columns[name].null_count < len(columns[name]):
+                raise Contradiction
+            if reading in OF_TIMES:
+                if (times := read_as(columns[name], reading, self.options)) is None:
+                    raise Contradiction
+                columns[name] = times
+        yield pa.Table.from_arrays(list(columns.values()), schema=self.schema(plan))
+
+    def _values(self, values: list[Any], reading: Reading) -> pa.Array:
+        if (column := values_of(values, reading, self.options)) is None:
+            raise Contradiction
+        return column
 
 
-_decode = json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode
+def _arrays_of(table: pa.Table) -> dict[str, pa.Array]:
+    return {name: each.combine_chunks() for name, each in zip(table.column_names, table.columns, strict=True)}
 
 
-def read_json_files(files: Sequence[File], options: ReadOptions) -> list[pa.Table]:
-    """A table for each file. Types are chosen for all files together."""
-    contents = [utf8_of(file, "utf-8") for file in files]
-    if not (options.columns or options.types) and (tables := _read_as_they_begin(files[0], contents)):
-        return tables
-    objects = [[row for _, row in _rows_of(file, data.decode())] for file, data in zip(files, contents, strict=True)]
-    rows, counts = list(chain.from_iterable(objects)), list(map(len, objects))
-    names = list(options.columns or dict.fromkeys(chain.from_iterable(rows)))
-    if not names:
-        raise SampleError(f"{files[0].path} has no object with a key, so it has no columns")
-    declared, columns = declared_types(options, names), {}
-    for name in names:
+def _columns_of(
+    rows: list[Row], names: list[str], convert: Callable[[str, list[Any]], pa.Array]
+) -> tuple[dict[str, pa.Array], list[Flaw]]:
+    """Without the rows that have a value which cannot be kept."""
+    flaws: list[Flaw] = []
+    while True:
+        columns = {}
         try:
-            name.encode()
-            columns[name] = column_of([row.get(name) for row in rows], declared.get(name))
-        except UnicodeEncodeError:
-            misfit = Misfit(next(at for at, row in enumerate(rows) if name in row), "it is not valid Unicode")
-            raise _placed(misfit, ascii(name), files, counts) from None
-        except Misfit as misfit:
-            raise _placed(misfit, f'"{name}"', files, counts) from None
-    return split_by_file(columns, counts)
-
-
-def _read_as_they_begin(first: File, contents: Sequence[bytes]) -> list[pa.Table] | None:
-    sample = _SAMPLE.match(contents[0])
-    if sample is None or sample.end() == sum(map(len, contents)):
-        return None
-    try:
-        rows = [row for _, row in _rows_of(first, sample[0].decode())]
-        names = dict.fromkeys(chain.from_iterable(rows))
-        types = {name: plain_column_of([row.get(name) for row in rows]).type for name in names}
-        return read_regular(contents, types) if types else None
-    except (SampleError, Misfit, UnicodeEncodeError):  # a mistake, or just an object of several lines
-        return None
-
-
-def _placed(misfit: Misfit, key: str, files: Sequence[File], counts: Sequence[int]) -> SampleError:
-    at, row = locate(counts, misfit.row)
-    text = utf8_of(files[at], "utf-8").decode()
-    start, _ = next(islice(_rows_of(files[at], text), row, None))
-    return error_at(files[at], _line_at(text, start), f"the key {key}: {misfit.problem}")
-
-
-def _line_at(text: str, offset: int) -> int:
-    return 1 + text.count("\n", 0, offset)
-
-
-def _after_space(text: str, offset: int) -> int:
-    return _SPACE.match(text, offset).end()  # type: ignore[union-attr]
-
-
-def _rows_of(file: File, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object, after its offset in the text."""
-    at = _after_space(text, 0)
-    if is_array := text.startswith("[", at):
-        at = _after_space(text, at + 1)
-    has_more = not text.startswith("]", at) if is_array else at < len(text)
-    while has_more:
-        try:
-            row, stop = _decode(text, at)
-        except json.JSONDecodeError as error:
-            begun = _line_at(text, at)
-            noticed = f"column {error.colno}" if error.lineno == begun else f"line {error.lineno}, column {error.colno}"
-            raise error_at(file, begun, f"not JSON: {error.msg.removesuffix(' at')}, at {noticed}") from None
-        except (ValueError, RecursionError) as error:
-            problem = "the value is nested too deeply" if isinstance(error, RecursionError) else str(error)
-            raise error_at(file, _line_at(text, at), problem) from None
-        if not isinstance(row, dict):
-            raise error_at(file, _line_at(text, at), f"a row is an object, not {text[at : min(stop, at + 40)]}")
-        yield at, row
-        at = _after_space(text, stop)
-        has_more = text.startswith(",", at) if is_array else at < len(text)
-        at = _after_space(text, at + 1) if is_array and has_more else at
-    if is_array and text[at:].strip(" \t\r\n") != "]":
-        raise error_at(file, _line_at(text, at), "expected a comma, or a bracket that ends the array and the file")
+            for name in names:
+                columns[name] = convert(name, [row.members.get(name) for row in rows])
+            return columns, flaws
+        except Misfits as misfits:
+            flaws += [Flaw(rows[at].line, f'the key "{name}": {problem}') for at, problem in misfits.problems.items()]
+            rows = [row for at, row in enumerate(rows) if at not in misfits.problems]

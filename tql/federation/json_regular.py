@@ -5,42 +5,36 @@ Arrow is told every type: left to choose, it rounds large integers, and can cras
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from tql.federation.text_files import buffer_of, matches_whole, split_by_file
-from tql.federation.text_types import inferred_times
+from tql.federation.text_files import as_one_value, buffer_of
+from tql.federation.text_numbers import EXACT_INTEGERS
 from tql.storage.columns.arrow import from_arrow, type_of_arrow
 from tql.storage.errors import SampleError
 
-_ONE_OBJECT_A_LINE = r"(?:[ \t\r]*(?:\{[^\n]*\}[ \t\r]*)?\n)*"
-_BLOCK_BYTES = 4 << 20
-_EXACT_INTEGERS = 2**53
+_ONE_OBJECT_A_LINE = r"^(?:[ \t\r]*(?:\{[^\n]*\}[ \t\r]*)?\n)*$"
 
 
-def read_regular(contents: Sequence[bytes], types: Mapping[str, pa.DataType]) -> list[pa.Table] | None:
-    """A table for each file's bytes. None if some value is not of its key's type, which is the general reader's job."""
+def read_regular(data: bytes, types: Mapping[str, pa.DataType]) -> pa.Table | None:
+    """None if some value is not of its key's type, or anything else is amiss, which is the general reader's job."""
     if any(type_of_arrow(each).dtype.kind in ("json", "decimal") for each in types.values()):
         return None
     schema = pa.schema([(name, _with_plain_lists(each)) for name, each in types.items()])
     parsing = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
-    reading, tables = pyarrow.json.ReadOptions(block_size=_BLOCK_BYTES), []
+    body = buffer_of(data)
+    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=body.size + 1)
+    if not pc.match_substring_regex(as_one_value(body, pa.large_binary()), _ONE_OBJECT_A_LINE)[0].as_py():
+        return None
     try:
-        for body in map(buffer_of, contents):
-            if not matches_whole(body, _ONE_OBJECT_A_LINE):
-                return None
-            tables.append(pyarrow.json.read_json(pa.BufferReader(body), reading, parsing))
-        whole = pa.concat_tables(tables)
-        whole.validate(full=True)
-        if not all(map(_is_faithful, whole.columns)):
-            return None
+        table = pyarrow.json.read_json(pa.BufferReader(body), reading, parsing)
+        table.validate(full=True)
+        return table.cast(pa.schema(types.items())) if all(map(_is_faithful, table.columns)) else None
     except (pa.ArrowException, SampleError):
         return None
-    columns = {name: inferred_times(whole[name]) if types[name] == pa.large_string() else whole[name] for name in types}
-    return split_by_file(columns, list(map(len, tables)))
 
 
 def _with_plain_lists(arrow_type: pa.DataType) -> pa.DataType:
@@ -54,4 +48,4 @@ def _is_faithful(column: pa.ChunkedArray) -> bool:
             return False
     if type_of_arrow(column.type).rank > 1:
         from_arrow(column)  # which refuses lists that are not rectangular
-    return elements.type != pa.float64() or not pc.any(pc.greater_equal(pc.abs(elements), _EXACT_INTEGERS)).as_py()
+    return elements.type != pa.float64() or not pc.any(pc.greater_equal(pc.abs(elements), EXACT_INTEGERS)).as_py()

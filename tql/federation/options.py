@@ -1,8 +1,10 @@
-"""The options of read_parquet, read_csv and read_json."""
+"""The options of read_parquet, read_csv and read_json, which `ingest` takes for text too."""
 
 from __future__ import annotations
 
 import codecs
+import datetime as dt
+import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -18,7 +20,7 @@ from tql.storage.errors import BindError, Error, UnsupportedError, suggest
 
 _ALIASES = {"sep": "delim", "delimiter": "delim", "dtypes": "types", "column_types": "types", "column_names": "names"}
 _DECLARABLE = ("bool", "int", "uint", "float", "decimal", "date", "timestamp", "text", "json")
-_FLAGS = ("filename", "hive_partitioning", "union_by_name", "header", "all_varchar")
+_FLAGS = ("filename", "hive_partitioning", "union_by_name", "header", "all_varchar", "keep_blank_rows")
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,31 @@ class ReadOptions:
     delim: str | None = None
     header: bool | None = None
     skip: int | None = None
-    nullstr: tuple[str, ...] = ()
+    nullstr: tuple[str, ...] | None = None
     all_varchar: bool = False
-    decimal_separator: str = "."
+    keep_blank_rows: bool = False
+    decimal_separator: str | None = None
+    dateformat: str | None = None
     encoding: str = "utf-8"
+    """That of a file without a byte order mark."""
+    caller: str | None = None
+    """The function that takes these options, for hints. None if the user cannot give any."""
+
+    def spelled(self, option: str, value: Any) -> str:
+        """An option as the caller takes it."""
+        if self.caller == "ingest":
+            return f"{option}={value if isinstance(value, int) else json.dumps(value, ensure_ascii=False)}"
+        return f"{option} = {_as_sql(value)}"
+
+    def advice(self, what: str, **options: Any) -> str | None:
+        if self.caller is None:
+            return None
+        spelled = " or ".join(self.spelled(*each) for each in options.items())
+        return f"{what}, as in {spelled}." if self.caller == "ingest" else f"{what}: give {self.caller} {spelled}."
+
+
+def _as_sql(value: Any) -> str:
+    return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value).lower()
 
 
 def checked_options(function: str, given: Mapping[str, Any], known: Collection[str]) -> ReadOptions:
@@ -58,7 +81,7 @@ def checked_options(function: str, given: Mapping[str, Any], known: Collection[s
         raise UnsupportedError("union_by_name = false is not supported: files are always unified by name")
     if "columns" in values and values.keys() & {"types", "names"}:
         raise BindError(f"columns gives both names and types, so {function} takes neither beside it")
-    return ReadOptions(**values)
+    return ReadOptions(**values, caller=function)
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -82,8 +105,10 @@ def _checked(name: str, value: Any) -> Any:
             return tuple(value)
         case "decimal_separator", "." | ",":
             return value
+        case "dateformat", str() if _is_date_format(value):
+            return value
         case "encoding", str() if _is_encoding(value):
-            return codecs.lookup(value).name
+            return codecs.lookup(value).name.removesuffix("-sig")
     wanted = {
         "columns": "names with their types, as in {'id': 'BIGINT'}",
         "types": "a list of types, as in ['BIGINT', 'TEXT']",
@@ -92,9 +117,17 @@ def _checked(name: str, value: Any) -> Any:
         "skip": "a number of lines",
         "nullstr": "a string or a list of strings",
         "decimal_separator": "'.' or ','",
+        "dateformat": "a format of strptime with a year, such as '%d/%m/%Y'",
         "encoding": "the name of an encoding, such as 'latin-1' or 'utf-16'",
     }.get(name, "true or false")
     raise BindError(f"expected {wanted}, not {value!r}")
+
+
+def _is_date_format(format: str) -> bool:
+    try:
+        return dt.datetime.strptime(dt.datetime(2001, 2, 3, tzinfo=dt.UTC).strftime(format), format).year == 2001
+    except (ValueError, re.error):
+        return False
 
 
 def _is_encoding(name: str) -> bool:

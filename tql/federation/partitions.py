@@ -7,33 +7,32 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from tql.federation.files import File
+from tql.federation.options import ReadOptions
 from tql.storage.errors import BindError
 
 _MISSING = "__HIVE_DEFAULT_PARTITION__"
 
 
-def partition_columns(files: Sequence[File]) -> dict[str, pa.ChunkedArray]:
+def partition_columns(paths: Sequence[str], hint: str) -> dict[str, pa.ChunkedArray]:
     """Each key, in sorted order, with its value for each file."""
-    found = [_keys_of(file) for file in files]
-    for file, keys in zip(files, found, strict=True):
+    found = [_keys_of(path) for path in paths]
+    for path, keys in zip(paths, found, strict=True):
         if keys.keys() != found[0].keys():
-            raise BindError(
-                f"{files[0].path} and {file.path} lie in folders with different keys",
-                hint="To leave the folders' names out, give a read function hive_partitioning = false.",
-            )
+            raise BindError(f"{paths[0]} and {path} lie in folders with different keys", hint=hint)
     return {key: _typed([keys[key] for keys in found]) for key in sorted(found[0])}
 
 
-def _keys_of(file: File) -> dict[str, str | None]:
-    pairs = [folder.split("=") for folder in file.path.split("/")[:-1] if folder.count("=") == 1]
+def _keys_of(path: str) -> dict[str, str | None]:
+    pairs = [folder.split("=") for folder in path.split("/")[:-1] if folder.count("=") == 1]
     return {unquote(key): None if value == _MISSING else unquote(value) for key, value in pairs if key}
 
 
 def _typed(values: list[str | None]) -> pa.ChunkedArray:
-    from tql.federation.text_types import inferred  # whose pyarrow.compute is slow to import
+    from tql.federation.text_types import INTEGERS, TIMES, read_as  # whose pyarrow.compute is slow to import
 
     # As in DuckDB, NULL is a word among words.
-    typed = inferred(pa.chunked_array([[None if value == "NULL" else value for value in values]], pa.string()))
-    is_typed = pa.types.is_integer(typed.type) or pa.types.is_temporal(typed.type)
-    return typed if is_typed else pa.chunked_array([values], pa.string())
+    texts = pa.array([None if value in ("NULL", "") else value for value in values], pa.string())
+    for reading in (*INTEGERS, *TIMES) if texts.null_count < len(texts) else ():
+        if reading.spelling == "plain" and (typed := read_as(texts, reading, ReadOptions())) is not None:
+            return pa.chunked_array([typed])
+    return pa.chunked_array([values], pa.string())

@@ -12,6 +12,9 @@ from tql.federation.files import File
 from tql.storage.index.statistics import Block
 from tql.storage.locking import Locked
 
+REFUSAL = b"tql.refusal"
+"""In the metadata of a loaded table's field: why a query may not use that column."""
+
 
 class Part(NamedTuple):
     file: int
@@ -26,6 +29,7 @@ class PartedTable(ABC):
     files: Sequence[File]
     parts: Sequence[Part]
     types: Mapping[str, pa.DataType]
+    refusals: Mapping[str, str] = {}
 
     @abstractmethod
     def read(self, part: Part, name: str) -> pa.ChunkedArray:
@@ -58,6 +62,11 @@ class LoadedTable(PartedTable, Locked):
         self._tables: list[pa.Table] | None = tables
         self.parts = [Part(at, 0, 0, len(table)) for at, table in enumerate(tables) if len(table)]
         self.types = {field.name: field.type for field in tables[0].schema}
+        self.refusals = {
+            field.name: field.metadata[REFUSAL].decode()
+            for field in tables[0].schema
+            if REFUSAL in (field.metadata or ())
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_tables": None, "_lock": None}

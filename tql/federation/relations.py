@@ -25,8 +25,10 @@ def relation_of_files(table: PartedTable, from_paths: Mapping[str, pa.ChunkedArr
     starts, decoded = [0, *accumulate(part.rows for part in table.parts)], DecodedParts()
     fields: dict[int, Field] = {}
     columns: dict[str, Expr] = {}
-    unusable: dict[str, str] = {}
+    unusable = dict(table.refusals)
     for name, arrow_type in table.types.items():
+        if name in unusable:
+            continue
         try:
             column_type = type_of_arrow(arrow_type)
         except UnsupportedError as error:

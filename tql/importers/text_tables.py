@@ -2,23 +2,199 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
 import pyarrow as pa
 
-from tql.federation.files import File, split_name
-from tql.federation.options import ReadOptions
-from tql.importers.format import Format
+from tql.federation.files import split_name
+from tql.federation.options import ReadOptions, checked_options
+from tql.federation.partitions import partition_columns
+from tql.importers.folder_layout import SPLIT
+from tql.importers.format import Format, Option
+from tql.importers.globs import files_named_by, is_pattern
+from tql.importers.job import Faulty, Item, Job, Skipped
 from tql.importers.places import Place
-from tql.storage.providers.memory import PrivateProvider
+from tql.importers.progress import progress_bar
+from tql.importers.tables.schema import TABLE_OPTIONS, add_tables
+from tql.storage.errors import ArgumentError, Error, StorageError
 
-FORMATS: tuple[Format, ...] = ()
+# The readers are imported on first use, because the parts of pyarrow that they need are slow to load.
+if TYPE_CHECKING:
+    from tql.federation.text_blocks import Block
+    from tql.federation.text_files import Plan, TextReader
+
+_EXTENSIONS = {"csv": (".csv", ".tsv"), "jsonl": (".jsonl", ".ndjson", ".json")}
+_ABOUT_THE_DATA = re.compile(r"(^|/)((readme|licen[cs]e|citation)[^/]*|dataset_infos?\.json)$", re.IGNORECASE)
+_WEIGHT_IN_MEMORY = 4  # fewer blocks that carry their bytes should wait for the workers
+
+_JSON_OPTIONS = {
+    "types": Option(None, "SQL types of columns, by name.", dict),
+    "dateformat": Option(None, "How dates are spelled, such as %d/%m/%Y."),
+    "encoding": Option(None, "That of text without a byte order mark, if it is not UTF-8."),
+}
+_CSV_OPTIONS = {
+    "delim": Option(None, "The character between values."),
+    "header": Option(None, "Whether the first record names the columns.", bool),
+    "skip": Option(None, "The number of lines above the table.", int),
+    "names": Option(None, "The names of the first columns.", list),
+    "nullstr": Option(None, "The spellings of NULL, beside a blank.", list),
+    "all_varchar": Option(False, "Every column is text.", bool),
+    "keep_blank_rows": Option(False, "A row of nothing but separators is a row of NULLs.", bool),
+    "decimal_separator": Option(None, "A point or a comma."),
+    **_JSON_OPTIONS,
+}
 
 
 def read_table(place: Place) -> pa.Table:
-    """A small CSV, TSV or JSON Lines file, whole, with the types that FROM would give its columns."""
-    from tql.federation.csv_files import read_csv_files
-    from tql.federation.json_files import read_json_files
-    from tql.federation.stamps import stamp_of
+    """A small CSV, TSV or JSON Lines file, whole. It is typed as in FROM, but a column that is in doubt is text."""
+    from tql.federation.text_blocks import LoadedFile
 
-    read = read_json_files if split_name(place.path)[1] in (".jsonl", ".ndjson", ".json") else read_csv_files
-    (copy := PrivateProvider({})).put(place.name, [place.read()])
-    return read([File(place.path, copy, place.name, stamp_of(copy, place.name))], ReadOptions())[0]
+    name = "jsonl" if split_name(place.path)[1] in _EXTENSIONS["jsonl"] else "csv"
+    return _reader(name, ReadOptions()).read_whole([LoadedFile(place.path, place.read())])[0]
+
+
+def _reader(name: str, options: ReadOptions) -> TextReader:
+    from tql.federation.csv_files import CsvReader
+    from tql.federation.json_files import JsonReader
+
+    return CsvReader(options) if name == "csv" else JsonReader(options)
+
+
+def _recognises(name: str, source: Any) -> bool:
+    if not isinstance(source, Place):
+        return False
+    if is_pattern(source) and split_name(source.path)[1] in _EXTENSIONS[name]:
+        return True
+    paths = (path for path, _ in files_named_by(source) if source.is_file() or not _ABOUT_THE_DATA.search(path))
+    fits = (split_name(path)[1] in _EXTENSIONS[name] for path in paths)
+    return next(fits, False) and all(fits)
+
+
+def _load(name: str, job: Job) -> None:
+    from tql.federation.text_files import Contradiction
+
+    reader = _reader(name, _read_options(job.options, _CSV_OPTIONS if name == "csv" else _JSON_OPTIONS))
+    chosen = job.options["columns"]
+    wanted = tuple(chosen) if isinstance(chosen, list | tuple) else None
+    reader = replace(reader, wanted=wanted, skips_faults=job.settings.skips_faults)
+    files = _files_of(job, name)
+    places = list(files.values())
+    try:
+        _add(job, reader, reader.guess(places, _named_in(job.options)), files)
+    except Contradiction:
+        job.restart()
+        _files_of(job, name)  # for its report
+        with progress_bar("Finding types", sum(place.size for place in places), "bytes", job.progress) as advance:
+            plan = reader.exact_plan(places, advance)
+        # This also tells its checkpoints from those of the guess, whose tensors may look the same.
+        job.depends_on(*places)
+        _add(job, reader, plan, files)
+
+
+def _read_options(options: Mapping[str, Any], known: Mapping[str, Option]) -> ReadOptions:
+    given = {name: options[name] for name, option in known.items() if options[name] is not option.default}
+    tensors, types = options["tensors"], given.get("types", {})
+    if isinstance(tensors, Mapping) and isinstance(types, Mapping):
+        htypes = {name: each.get("htype") if isinstance(each, Mapping) else each for name, each in tensors.items()}
+        if types := {name: "TEXT" for name, htype in htypes.items() if htype == "text"} | dict(types):
+            given["types"] = types
+    try:
+        return checked_options("ingest", given, known)
+    except Error as error:
+        raise ArgumentError(error.message, hint=error.hint) from None
+
+
+def _named_in(options: Mapping[str, Any]) -> list[str]:
+    return [
+        name
+        for each in (options["columns"], options["tensors"])
+        if isinstance(each, list | tuple | Mapping)
+        for name in each
+    ]
+
+
+def _files_of(job: Job, name: str) -> dict[str, Place]:
+    files, is_folder = {}, job.source.is_folder()
+    for path, place in files_named_by(job.source, job.skip):
+        if is_folder and (split_name(path)[1] not in _EXTENSIONS[name] or _ABOUT_THE_DATA.search(path)):
+            job.skip(path, f"not a table in the format {name}")
+        else:
+            files[path] = place
+    if not files:
+        endings = ", ".join(_EXTENSIONS[name])
+        raise StorageError(
+            f"{job.source} has no file that ends in {endings}" if is_folder else f"no file matches {job.source}"
+        )
+    return files
+
+
+def _add(job: Job, reader: TextReader, plan: Plan, files: Mapping[str, Place]) -> None:
+    for doubt in plan.doubts.values():
+        raise doubt
+    from_paths = {name: each for name, each in _columns_of_paths(list(files)).items() if name not in plan.readings}
+    schema = pa.schema([*reader.schema(plan), *((name, each.type) for name, each in from_paths.items())])
+    numbers = {place.path: at for at, place in enumerate(files.values())}
+
+    def item_of(block: Block) -> Item:
+        assert isinstance(block.file, Place)
+        constants = {name: each[numbers[block.file.path]] for name, each in from_paths.items()}
+        size = block.size * (_WEIGHT_IN_MEMORY if isinstance(block.content, bytes) else 1)
+        return Item(
+            f"{block.file.path} from line {block.line}", (block, constants), (block.file,), size, block.progress
+        )
+
+    items, total = map(item_of, reader.blocks(list(files.values()))), sum(place.size for place in files.values())
+    add_tables(job, schema, items, partial(_read, reader, plan), total, "bytes")
+
+
+def _columns_of_paths(paths: Sequence[str]) -> dict[str, pa.ChunkedArray]:
+    """Folders such as year=2024, and the split of files such as train.csv or test/part-0.csv."""
+    columns = partition_columns(paths, "Import them apart.")
+    splits = [re.split(r"[-_./]", path)[0] for path in paths]
+    if all(map(SPLIT.fullmatch, splits)) and len(set(splits)) > 1:
+        columns.setdefault("split", pa.chunked_array([splits]))
+    return columns
+
+
+def _read(
+    reader: TextReader, plan: Plan, data: tuple[Block, Mapping[str, pa.Scalar]]
+) -> Iterator[pa.Table | Faulty | Skipped]:
+    from tql.federation.text_blocks import error_at
+    from tql.federation.text_files import Flaw, Omission
+
+    block, constants = data
+    if block.error is not None:
+        yield Faulty(block.file.path, block.error)
+        return
+    try:
+        for part in reader.parts(plan, block):
+            if isinstance(part, Flaw):
+                yield Faulty(block.file.path, error_at(block.file, *part))
+            elif isinstance(part, Omission):
+                yield Skipped(f"{block.file.path}, line {part.line}", part.reason)
+            else:
+                for name, value in constants.items():
+                    part = part.append_column(name, pa.repeat(value, len(part)))
+                yield part
+    except Error as error:
+        yield Faulty(block.file.path, error)
+
+
+FORMATS = tuple(
+    Format(
+        name,
+        takes=takes,
+        recognises=partial(_recognises, name),
+        load=partial(_load, name),
+        options=options | TABLE_OPTIONS,
+        accepts=Place.__instancecheck__,
+    )
+    for name, takes, options in [
+        ("csv", "CSV or TSV files", _CSV_OPTIONS),
+        ("jsonl", "JSON Lines files", _JSON_OPTIONS),
+    ]
+)

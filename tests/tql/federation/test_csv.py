@@ -29,6 +29,8 @@ def read(content, name="t.csv"):
         ([" 1", "-2 ", '""', '"3"'], [1, -2, None, 3]),
         (["1", "0.5", "1e3", "-0", "inf"], [1.0, 0.5, 1000.0, -0.0, float("inf")]),
         (["0.30000000000000004", "1.000000000000000056e-01", "5e-324"], [0.1 + 0.2, 0.1, 5e-324]),
+        (["1", "NA", "#N/A", "null", "\\N"], [1, None, None, None, None]),
+        (["NA", "0.5"], [None, 0.5]),
         (["true", "FALSE", ""], [True, False, None]),
         (["2024-02-29", ""], [dt.date(2024, 2, 29), None]),
         (["2024-01-02", "2024-01-02T03:04:05.5"], [dt.datetime(2024, 1, 2), dt.datetime(2024, 1, 2, 3, 4, 5, 500_000)]),
@@ -53,10 +55,23 @@ def test_types_are_detected(cells, expected):
         ["0x1F", "1"],
         ["NA", "US", "null", "None", "nan"],
         ["Nan", "Inf"],
-        ["1", "NA"],
+        ["NA", "null"],
+        ["1", "-"],
+        ["$5", "7"],
+        ["(5)", "7"],
+        ["114 55", "113 30"],
+        ["10.128.100.200", "10.128.100.201"],
+        ["1.2.3", "2024.1.5"],
+        ["31/02/2024", "01/01/2024"],
+        ["31/01/2024", "01/31/2024"],
+        ["31/01/2024", "2024-01-31"],
+        ["1/31/2024 13:00 PM"],
+        ["1 Foo 2024"],
+        ["-0", "0012"],
+        ["1.", "2"],
+        ["01.5", "2"],
         ["true", "1"],
         ["2023-02-29", "2024-01-01"],
-        ["01/02/2024", "03/04/2024"],
         ["2024-01-02 03:04:05Z", "2024-01-02 03:04:05"],
         [" padded ", "x"],
         [*map(str, range(100_000)), "late"],
@@ -105,7 +120,7 @@ def test_a_header_with_blank_names_is_no_title():
 def test_compressed_files_and_tsv():
     assert read(gzip.compress(TEXT[:14].encode()) + gzip.compress(TEXT[14:].encode()), "t.CSV.gz") == PLAIN
     assert read(pa.compress(TEXT.replace(",", "\t").encode(), "zstd", asbytes=True), "t.tsv.zst") == PLAIN
-    assert read("a,b\n1,2\n", "t.tsv") == {"a,b": ["1,2"]}
+    assert read("a,b\nx,y\n", "t.tsv") == {"a,b": ["x,y"]}
 
 
 @pytest.mark.parametrize(
@@ -120,7 +135,6 @@ def test_compressed_files_and_tsv():
         "x\na|b\nc\nd\n",
         'a,b\n"1\n2","say ""hi"""\nx,5" disk\n',
         "id,tags\n1,a;b;c\n2,d;e;f\n",
-        "a;b\nx;1,5\ny;2,5\n",
         ",".join("7" * 11) + "\n",
     ],
     ids=repr,
@@ -139,7 +153,7 @@ def test_any_text_survives():
 
 
 def test_a_cell_longer_than_a_block(monkeypatch):
-    monkeypatch.setattr("tql.federation.csv_files._BLOCK_BYTES", (64, 1 << 20))
+    monkeypatch.setattr("tql.federation.text_blocks.BLOCK_BYTES", 64)
     assert read("a,b\n1," + "x" * 1000 + "\n") == {"a": [1], "b": ["x" * 1000]}
 
 
@@ -155,7 +169,7 @@ def test_a_cell_longer_than_a_block(monkeypatch):
         ('a,b\n1,x\n"so" he said,y\n', "line 3: the quote that opens value 1"),
         ('"a,b\n1,2\n', "line 1: the quote that opens value 1"),
         (TEXT.encode("cp1252"), "line 2: the text is not UTF-8"),
-        (TEXT.encode("utf-16"), "line 1: the text is not UTF-8"),
+        (TEXT.encode("utf-16-le"), "line 1: the text is not UTF-8"),
         ("", "is empty"),
     ],
 )
@@ -183,8 +197,20 @@ def test_types_are_chosen_for_all_files_together():
         ("x,y\na,b\n1,2\n", {"skip": 1}, {"a": [1], "b": [2]}),
         ("a,b\n1,NA\n-,2\n", {"nullstr": ["NA", "-"]}, {"a": [1, None], "b": [None, 2]}),
         ("a\n1\n", {"all_varchar": True}, {"a": ["1"]}),
-        ("a;b\n1,5;1.200\n", {"decimal_separator": ","}, {"a": [1.5], "b": ["1.200"]}),
-        (TEXT.encode("utf-16"), {"encoding": "utf-16"}, PLAIN),
+        ("a;b\n1,5;1.200\n", {"decimal_separator": ","}, {"a": [1.5], "b": [1200]}),
+        ("a;b\n1,5;1,200\n", {"decimal_separator": "."}, {"a": ["1,5"], "b": [1200]}),
+        ("a\n1\nNA\n", {"nullstr": ""}, {"a": ["1", "NA"]}),
+        ("a,b\n1,2\n,\n\n", {"keep_blank_rows": True}, {"a": [1, None], "b": [2, None]}),
+        (
+            "a;b\n1.234,5;NA\n",
+            {"decimal_separator": ",", "types": ["DECIMAL(5, 1)", "INT"]},
+            {"a": [Decimal("1234.5")], "b": [None]},
+        ),
+        ("a\n20240131\n", {"dateformat": "%Y%m%d"}, {"a": [dt.date(2024, 1, 31)]}),
+        ("a\n1/2/24\n", {"dateformat": "%m/%d/%y", "types": ["DATE"]}, {"a": [dt.date(2024, 1, 2)]}),
+        ("a\n1-2-2024 09h30\n", {"dateformat": "%d-%m-%Y %Hh%M"}, {"a": [dt.datetime(2024, 2, 1, 9, 30)]}),
+        ("a\n31/02/2024\n", {"dateformat": "%d/%m/%Y"}, {"a": ["31/02/2024"]}),
+        (TEXT.encode("utf-16-be"), {"encoding": "utf-16-be"}, PLAIN),
         (TEXT.encode("cp1252"), {"encoding": "cp1252"}, PLAIN),
         ("a,b\n007,1\n+1,2\n", {"types": {"a": "INTEGER", "b": "varchar"}}, {"a": [7, 1], "b": ["1", "2"]}),
         (
@@ -217,6 +243,7 @@ def test_options(content, options, expected):
         ({"delim": "::"}, "one ASCII character"),
         ({"delim": ",", "sep": ","}, "delim twice"),
         ({"encoding": "hex"}, "the name of an encoding"),
+        ({"dateformat": "dd/mm/yyyy"}, "a format of strptime"),
         ({"union_by_name": False}, "always unified by name"),
     ],
 )

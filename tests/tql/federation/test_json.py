@@ -3,12 +3,14 @@ import gzip
 import json
 import random
 from decimal import Decimal
+from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import tql
 from tests.tql.federation.asking import assert_as_duckdb, called, everything, write
-from tql.federation import json_files, json_regular
+from tql.federation import json_files, json_regular, json_types, text_blocks
 
 ROWS = [{"id": 1, "name": "Zoë", "x": 0.5, "day": "2024-01-02"}, {"name": None, "id": 2, "x": 3, "v": [1, 2]}]
 LINES = "".join(json.dumps(row) + "\n" for row in ROWS)
@@ -103,7 +105,7 @@ def test_errors_give_the_file_and_the_line(content, message):
 
 
 def test_the_fast_parser_agrees_with_the_general_one(monkeypatch):
-    monkeypatch.setattr(json_regular, "_BLOCK_BYTES", 150)
+    monkeypatch.setattr(json_files, "_SAMPLE_BYTES", 60)
     kinds = [[1, -5], [0.1, 1e300], [2**53 + 1], [2**63], [True], ["a", ""], ["2024-01-02"], ["2024-01-02T03:04:05Z"]]
     kinds += [[[1], []], [[]], [[0.5]], [[None]], [[[1, 2]], [[3], [4]]], [[[1], []]], [["2024-01-02"]], [{}], [None]]
     chance, outcomes = random.Random(0), []
@@ -112,18 +114,23 @@ def test_the_fast_parser_agrees_with_the_general_one(monkeypatch):
         outcomes.append(tables := json_regular.read_regular(*arguments))
         return tables
 
-    for _ in range(150):
+    for _ in range(60):
         usual = {key: [None, *chance.choice(kinds)] for key in "ab"}
         for name, odd in (("a.jsonl", []), ("b.jsonl", chance.choice([[], chance.choice(kinds)]))):
             keys = [chance.sample("ab", chance.randint(1, 2)) for _ in range(8)]
             rows = [{key: chance.choice(usual[key] + odd) for key in each} for each in keys]
             write(name, "".join(json.dumps(row) + "\n" for row in rows))
         tables = []
-        for reader in (read_regular, lambda *_: None):
+        for reader, block_bytes in ((read_regular, 150), (lambda *_: None, 1 << 20)):
+            monkeypatch.setattr(text_blocks, "BLOCK_BYTES", block_bytes)
             monkeypatch.setattr(json_files, "read_regular", reader)
             tables.append(tql.query("SELECT * FROM '*.jsonl'").to_arrow())
+        rows = [json.loads(line) for name in "ab" for line in Path(f"{name}.jsonl").read_text().splitlines()]
+        whole = {key: json_types.plain_column_of([row.get(key) for row in rows]) for key in "ab"}
         assert tables[0] == tables[1]
-    assert sum(map(bool, outcomes)) > 30
+        for key, column in whole.items():
+            assert column.type == pa.large_string() or tables[0][key].to_pylist() == column.to_pylist()
+    assert sum(each is not None for each in outcomes) > 100
 
 
 @pytest.mark.parametrize(
