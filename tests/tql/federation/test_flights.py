@@ -39,7 +39,9 @@ def test_imports_and_files_give_the_answers_of_duckdb():
     with duckdb.connect() as oracle, zipfile.ZipFile(files["flights"]) as archive:
         for name, file in (files | {"flights": archive.extract("flights.csv")}).items():
             words = f"REPLACE (COALESCE({WORDS[name]}, 'NA') AS {WORDS[name]})" if name in WORDS else ""
-            oracle.execute(f"CREATE TABLE {name} AS SELECT * {words} FROM read_csv('{file}', nullstr = 'NA', sample_size = -1)")
+            oracle.execute(
+                f"CREATE TABLE {name} AS SELECT * {words} FROM read_csv('{file}', nullstr = 'NA', sample_size = -1)"
+            )
         for query in QUERIES:
             expected = pa.table(oracle.sql(query))
             for tables in (imported, direct):
