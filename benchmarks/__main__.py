@@ -44,6 +44,7 @@ SUITES = {
     "loading": Suite("loading", _STORED),
     "streaming": Suite("streaming", _STORED),
     "ingest": Suite("ingest", ("runs", "folder")),
+    "table_loading": Suite("table_loading", _STORED),
     "index_size": Suite("index_size", ()),
 }
 

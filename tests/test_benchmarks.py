@@ -53,3 +53,11 @@ def test_the_search_benchmark_finds_what_it_looks_for():
     output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
     assert "| TQL | untuned | APPROXIMATE 0.95 |" in output and "| TQL | 1.000 |" in output
     assert output.count("answers equal") == 3
+
+
+def test_loaded_tables_agree_with_their_peer():
+    only = ["CSV", "JSON Lines, flights", "JSON Lines, lineitem", "Parquet, flights", "Parquet, lineitem"]
+    command = [sys.executable, "-m", "benchmarks.table_loading", "--scale", "0.005", "--runs", "1", "--only", *only]
+    output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert "answers equal" in output
+    assert output.count("\n| CSV, ") == 6

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property
 
@@ -42,6 +43,7 @@ from tql.storage.columns.small_arrays import numpy_of
 from tql.storage.errors import SampleError, UnsupportedError
 
 _SPARE = Reading("spare", pa.null())
+_CONTENT = re.compile(rb"[^\r\n]")
 
 
 class CsvReader(TextReader):
@@ -174,7 +176,7 @@ class _Cells:
 
     def _parsed(self, data: bytes) -> pa.Table:
         names = list(map(str, range(len(self._layout.names))))
-        if not data or (len(names) > 1 and not data.strip(b"\r\n")):
+        if not data or (len(names) > 1 and not _CONTENT.search(data)):
             return pa.table({name: pa.array([], pa.string()) for name in names})
         # An empty first line keeps Arrow from taking a value's first character for a byte order mark.
         is_guarded = data.startswith(b"\xef\xbb\xbf")

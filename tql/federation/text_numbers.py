@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tql.federation.last_digits import ends_alike
 from tql.federation.text_arrays import all_match, cast, first_of, layout_of, matches
 from tql.storage.columns.small_arrays import numpy_of
 from tql.storage.columns.types import Array
@@ -92,25 +93,21 @@ def reals(texts: pa.Array) -> pa.Array | None:
         sizes = np.abs(values.to_numpy(zero_copy_only=False))
         is_doubtful |= is_usual & ((sizes < _SURE_RANGE[0]) | (sizes > _SURE_RANGE[1])) & (lengths > 4)
         is_doubtful |= (first > 9) & (last < 10)
-    if not is_doubtful.all():
-        return (
-            values
-            if not is_doubtful.any() or _are_faithful(*(a.filter(is_doubtful) for a in (texts, values)))
-            else None
-        )
-    return values if _are_faithful(texts, values) else None
+    if is_doubtful.any():
+        is_doubtful &= ~ends_alike(texts, values)
+    return values if not is_doubtful.any() or _are_faithful(texts.filter(is_doubtful).unique()) else None
 
 
-def _are_faithful(texts: pa.Array, numbers: pa.Array) -> bool:
+def _are_faithful(texts: pa.Array) -> bool:
     # Most long numbers are a double's shortest spelling, which settles them without a look at each.
-    is_other = pc.not_equal(texts, numbers.cast(texts.type))
-    return all(map(_is_faithful, texts.filter(is_other).to_pylist(), numbers.filter(is_other).to_pylist()))
+    others = texts.filter(pc.not_equal(texts, texts.cast(pa.float64()).cast(texts.type)))
+    return all(map(_is_faithful, others.to_pylist()))
 
 
-def _is_faithful(text: str, number: float) -> bool:
+def _is_faithful(text: str) -> bool:
     """Whether the double, printed to as many digits, is the same number."""
     if not re.fullmatch(REAL, text):
         return False
-    exact = Decimal(text)
+    exact, number = Decimal(text), float(text)
     digits = len(exact.as_tuple().digits)
     return exact == Decimal(repr(number)) or exact == Decimal(f"{number:.{digits - 1}e}")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 _EXTENSIONS = {"csv": (".csv", ".tsv"), "jsonl": (".jsonl", ".ndjson", ".json")}
 _ABOUT_THE_DATA = re.compile(r"(^|/)((readme|licen[cs]e|citation)[^/]*|dataset_infos?\.json)$", re.IGNORECASE)
+_MANY_OBJECTS = re.compile(rb"\A[^{]{0,256}\[|\}[ \t\0]*[\r\n][\s\0]*\{")
+_SNIFFED_BYTES = 1 << 20
 _WEIGHT_IN_MEMORY = 4  # fewer blocks that carry their bytes should wait for the workers
 
 _JSON_OPTIONS = {
@@ -69,9 +72,13 @@ def _recognises(name: str, source: Any) -> bool:
         return False
     if is_pattern(source) and split_name(source.path)[1] in _EXTENSIONS[name]:
         return True
-    paths = (path for path, _ in files_named_by(source) if source.is_file() or not _ABOUT_THE_DATA.search(path))
-    fits = (split_name(path)[1] in _EXTENSIONS[name] for path in paths)
-    return next(fits, False) and all(fits)
+    files = (file for path, file in files_named_by(source) if source.is_file() or not _ABOUT_THE_DATA.search(path))
+    if (first := next(files, None)) is None:
+        return False
+    if not all(split_name(file.path)[1] in _EXTENSIONS[name] for file in chain([first], files)):
+        return False
+    # One JSON object alone is a configuration, or annotations of some unknown kind.
+    return not first.name.lower().endswith(".json") or bool(_MANY_OBJECTS.search(first.read(0, _SNIFFED_BYTES)))
 
 
 def _load(name: str, job: Job) -> None:

@@ -11,6 +11,7 @@ import pytest
 
 import tql
 from tests.tql.federation.asking import assert_as_duckdb, called, everything, write
+from tql.federation import last_digits
 
 PLAIN = {"id": [1, 2], "name": ["Zoë", "Bob"], "price": [1.5, None]}
 TEXT = "id,name,price\n1,Zoë,1.5\n2,Bob,\n"
@@ -263,3 +264,18 @@ def test_a_view_keeps_its_rows_and_pickles_without_them():
     assert view[0] == {"a": 1234}
     with pytest.raises(tql.StorageError, match="has changed"):
         pickle.loads(pickled)[0]
+
+
+def test_long_numbers_are_judged_as_python_prints_them():
+    chance, texts = random.Random(0), []
+    for _ in range(4000):
+        number = chance.uniform(-1, 1) * 10.0 ** chance.choice([0, 3, -3, 12, chance.randint(-320, 308)])
+        text = chance.choice(["%r", "%.17g", "%.18e", "%.15E", "%.16f", "%.20e"]) % number
+        at = len(text.lower().partition("e")[0]) - chance.choice([1, 1, 2, 5])
+        texts += [text, text[:at] + chance.choice("0123456789") + text[at + 1 :]]
+    sure = last_digits.ends_alike(pa.array(texts), pa.array(map(float, texts)))
+    digits = [len(Decimal(text).as_tuple().digits) for text in texts]
+    printed = [Decimal(f"{float(text):.{n - 1}e}") == Decimal(text) for text, n in zip(texts, digits, strict=True)]
+    assert not any(is_sure and not is_same for is_sure, is_same in zip(sure, printed, strict=True))
+    assert sum(sure) > 0.6 * sum(printed)
+    assert sum(printed) < 7000
