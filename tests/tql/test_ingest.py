@@ -28,7 +28,7 @@ def failing_late(error):
         (NEW, {"format": "image_folder"}, tql.ArgumentError, "takes a folder of images, not a value of type Table"),
         (NEW, {"overwite": True}, tql.ArgumentError, 'Did you mean "overwrite"'),
         (NEW, {"overwrite": "no"}, tql.ArgumentError, "True or False"),
-        (NEW, {"channels": 1}, tql.ArgumentError, 'arrow has no option "channels"'),
+        (NEW, {"each_file": 1}, tql.ArgumentError, 'arrow has no option "each_file"'),
         (".", {"chanels": 1}, tql.ArgumentError, 'Did you mean "channels"'),
         (".", {"channels": 2}, tql.ArgumentError, "channels is 1"),
         ("no/such/folder", {}, tql.StorageError, "no/such/folder"),

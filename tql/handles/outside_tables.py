@@ -38,6 +38,17 @@ def check_exportable(value: Any, role: str) -> None:
 
 def as_arrow_table(value: Any, role: str, json_names: Collection[str] = ()) -> pa.Table:
     """An Arrow table, a DataFrame or any Arrow stream. A struct is a group of columns, unless it is to be JSON."""
+    table = as_nested_table(value, role, json_names)
+    columns = [
+        leaf
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        for leaf in _leaves(name, column, json_names)
+    ]
+    return pa.table([column for _, column in columns], names=[name for name, _ in columns])
+
+
+def as_nested_table(value: Any, role: str, json_names: Collection[str] = ()) -> pa.Table:
+    """With its structs and its metadata."""
     check_exportable(value, role)
     if not _is_pandas(value) and not hasattr(value, "__arrow_c_stream__"):
         raise ArgumentError(f"{role} is a {type(value).__name__}, not a dataset, a view, an Arrow table or a DataFrame")
@@ -52,12 +63,7 @@ def as_arrow_table(value: Any, role: str, json_names: Collection[str] = ()) -> p
         raise
     except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
         raise ArgumentError(f"{role} cannot be converted to Arrow: {'; '.join(map(str, error.args))}") from error
-    columns = [
-        leaf
-        for name, column in zip(table.column_names, table.columns, strict=True)
-        for leaf in _leaves(name, column, json_names)
-    ]
-    return pa.table([column for _, column in columns], names=[name for name, _ in columns])
+    return table
 
 
 def _with_exact_cells(frame: Any, json_names: Collection[str]) -> Any:

@@ -1,72 +1,95 @@
-"""Arrow tables and streams, and DataFrames. Each column becomes a tensor, and each level of lists an axis."""
+"""Arrow tables and streams, and DataFrames."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sized
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tql.handles.outside_tables import as_arrow_table, check_exportable, is_outside_table
-from tql.importers.format import Format
+from tql.handles.outside_tables import as_columns, as_nested_table, check_exportable, is_outside_table
 from tql.importers.job import Item, Job
-from tql.importers.tables.schema import TABLE_OPTIONS, add_tables, json_names_in
+from tql.importers.tables.adding import PIECE_BYTES, Held, add_planned, bounded, held_piece
+from tql.importers.tables.declared import json_names_in
+from tql.importers.tables.metadata import Arguments
+from tql.importers.tables.planning import plan_tensors
+from tql.importers.tables.python_columns import add_columns
 from tql.storage.errors import ArgumentError, SampleError
 
 _ROLE = "the source"
 
 
-def _recognises(source: Any) -> bool:
-    if isinstance(source, list | tuple):
-        return not source or is_outside_table(source[0])
-    return is_outside_table(source) or hasattr(source, "__arrow_c_stream__") or isinstance(source, Iterator)
+def load(job: Job) -> None:
+    source, json_names = job.source, json_names_in(job.options["tensors"])
+    if _is_pandas(source):
+        try:
+            source = next(tables_of(source, json_names))
+        except ArgumentError:  # some cells are images, paths, or of several types
+            return add_columns(job, [as_columns(source, json_names, ())])
+    # Only a table in memory is asked for its length. A database's result would run its query again.
+    is_counted = is_outside_table(source) and isinstance(source, Sized)
+    add_stream(job, tables_of(source, json_names), len(source) if is_counted else None)
 
 
-def _load(job: Job) -> None:
-    tables = _tables_of(job.source, json_names_in(job.options["tensors"]))
+def add_stream(
+    job: Job, tables: Iterator[pa.Table], total: int | None, defaults: Mapping[str, Arguments] | None = None
+) -> None:
+    """The first table gives the schema."""
     first = next(tables, None)
     if first is None:
         raise ArgumentError("the source gave no batches, so its columns are unknown", hint="Was it read already?")
-    # Only a table in memory is asked for its length. A database's result would run its query again.
-    is_counted = is_outside_table(job.source) and isinstance(job.source, Sized)
-    total = len(job.source) if is_counted else None
-    add_tables(job, first.schema, _items(first, tables), pa.table, total, can_resume=False)
+    schema, ahead = first.schema, [first]
+    del first
+
+    def survey(name: str, only_nulls: bool) -> Iterator[pa.ChunkedArray]:
+        while sum(table.nbytes for table in ahead) < PIECE_BYTES and (table := next(tables, None)) is not None:
+            ahead.append(table)
+        alike = (table for table in ahead if name in table.schema.names and table[name].type == schema.field(name).type)
+        return (piece[name] for table in alike for piece in bounded(table))
+
+    tensors = plan_tensors(job, schema, survey, defaults)
+    items = _items(itertools.chain((ahead.pop(0) for _ in range(len(ahead))), tables), schema.names)
+    add_planned(job, tensors, items, held_piece, total, can_resume=False)
 
 
-def _items(first: pa.Table, rest: Iterable[pa.Table]) -> Iterator[Item]:
-    expected, row = sorted(first.column_names), 0
-    for table in itertools.chain([first], rest):
-        name = f"the batch at row {row}"
-        if sorted(table.column_names) != expected:
-            raise SampleError(f"{name} has the columns {table.column_names}, but the first had {expected}")
-        yield Item(name, table, size=table.nbytes, count=len(table))
-        row += len(table)
+def _items(tables: Iterable[pa.Table], names: list[str]) -> Iterator[Item]:
+    row = 0
+    for table in tables:
+        if sorted(table.column_names) != sorted(names):
+            raise SampleError(f"the batch at row {row} has the columns {table.column_names}, but the first had {names}")
+        for piece in bounded(table):
+            yield Item(f"the batch at row {row}", Held(piece), size=piece.nbytes, count=len(piece))
+            row += len(piece)
 
 
-def _tables_of(source: Any, json_names: Collection[str]) -> Iterator[pa.Table]:
-    """The source as tables, with each struct's fields as columns. A stream is never held whole."""
+def _is_pandas(source: Any) -> bool:
+    return is_outside_table(source) and hasattr(source, "iloc")
+
+
+def tables_of(source: Any, json_names: Collection[str]) -> Iterator[pa.Table]:
+    """A stream is never held whole."""
     if isinstance(source, pa.Table | pa.RecordBatch):
-        yield as_arrow_table(source, _ROLE, json_names)
-    elif is_outside_table(source) and hasattr(source, "iloc"):
-        yield as_arrow_table(_with_nested_cells(source), _ROLE, json_names)
+        yield as_nested_table(source, _ROLE)
+    elif _is_pandas(source):
+        yield as_nested_table(_with_nested_cells(source), _ROLE, json_names)
     elif hasattr(source, "__arrow_c_stream__"):
-        yield from _read_stream(source, json_names)
+        yield from _read_stream(source)
     else:
         for batch in source:
             if not is_outside_table(batch):
                 raise ArgumentError(f"the source gave a {type(batch).__name__}, not a record batch or a table")
-            yield from _tables_of(batch, json_names)
+            yield from tables_of(batch, json_names)
 
 
-def _read_stream(source: Any, json_names: Collection[str]) -> Iterator[pa.Table]:
+def _read_stream(source: Any) -> Iterator[pa.Table]:
     check_exportable(source, _ROLE)
     try:
         reader = source if isinstance(source, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(source)
-        yield as_arrow_table(pa.Table.from_batches([], reader.schema), _ROLE, json_names)
+        yield pa.Table.from_batches([], reader.schema)
         for batch in reader:
-            yield as_arrow_table(batch, _ROLE, json_names)
+            yield pa.Table.from_batches([batch])
     except (pa.ArrowException, OSError) as error:
         raise SampleError(f"the Arrow stream cannot be read: {error}") from error
 
@@ -83,6 +106,3 @@ def _with_nested_cells(frame: Any) -> Any:
 
 def _nested(cell: Any) -> Any:
     return [_nested(part) for part in cell] if isinstance(cell, np.ndarray) and cell.ndim > 1 else cell
-
-
-ARROW = Format("arrow", "an Arrow table, stream or DataFrame", _recognises, _load, TABLE_OPTIONS)
