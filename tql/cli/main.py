@@ -9,8 +9,9 @@ import click
 import tql
 from tql.cli import history, names, upkeep, views
 from tql.cli.demo import run_demo
+from tql.cli.export import export
 from tql.cli.importing import ingest
-from tql.cli.options import format_option, max_rows_option, progress_option, version_option
+from tql.cli.options import format_option, formulas_option, max_rows_option, progress_option, version_option
 from tql.cli.printing import print_view, say
 from tql.cli.reporting import reported
 from tql.cluster.choice import SCHEDULERS
@@ -45,11 +46,18 @@ def main() -> None:
 @click.argument("text")
 @format_option
 @max_rows_option
+@formulas_option
 @click.option("--memory-limit", metavar="SIZE", help="Beyond this size, such as 2GB, keep working data on disk.")
 @click.option("--scheduler", type=click.Choice(SCHEDULERS), default="threads", help="Scan here, or on a Ray cluster.")
 @progress_option
 def query(
-    text: str, format: str, max_rows: int, memory_limit: str | None, scheduler: str, progress: bool | None
+    text: str,
+    format: str,
+    max_rows: int,
+    escape_formulas: bool,
+    memory_limit: str | None,
+    scheduler: str,
+    progress: bool | None,
 ) -> None:
     """Run a query and print its result.
 
@@ -61,7 +69,8 @@ def query(
     with limited(None if memory_limit is None else size_in_bytes(memory_limit, "--memory-limit")):
         with query_progress_bar(progress):
             view = tql.query(text, scheduler=scheduler)
-        print_view(view, format, max_rows, progress, is_plan=text.lstrip().upper().startswith("EXPLAIN"))
+        is_plan = text.lstrip().upper().startswith("EXPLAIN")
+        print_view(view, format, max_rows, escape_formulas, progress, is_plan)
 
 
 @main.command()
@@ -82,5 +91,5 @@ def demo(folder: str | None) -> None:
     run_demo(folder)
 
 
-for _command in (ingest, *history.COMMANDS, *names.COMMANDS, *views.COMMANDS, *upkeep.COMMANDS):
+for _command in (ingest, export, *history.COMMANDS, *names.COMMANDS, *views.COMMANDS, *upkeep.COMMANDS):
     main.add_command(_command)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import click
 
 import tql
+from tql.handles.view import Queryable
+from tql.importers.progress import query_progress_bar
 from tql.storage.commits.refs import MAIN
 from tql.storage.errors import suggest
 
@@ -22,6 +24,21 @@ progress_option = click.option(
 scheduler_option = click.option(
     "--scheduler", type=click.Choice(["threads", "processes", "ray"]), help="Where the work runs.  [default: threads]"
 )
+view_option = click.option("--view", metavar="NAME", help="Start from this saved view.")
+formulas_option = click.option(
+    "--escape-formulas/--no-escape-formulas",
+    default=True,
+    help="Put ' before CSV text that a spreadsheet would run (the default).",
+)
+
+
+def chosen_rows(url: str, query: str | None, view: str | None, version: str | None, progress: bool | None) -> Queryable:
+    if view is not None and version is not None:
+        raise click.UsageError("--version cannot go with --view: a saved view has a version of its own")
+    ds = tql.open(url, version=version, read_only=True)
+    with query_progress_bar(progress):
+        rows = ds if view is None else ds.load_view(view)
+        return rows if query is None else rows.query(query)
 
 
 def open_branch(url: str, name: str) -> tql.Dataset:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from tql.cli.output import write_csv, write_json
 from tql.handles.display import escaped, format_rows, format_table
@@ -26,15 +27,23 @@ def print_table(titles: Sequence[str], rows: Sequence[Sequence[str]], right_alig
         print(format_table(titles, columns, [title in right_aligned for title in titles], is_cut=False))
 
 
-def print_view(view: Queryable, format: str, max_rows: int, progress: bool | None, is_plan: bool = False) -> None:
+def print_view(
+    view: Queryable, format: str, max_rows: int, escape_formulas: bool, progress: bool | None, is_plan: bool = False
+) -> None:
     if format == "table":
         # A table would cut a plan's lines short.
         with query_progress_bar(False if progress is False else None):
             text = "\n".join(view[view.columns[0]]) if is_plan else format_rows(view._relation(), max_rows)
         return say(text)
-    write = write_csv if format == "csv" else write_json
+    write_rows = partial(write_csv, escape_formulas=escape_formulas) if format == "csv" else write_json
     if sys.stdout.isatty():
         # Rows that scroll past on the terminal are their own sign of progress, and a bar would garble them.
-        write(view._relation(), lambda data: sys.stdout.write(for_terminal(data.decode())), progress or False)
+        notes = write_rows(view._relation(), lambda data: sys.stdout.write(for_terminal(data.decode())), bool(progress))
     else:
-        write(view._relation(), sys.stdout.buffer.write, progress)
+        notes = write_rows(view._relation(), sys.stdout.buffer.write, progress)
+    print_notes(notes)
+
+
+def print_notes(notes: Sequence[str]) -> None:
+    for note in notes:
+        print(for_terminal(note.replace("escape_formulas=False", "--no-escape-formulas")), file=sys.stderr)

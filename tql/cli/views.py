@@ -5,7 +5,15 @@ from __future__ import annotations
 import click
 
 import tql
-from tql.cli.options import format_option, max_rows_option, progress_option, version_option
+from tql.cli.options import (
+    chosen_rows,
+    format_option,
+    formulas_option,
+    max_rows_option,
+    progress_option,
+    version_option,
+    view_option,
+)
 from tql.cli.printing import print_table, print_view, say
 from tql.handles.display import count_of
 from tql.handles.origins import versions_of
@@ -20,6 +28,7 @@ from tql.importers.progress import query_progress_bar
 @click.option("--delete", "-d", is_flag=True, help="Delete NAME.")
 @format_option
 @max_rows_option
+@formulas_option
 @progress_option
 def views(
     url: str,
@@ -29,6 +38,7 @@ def views(
     delete: bool,
     format: str,
     max_rows: int,
+    escape_formulas: bool,
     progress: bool | None,
 ) -> None:
     """List, print, save or delete saved views.
@@ -56,7 +66,7 @@ def views(
     else:
         with query_progress_bar(progress):
             view = ds.load_view(name)
-        print_view(view, format, max_rows, progress)
+        print_view(view, format, max_rows, escape_formulas, progress)
 
 
 def _list(ds: tql.Dataset) -> None:
@@ -81,7 +91,7 @@ def _save(ds: tql.Dataset, name: str, text: str, progress: bool | None) -> None:
 @click.argument("url")
 @click.argument("target")
 @click.option("--query", metavar="QUERY", help="Write this query's result. It needs no FROM.")
-@click.option("--view", metavar="NAME", help="Start from this saved view.")
+@view_option
 @version_option
 @click.option("--overwrite", is_flag=True, help="Replace the dataset at TARGET, once the new one is whole.")
 @progress_option
@@ -98,12 +108,7 @@ def materialize(
 
     They are those of a query, of a saved view, or else all.
     """
-    if view is not None and version is not None:
-        raise click.UsageError("--version cannot go with --view: a saved view has a version of its own")
-    ds = tql.open(url, version=version, read_only=True)
-    with query_progress_bar(progress):
-        rows = ds if view is None else ds.load_view(view)
-        rows = rows if query is None else rows.query(query)
+    rows = chosen_rows(url, query, view, version, progress)
     say(rows.materialize(target, overwrite=overwrite, progress=progress).summary())
 
 

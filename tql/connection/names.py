@@ -72,6 +72,11 @@ class Lookup:
         self.found[source] = name, origin
         return name, rows
 
+    def origins(self) -> Iterator[Origin]:
+        """Of the tables that have been looked up by the time that this is read."""
+        for _, origin in self.found.values():
+            yield origin
+
     def _look_up(self, source: syntax.Source | None) -> tuple[str, tuple[Relation | StoredQuery, Origin]]:
         if source is None or source.call is not None or not isinstance(name := source.table, syntax.Name):
             return self._elsewhere(source)

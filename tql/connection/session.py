@@ -22,6 +22,7 @@ from tql.language.binder.constants import Parameters, parameter_values
 from tql.language.kept_plans import KeptPlans
 from tql.language.running import Options, run_statement
 from tql.statements.context import Context
+from tql.statements.copying import copy_to
 from tql.statements.describing import describe, explain, text_table
 from tql.statements.writing import can_insert_at_once, insert_at_once, write
 from tql.storage.commits.version import Version
@@ -141,6 +142,8 @@ class Session:
         match command:
             case commands.Create():
                 return Result(None, definitions.create(command))
+            case commands.Copy():
+                return Result(None, copy_to(context, command, lookup.origins(), self.names.storage_options))
             case commands.CreateIndex():
                 definitions.create_index(command)
             case commands.Drop():

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from tql.exporters import parquet, text
 from tql.exporters.bucket_target import BucketTarget
 from tql.exporters.disk_target import DiskTarget
 from tql.exporters.format import Format, Job
@@ -20,7 +20,11 @@ from tql.storage.lifecycle import Location, StorageOptions
 from tql.storage.providers import provider_for
 
 _FORMATS: list[Format] = [
-    # one on each line
+    parquet.PARQUET,
+    text.CSV,
+    text.TSV,
+    text.JSON_LINES,
+    text.JSON,
 ]
 FORMATS = {each.name: each for each in _FORMATS}
 
@@ -35,21 +39,23 @@ def export(
     storage_options: StorageOptions,
     progress: bool | None,
     options: Mapping[str, Any],
-) -> None:
+) -> list[str]:
+    """Returns what had to be changed, for the caller to report."""
     check_flags(overwrite=overwrite, progress=False if progress is None else progress)
     location = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(location, str) or not location or "\0" in location:
         raise ArgumentError(f"an export goes to a path or a URL, not to {path!r}")
     chosen = choose_format(location, format)
-    options = _checked_options(chosen, options)
+    if not view.relation.columns:
+        raise ArgumentError("there are no columns to export")
+    options = checked_options(chosen, options)
     storage_options = inherited_options(view, location) if storage_options is None else storage_options
     target = _target_at(location, writes_folder(chosen, location), overwrite, storage_options)
     versions = versions_of(view.origin)
     job = Job(view.relation, target, options, versions[0].info if len(versions) == 1 else {}, progress)
     with target.writing(), copying():
         chosen.write(job)
-    if notes := job.notes + target.names.notes():
-        warnings.warn("\n".join(notes), stacklevel=3)
+    return job.notes + target.names.notes()
 
 
 def choose_format(location: str, name: str | None) -> Format:
@@ -68,7 +74,7 @@ def writes_folder(format: Format, location: str) -> bool:
     return format.fills_folder and not location.lower().endswith(format.endings)
 
 
-def _checked_options(format: Format, given: Mapping[str, Any]) -> dict[str, Any]:
+def checked_options(format: Format, given: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in given.items():
         if name not in format.options:
             hint = suggest(name, [*format.options, "format", "overwrite", "storage_options", "progress"], "options")

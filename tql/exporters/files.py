@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import io
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from tql.engine.execution.pool import parallel_map, temporary_pool
-from tql.engine.execution.reading import naming_place, read_samples
+from tql.engine.execution.reading import in_lists, naming_place, read_samples
+from tql.engine.operators.sequences import collected
 from tql.engine.operators.union import branches_of, original_order
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch
@@ -20,6 +21,7 @@ from tql.storage.codecs import images
 from tql.storage.codecs.audio import AudioCodec
 from tql.storage.codecs.decoding import decode_sample, file_of
 from tql.storage.codecs.masks import MaskCodec
+from tql.storage.codecs.sequences import PLAIN, SequenceCodec, pack_items
 from tql.storage.codecs.video import VideoCodec
 from tql.storage.columns.column import Rows
 from tql.storage.columns.types import Array
@@ -60,6 +62,46 @@ def media_of(rows: Batch, expr: Expr) -> str | None:
     """Which of `MEDIA` or `MASKS` the column holds, linked or not. None for any other, sequences too."""
     htype = spec_of_copy("column", rows, expr, False).htype if expr.rank else None
     return htype if htype in MEDIA + MASKS else None
+
+
+def stored_media_of(rows: Batch, expr: Expr) -> tuple[str | None, bool]:
+    """As `media_of`, but only if it is stored as files, and whether each row is a sequence of them."""
+    if sequences := collected(rows, expr):
+        kind, is_nested = stored_media_of(sequences.rows, sequences.expr)
+        return (kind, True) if kind and not is_nested else (None, False)
+    if not expr.rank or not (spec := spec_of_copy("column", rows, expr, False)).encoded:
+        return None, False
+    kind = spec.htype.removeprefix("sequence[").removesuffix("]")
+    is_sequence = kind != spec.htype
+    return (kind, is_sequence) if kind in MEDIA or (kind in MASKS and expr.rank == 2) else (None, False)
+
+
+def item_files_of(rows: Batch, expr: Expr) -> list[list[File] | None]:
+    """For each row of a sequence, its items' files."""
+    if sequences := collected(rows, expr):
+        return in_lists(files_of(sequences.items, sequences.expr), sequences.members)
+    kind, branches, lists = stored_media_of(rows, expr)[0], branches_of(rows, expr), list[Any]()
+    for _, part, each in branches:
+        if not (len(part) and (stored := stored_tensor(part, each))):
+            lists += [None] * len(part)
+            continue
+        reader, positions = stored
+        column = reader.read_files(positions)
+        for at, position in enumerate(positions):
+            with naming_place(reader, position):
+                lists.append((sample := column.sample(at)) and _item_files(str(kind), reader, sample))
+    return [lists[at] for at in original_order(branches)]
+
+
+def _item_files(kind: str, reader: TensorReader, sample: Any) -> list[File]:
+    codec, dtype, files = cast(SequenceCodec, reader.codec), reader.type.dtype.numpy, []
+    for item in codec.items(sample.data, sample.hint):
+        alone: Any = pack_items([item], item.shape)
+        if item.hint == PLAIN or (kind == "video" and not item.hint):
+            files.append(_new_file(kind, decode_sample(codec, alone, dtype)[0], reader.spec.options))
+        else:
+            files.append(File(data := codec.original_item(alone.data, 1, 0), ending_of(data, kind)))
+    return files
 
 
 def files_of(rows: Batch, expr: Expr) -> list[File | None]:

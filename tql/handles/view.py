@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from tql.cluster.choice import scheduled
 from tql.engine.execution.memory import limited
 from tql.engine.execution.reading import pieces_of, read_arrow, read_rows
 from tql.engine.tables.relation import Relation, stored_tensor
+from tql.exporters.arrow_stream import arrow_stream
 from tql.handles.arguments import check_flags
 from tql.handles.catalog import OWN_NAME, Table, TableCatalog
 from tql.handles.display import format_rows
@@ -152,19 +154,17 @@ class Queryable(ABC):
         from tql.exporters.export import export  # slow to import
 
         with limited(self._memory_limit):
-            export(self._traced(), path, format, overwrite, storage_options, progress, options)
+            notes = export(self._traced(), path, format, overwrite, storage_options, progress, options)
+        if notes:
+            warnings.warn("\n".join(notes), stacklevel=2)
 
     def explain(self) -> str:
         """The plan of the query that chose these rows."""
         return f"Scan {OWN_NAME} ({len(self)} rows)"
 
-    def _arrow_reader(self) -> pa.RecordBatchReader:
-        relation = self._relation()
-        schema = read_arrow(relation.take(range(0))).schema
-        return pa.RecordBatchReader.from_batches(schema, stepwise(read_arrow, relation, self._memory_limit))
-
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._arrow_reader().__arrow_c_stream__(requested_schema)
+        stream = arrow_stream(self._relation(), self._memory_limit, keeps_halves=requested_schema is not None)
+        return stream.__arrow_c_stream__(requested_schema)
 
     def to_arrow(self) -> pa.Table:
         """Every value, with tensors as nested lists."""

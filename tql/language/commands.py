@@ -143,6 +143,13 @@ class Delete(Write):
 
 
 @node_class
+class Copy(Node):
+    query: Query
+    path: Node
+    options: tuple[tuple[Name, Node | None], ...]
+
+
+@node_class
 class Setting(Node):
     name: Name
     value: Node | None

@@ -77,6 +77,8 @@ def explain(context: Context, target: Target | None) -> str:
         case commands.Create(), _:
             heading = f"Create {command.kind} {command.name.path}"
             plan = "" if command.query is None else context.explain(command.query)
+        case commands.Copy(), _:
+            heading, plan = f"Copy to {command.path.span.text}", context.explain(command.query)
         case _:
             heading = " ".join(command.span.text.split())
     return "\n  ".join([heading, *plan.splitlines()])

@@ -8,11 +8,12 @@ from dataclasses import replace
 from tql.engine.functions.making_times import stopped_clock
 from tql.engine.tables.relation import Relation
 from tql.handles.catalog import OWN_NAME, TableCatalog
-from tql.handles.origins import OutsideOrigin, Traced
+from tql.handles.origins import Origin, OutsideOrigin, Traced
 from tql.language import commands, syntax
 from tql.language.binder.constants import Parameters
 from tql.language.running import Options
 from tql.statements.context import Context, Target
+from tql.statements.copying import copy_to
 from tql.statements.describing import count_table, describe, explain, text_table
 from tql.statements.writing import write
 from tql.storage.errors import BindError, Error, UnsupportedError
@@ -25,14 +26,21 @@ def run_command(
 ) -> tuple[Traced, str]:
     """The result and its plan. `draft` gives what the handle writes to, if it is a dataset."""
     command, tables = statement.body, replace(tables)
+    origins: dict[int, Origin] = {}
 
     def catalog(source: syntax.Source | None) -> tuple[str, Relation]:
         name, traced = tables.look_up(source)
+        origins[id(traced)] = traced.origin
         return name, traced.relation
 
     context, plan = Context(statement, parameters, catalog, Options()), command.span.text
     if isinstance(command, commands.Describe) and not statement.is_explain:
         result = describe(context, command, None)
+    elif isinstance(command, commands.Copy) and statement.is_explain:
+        plan = explain(context, None)
+        result = text_table({"plan": plan.splitlines()})
+    elif isinstance(command, commands.Copy):
+        result = count_table(copy_to(context, command, origins.values(), tables.storage_options))
     elif not isinstance(command, commands.Write):
         word = command.span.text.split()[0].upper()
         raise UnsupportedError(f"{word} needs a connection", command.span, "Run it through tql.connect(folder).")

@@ -222,7 +222,7 @@ def test_names_of_new_tables_and_columns(connection):
         ("DELETE FROM t LIMIT 1", "LIMIT in an UPDATE or a DELETE", "LIMIT"),
         ("WITH d AS (DELETE FROM t RETURNING *) SELECT 1", "a write inside a query", "(DELETE "),
         ("MERGE INTO t USING t ON TRUE", "MERGE", "MERGE"),
-        ("COPY t TO 'x.csv'", "COPY", "COPY"),
+        ("COPY t TO STDOUT", "COPY with STDOUT", "STDOUT"),
         ("SAVEPOINT s", "SAVEPOINT", "SAVEPOINT"),
         ("BEGIN READ ONLY", "BEGIN READ ONLY", "READ ONLY"),
         ("SHOW ALL TABLES", "SHOW ALL", "ALL"),

@@ -17,7 +17,7 @@ _MOST_AXES = 32
 
 
 class StatementBuilder(QueryBuilder):
-    elements = path_list = target = QueryBuilder._sequence
+    elements = path_list = target = copy_options = QueryBuilder._sequence
 
     def _present(self, _span: Span) -> bool:
         return True
@@ -182,6 +182,19 @@ class StatementBuilder(QueryBuilder):
         if len(values) != len(names):
             raise ParseError(f"syntax error: {len(names)} columns cannot be set to {len(values)} values", span)
         return list(zip(names, values, strict=True))
+
+    def copy(self, span: Span, subject: Any, *rest: Any) -> Node:
+        *columns, direction, path, options = rest
+        if direction.kind == "FROM":
+            raise refusal("COPY FROM", span, "Write INSERT INTO t SELECT * FROM 'file'.")
+        if isinstance(subject, Name):
+            items = [syntax.SelectItem(name.span, name, None) for name in columns[0] or ()] or [syntax.Star(span)]
+            source = self.source(subject.span, subject, None, None)
+            subject = syntax.Query(span, syntax.Select(span, tuple(items), source))
+        return commands.Copy(span, subject, path, options or ())
+
+    def copy_option(self, _span: Span, name: Name, value: Node | None) -> tuple[Name, Node | None]:
+        return name, value
 
     def _require_equals(self, operator: Token) -> None:
         if operator.text.upper() not in ("=", "==", "TO"):

@@ -1,0 +1,57 @@
+"""A relation as an Arrow stream, whose batches all have one schema."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tql.engine.execution.reading import read_arrow
+from tql.engine.tables.relation import Relation
+from tql.handles.working import stepwise
+from tql.storage.columns.types import INT128
+
+
+def schema_of(relation: Relation, memory_limit: int | None = None) -> pa.Schema:
+    """A sum is int64 if all its values fit, and otherwise a decimal, so those columns are read to find out."""
+    fields = {field.name: field for field in read_arrow(relation.take(range(0))).schema}
+    if sums := {name: expr for name, expr in relation.columns.items() if expr.dtype == INT128}:
+        found = {name: set[pa.Field]() for name in sums}
+        for batch in stepwise(read_arrow, replace(relation, columns=sums), memory_limit):
+            for field in batch.schema:
+                found[field.name].add(field)
+        for name, kinds in found.items():
+            fields[name] = max(kinds, key=lambda field: element_type(field.type).bit_width, default=fields[name])
+    return pa.schema(fields.values())
+
+
+def arrow_stream(relation: Relation, memory_limit: int | None, keeps_halves: bool) -> pa.RecordBatchReader:
+    """DuckDB has no float16, and refuses the whole table for it. So that is float32, unless it is asked for."""
+    schema = schema_of(relation, memory_limit)
+    if not keeps_halves:
+        schema = pa.schema(field.with_type(_without_halves(field.type)) for field in schema)
+    batches = (conformed(batch, schema) for batch in stepwise(read_arrow, relation, memory_limit))
+    return pa.RecordBatchReader.from_batches(schema, batches)
+
+
+def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    if batch.schema == schema:
+        return batch
+    arrays = (each if each.type == kind else each.cast(kind) for each, kind in zip(batch, schema.types, strict=True))
+    return pa.RecordBatch.from_arrays(list(arrays), schema=schema)
+
+
+def is_list(arrow_type: pa.DataType) -> bool:
+    return isinstance(arrow_type, pa.LargeListType | pa.FixedSizeListType | pa.ListType)
+
+
+def element_type(arrow_type: pa.DataType) -> pa.DataType:
+    return element_type(arrow_type.value_type) if is_list(arrow_type) else arrow_type
+
+
+def _without_halves(arrow_type: pa.DataType) -> pa.DataType:
+    if isinstance(arrow_type, pa.FixedSizeListType):
+        return pa.list_(_without_halves(arrow_type.value_type), arrow_type.list_size)
+    if isinstance(arrow_type, pa.LargeListType):
+        return pa.large_list(_without_halves(arrow_type.value_type))
+    return pa.float32() if arrow_type == pa.float16() else arrow_type
