@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from tql.exporters import parquet, text
+from tql.exporters import image_folder, parquet, text, webdataset
 from tql.exporters.bucket_target import BucketTarget
 from tql.exporters.disk_target import DiskTarget
 from tql.exporters.format import Format, Job
@@ -25,6 +25,8 @@ _FORMATS: list[Format] = [
     text.TSV,
     text.JSON_LINES,
     text.JSON,
+    image_folder.IMAGE_FOLDER,
+    webdataset.WEBDATASET,
 ]
 FORMATS = {each.name: each for each in _FORMATS}
 

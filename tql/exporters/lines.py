@@ -69,15 +69,10 @@ class Lines:
         return pa.RecordBatch.from_arrays(arrays, names=list(piece.columns))
 
     def notes(self) -> list[str]:
-        wordings = {
-            _ESCAPED: "put ' before {} that a spreadsheet would take for a formula, in {}",
-            _NOT_FINITE: "wrote null for {} that JSON cannot hold (NaN or infinite), in {}",
-        }
         notes = []
-        for change, wording in wordings.items():
+        for change, note in ((_ESCAPED, _escaped_note), (_NOT_FINITE, not_finite_note)):
             if counts := {place: count for (each, place), count in self._tally.items() if each == change and count}:
-                notes.append(wording.format(count_of(sum(counts.values()), "value"), ", ".join(counts)))
-                notes += ["Keep every value exactly with escape_formulas=False."] * (change == _ESCAPED)
+                notes.append(note(sum(counts.values()), counts))
         return notes
 
     def _column(self, rows: Batch, expr: Expr) -> pa.Array:
@@ -113,6 +108,17 @@ class Lines:
             texts, tally[_ESCAPED, place] = cells.without_formulas(texts)
         is_plain = pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
         return texts if is_plain and self.delimiter in ",;|\t" else cells.quoted(texts, self.delimiter)
+
+
+def _escaped_note(count: int, places: Iterable[str]) -> str:
+    return (
+        f"put ' before {count_of(count, 'value')} that a spreadsheet would run as a formula, in {', '.join(places)}\n"
+        "Keep every value exactly with escape_formulas=False."
+    )
+
+
+def not_finite_note(count: int, places: Iterable[str]) -> str:
+    return f"wrote null for {count_of(count, 'value')} that JSON cannot hold (NaN or infinite), in {', '.join(places)}"
 
 
 def _data_url(kind: str, file: File) -> str:

@@ -1,0 +1,105 @@
+"""What a WebDataset's fields mean: the tensor that each goes to. A field is what follows the key: "depth.png"."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from tql.storage.errors import SampleError
+
+DESCRIPTION = "__tql__"
+"""The member in which an export describes its tensors. Readers of WebDataset pass over such names."""
+NOTHING = "null"
+"""The field of an exported row that is NULL in every column, and would otherwise have no member."""
+KEYS = "keys"
+
+_ENDINGS = {
+    "image": "jpg jpeg jpe jfif webp png bmp gif tif tiff",
+    "class_label": "cls",
+    "text": "txt text transcript",
+    "json": "json jsn",
+    "array": "npy",
+    "integer": "cls2 class count index inx id",
+    "audio": "wav flac mp3 ogg oga opus m4a mka",
+    "video": "mp4 m4v mov mkv webm avi",
+    "dicom": "dcm dicom",
+}
+KINDS = {ending: kind for kind, endings in _ENDINGS.items() for ending in endings.split()}
+"""By ending. Any other is kept as bytes, and so nothing is ever unpickled."""
+USUAL_NAMES = {"image": "images", "class_label": "labels", "text": "captions", "json": "metadata", "array": "arrays"}
+USUAL_NAMES |= {"audio": "audio", "video": "videos", "dicom": "dicom"}
+
+_RANKS = {ending: rank for rank, ending in enumerate(KINDS)}
+_PLAIN: dict[str, dict[str, Any]] = {"array": {}, "integer": {"dtype": "int64"}, "bytes": {"dtype": "bytes"}}
+
+
+class Slot(NamedTuple):
+    """Where a field's value goes."""
+
+    tensor: str
+    arguments: Mapping[str, Any]
+    """Those of `create_tensor`."""
+    rank: int = 0
+    """Known only from an export."""
+    is_pixels: bool = False
+    """Whether it is a PNG that an export made of plain pixels."""
+    item: int | None = None
+    """Its place in a sequence."""
+
+
+def kind_of(field: str) -> str:
+    return KINDS.get(field.rpartition(".")[2], "bytes")
+
+
+class Naming:
+    """A field keeps the tensor that it first got, unless another field of the same sample has taken that."""
+
+    def __init__(self, channels: int) -> None:
+        self.tensors: dict[str, Mapping[str, Any]] = {}
+        self._options = {"image": {"channels": channels}, "dicom": {"all_axes": True}}
+        self._kinds, self._names = {KEYS: "", "paths": ""}, dict[str, str]()
+
+    def slots_of(self, fields: Iterable[str]) -> dict[str, Slot]:
+        chosen: dict[str, str] = {}
+        for field in sorted(fields, key=lambda f: (f not in self._names, _RANKS.get(f.rpartition(".")[2], 0), f)):
+            stem, kind, spare = field.rpartition(".")[0], kind_of(field), field.replace(".", "_")
+            name = self._names.get(field) or (field if kind == "bytes" else stem or USUAL_NAMES.get(kind, field))
+            while name in chosen.values() or self._kinds.setdefault(name, kind) != kind:
+                name, spare = spare, f"{spare}_"
+            chosen[field] = name
+            self._names.setdefault(field, name)
+            self.tensors.setdefault(name, _PLAIN.get(kind, {"htype": kind, **self._options.get(kind, {})}))
+        return {field: Slot(name, self.tensors[name]) for field, name in chosen.items()}
+
+
+class Described(Naming):
+    """For an export, which says what its tensors were. A field that was added since is named as usual."""
+
+    def __init__(self, description: bytes, channels: int) -> None:
+        super().__init__(channels)
+        self._slots: dict[tuple[str, str], Slot] = {}
+        try:
+            for name, each in json.loads(description)["tensors"].items():
+                self.tensors[name] = arguments = dict(each["arguments"])
+                if "link[" in arguments["htype"]:  # which would read whatever files the tar names
+                    raise ValueError("it has a tensor of links")
+                is_pixels = arguments["htype"] in ("image", "segment_mask", "binary_mask") and not each["is_file"]
+                self._slots[each["stem"], each["form"]] = Slot(name, arguments, int(each["rank"]), is_pixels)
+                self._kinds[name] = ""
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise SampleError(f"its member {DESCRIPTION} is not as an export writes it: {error}") from None
+
+    def slots_of(self, fields: Iterable[str]) -> dict[str, Slot]:
+        found = {field: self._slot_of(field) for field in fields if field != NOTHING}
+        others = super().slots_of(field for field, slot in found.items() if slot is None)
+        return {field: slot or others[field] for field, slot in found.items()}
+
+    def _slot_of(self, field: str) -> Slot | None:
+        stem, _, ending = field.rpartition(".")
+        sequence, _, item = stem.partition(".")
+        if (slot := self._slots.get((sequence, "items"))) and item.isdecimal():
+            return slot._replace(item=int(item))
+        is_file = kind_of(field) in ("image", "audio", "video", "dicom", "array") or ending == "ts"
+        forms = [(field, ""), (stem, ending), (stem, "items"), *[(stem, "files")] * is_file]
+        return next(filter(None, map(self._slots.get, forms)), None)
