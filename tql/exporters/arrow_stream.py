@@ -1,12 +1,13 @@
-"""A relation as an Arrow stream, whose batches all have one schema."""
+"""A relation as an Arrow stream or table, whose batches all have one schema."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import pyarrow as pa
 
-from tql.engine.execution.reading import read_arrow
+from tql.engine.execution.reading import pieces_of, read_arrow
 from tql.engine.tables.relation import Relation
 from tql.handles.working import stepwise
 from tql.storage.columns.types import INT128
@@ -14,15 +15,16 @@ from tql.storage.columns.types import INT128
 
 def schema_of(relation: Relation, memory_limit: int | None = None) -> pa.Schema:
     """A sum is int64 if all its values fit, and otherwise a decimal, so those columns are read to find out."""
-    fields = {field.name: field for field in read_arrow(relation.take(range(0))).schema}
-    if sums := {name: expr for name, expr in relation.columns.items() if expr.dtype == INT128}:
-        found = {name: set[pa.Field]() for name in sums}
-        for batch in stepwise(read_arrow, replace(relation, columns=sums), memory_limit):
-            for field in batch.schema:
-                found[field.name].add(field)
-        for name, kinds in found.items():
-            fields[name] = max(kinds, key=lambda field: element_type(field.type).bit_width, default=fields[name])
-    return pa.schema(fields.values())
+    sums = replace(relation, columns={name: expr for name, expr in relation.columns.items() if expr.dtype == INT128})
+    return _widest(
+        read_arrow(relation.take(range(0))), stepwise(read_arrow, sums, memory_limit) if sums.columns else ()
+    )
+
+
+def arrow_table(relation: Relation) -> pa.Table:
+    first, *others = [*map(read_arrow, pieces_of(relation))] or [read_arrow(relation)]
+    schema = _widest(first, others)
+    return pa.Table.from_batches([conformed(batch, schema) for batch in (first, *others)])
 
 
 def arrow_stream(relation: Relation, memory_limit: int | None, keeps_halves: bool) -> pa.RecordBatchReader:
@@ -47,6 +49,13 @@ def is_list(arrow_type: pa.DataType) -> bool:
 
 def element_type(arrow_type: pa.DataType) -> pa.DataType:
     return element_type(arrow_type.value_type) if is_list(arrow_type) else arrow_type
+
+
+def _widest(first: pa.RecordBatch, others: Iterable[pa.RecordBatch]) -> pa.Schema:
+    decimals = {
+        each.name: each for batch in others for each in batch.schema if pa.types.is_decimal(element_type(each.type))
+    }
+    return pa.schema(decimals.get(each.name, each) for each in first.schema) if decimals else first.schema
 
 
 def _without_halves(arrow_type: pa.DataType) -> pa.DataType:

@@ -17,6 +17,7 @@ from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import stored_tensor
 from tql.exporters.names import split_ending
 from tql.handles.copied_tensors import spec_of_copy
+from tql.importers.tar_fields import KINDS
 from tql.storage.codecs import images
 from tql.storage.codecs.audio import AudioCodec
 from tql.storage.codecs.decoding import decode_sample, file_of
@@ -54,8 +55,10 @@ class File(NamedTuple):
     def named(self, path: str) -> str:
         """The path of the file that the sample came from, with another ending if these are other bytes."""
         stem, ending = split_ending(path)
+        if not (ending[1:].isdigit() or KINDS.get(ending[1:].lower()) in MEDIA or ending.lower() == self.ending):
+            return path + self.ending
         fits = _SAME_ENDINGS.get(ending.lower(), ending.lower()) == self.ending
-        return path if fits or (self.is_original and ending) else stem + self.ending
+        return path if fits or self.is_original else (path if ending[1:].isdigit() else stem) + self.ending
 
 
 def media_of(rows: Batch, expr: Expr) -> str | None:
@@ -129,7 +132,7 @@ def _stored_files(kind: str, reader: TensorReader, positions: Rows) -> list[File
             if is_stack or (kind == "video" and not sample.hint):
                 return _new_file(kind, decode_sample(codec, sample, dtype), reader.spec.options)
             data = file_of(codec, sample, dtype)
-        return File(data, ending_of(data, kind))
+        return File(data, ending_of(data, kind), kind in MEDIA)  # a stored path is never that of a mask
 
     if not reader.spec.htype.startswith("link["):
         return [read(at) for at in range(len(column))]

@@ -18,7 +18,7 @@ from tql.exporters.cells import plain_texts
 from tql.exporters.files import MEDIA, File, files_of, media_of
 from tql.exporters.format import Format, Job
 from tql.exporters.lines import Lines
-from tql.exporters.names import safe_part, split_ending
+from tql.exporters.names import safe_part
 from tql.handles.display import count_of
 from tql.importers.folder_layout import SPLIT
 from tql.storage.errors import ArgumentError
@@ -37,7 +37,8 @@ class _Folder:
             raise ArgumentError("no column holds images, audio, video or DICOM", hint=hint)
         self._main, *self._beside = sorted(kinds, key=lambda name: (name != "images", kinds[name] not in MEDIA))
         self._split, self._labels = self._scalar("split"), self._scalar("labels")
-        self._paths = self._scalar("paths") or self._scalar(_FILE_NAME)
+        paths = filter(None, map(self._scalar, ("paths", _FILE_NAME)))
+        self._paths = next((expr for expr in paths if expr.dtype.kind == "text"), None)
         self._others = {name: expr for name, expr in columns.items() if name not in kinds}
         for name, expr in list(self._others.items()):
             if expr in (self._split, self._labels, self._paths) and name in ("split", "labels", "paths", _FILE_NAME):
@@ -85,7 +86,7 @@ class _Folder:
         self._without_file += files.count(None)
         for column in self._beside:
             names[f"{column}_{_FILE_NAME}"] = [
-                main and self._put(file, split, [column, *parts[:-1], split_ending(parts[-1])[0]])
+                self._put(file._replace(is_original=False), split, [column, *parts]) if main and file else None
                 for main, file, (split, parts) in zip(
                     names[_FILE_NAME], files_of(piece.rows, piece.columns[column]), places, strict=True
                 )

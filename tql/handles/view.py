@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from tql.cluster.choice import scheduled
 from tql.engine.execution.memory import limited
-from tql.engine.execution.reading import pieces_of, read_arrow, read_rows
+from tql.engine.execution.reading import read_rows
 from tql.engine.tables.relation import Relation, stored_tensor
-from tql.exporters.arrow_stream import arrow_stream
+from tql.exporters.arrow_stream import arrow_stream, arrow_table
 from tql.handles.arguments import check_flags
 from tql.handles.catalog import OWN_NAME, Table, TableCatalog
 from tql.handles.display import format_rows
@@ -168,9 +168,8 @@ class Queryable(ABC):
 
     def to_arrow(self) -> pa.Table:
         """Every value, with tensors as nested lists."""
-        relation = self._relation()
         with working(self._memory_limit):
-            return pa.Table.from_batches([*map(read_arrow, pieces_of(relation))] or [read_arrow(relation)])
+            return arrow_table(self._relation())
 
     def to_pandas(self) -> pd.DataFrame:
         """Every value, with a NumPy array in each cell of a tensor column."""

@@ -85,6 +85,7 @@ def test_copy_escapes_formulas_unless_told_not_to():
     ("statement", "message", "place"),
     [
         ("COPY t TO 'a.parquet' (PARTITION_BY (n))", "no option PARTITION_BY for the format parquet", "PARTITION_BY"),
+        ("COPY t TO 'a.csv' (NULL 'NA')", "no option NULL", "NULL"),
         ("COPY t TO 'a.parquet' (HEADER)", "no option HEADER", "HEADER"),
         ("COPY t TO 'a.csv' (SEP ',', DELIM ';')", "DELIMITER twice", "DELIM"),
         ("COPY t TO 'a.csv' (HEADER maybe)", "header is True or False", "'a.csv'"),
@@ -92,7 +93,7 @@ def test_copy_escapes_formulas_unless_told_not_to():
         ("COPY t TO 'a.txt'", r"(?s)does not tell the format.*\(FORMAT parquet or csv", "'a.txt'"),
         ("COPY u TO 'a.csv'", 'no table named "u"', "u"),
         ("COPY t (m) TO 'a.csv'", '"m"', "m"),
-        ("COPY t TO ?", "parameter", None),
+        ("COPY t TO ?", "params has 0 values", None),
         ("COPY t FROM 'a.csv'", "(?s)COPY FROM is not supported.*INSERT INTO", "COPY t FROM 'a.csv'"),
         ("COPY (SELECT s::INTEGER FROM t) TO 'a.csv'", "a;b", None),
         ("EXPLAIN ANALYZE COPY t TO 'a.csv'", "EXPLAIN ANALYZE", None),

@@ -11,8 +11,8 @@ from tests.storage import media
 from tests.tql.exporting.comparing import assert_same_tensors, files_in, originals
 
 pytestmark = [
-    pytest.mark.filterwarnings("ignore:skipped 1 .*tql-export"),
-    pytest.mark.filterwarnings("error:(?!skipped):UserWarning"),
+    pytest.mark.filterwarnings("ignore:(skipped 1 .*tql-export|changed)"),
+    pytest.mark.filterwarnings("error:(?!skipped|changed):UserWarning"),
 ]
 
 
@@ -57,7 +57,6 @@ def test_other_columns_go_into_a_table_for_each_split(pets):
 @pytest.mark.parametrize(
     "labels", [["AC/DC", "..", "ok"], ["cat", "Cat", "cat"], ["a", None, "b"], ["train", "val", "val"]]
 )
-@pytest.mark.filterwarnings("ignore:changed")
 def test_labels_that_no_folder_can_say_are_in_the_table(memory_url, labels):
     with tql.create(memory_url) as ds:
         ds.create_tensor("images", htype="image"), ds.create_tensor("labels", htype="class_label")
@@ -103,8 +102,8 @@ def test_further_file_columns_get_folders_of_their_own(everything):
 
 
 def test_endings_come_from_the_bytes(memory_url):
-    frames, sound = media.moving_frames(2, 16, 16), media.tone(2000, 1)
-    videos = {"mp4": "mpeg4", "mov": "mpeg4", "mkv": "mpeg4", "webm": "libvpx", "ts": "mpeg2video"}
+    frames, sound = media.moving_frames(8), media.tone(2000, 1)
+    videos = {"mp4": "mpeg4", "mov": "mpeg4", "mkv": "mpeg4", "webm": "libvpx", "ts": "libx264"}
     sounds = {"flac": "flac", "mp3": "libmp3lame", "ogg": "libopus", "m4a": "aac", "mka": "flac"}
     for ending in ("gif", "bmp", "tif", "webp"):
         Image.fromarray(frames[0]).save(f"a.{ending}")

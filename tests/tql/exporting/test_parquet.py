@@ -77,7 +77,7 @@ def test_hidden_tensors_and_empty_ones(memory_url):
         ds.extend({"boxes": [[], []], "id": [1, 2]})
     ds.export("t.parquet"), ds[:0].export("none.parquet")
     assert pq.read_table("t.parquet").to_pydict() == {"boxes": [[], []], "id": [1, 2]}
-    assert duckdb.sql("SELECT typeof(boxes) FROM 't.parquet'").fetchone() == ("FLOAT[][]",)
+    assert duckdb.sql("SELECT typeof(boxes) FROM 't.parquet'").fetchall() == [("FLOAT[][]",)] * 2
     tensors = metadata_in("t.parquet", "tql")["tensors"]
     assert (tensors["id"]["hidden"], tensors["boxes"]["box_format"]) == (True, "xyxy")
     assert pq.read_table("none.parquet").shape == (0, 2)

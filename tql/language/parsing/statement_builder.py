@@ -193,8 +193,8 @@ class StatementBuilder(QueryBuilder):
             subject = syntax.Query(span, syntax.Select(span, tuple(items), source))
         return commands.Copy(span, subject, path, options or ())
 
-    def copy_option(self, _span: Span, name: Name, value: Node | None) -> tuple[Name, Node | None]:
-        return name, value
+    def copy_option(self, _span: Span, name: Name | Token, value: Node | None) -> tuple[Name, Node | None]:
+        return Name(name.span(self._query), (name.text,)) if isinstance(name, Token) else name, value
 
     def _require_equals(self, operator: Token) -> None:
         if operator.text.upper() not in ("=", "==", "TO"):
