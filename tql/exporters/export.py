@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from tql.exporters import image_folder, parquet, text, webdataset
+from tql.exporters import coco, image_folder, parquet, text, webdataset
 from tql.exporters.bucket_target import BucketTarget
 from tql.exporters.disk_target import DiskTarget
 from tql.exporters.format import Format, Job
@@ -27,6 +27,7 @@ _FORMATS: list[Format] = [
     text.JSON,
     image_folder.IMAGE_FOLDER,
     webdataset.WEBDATASET,
+    coco.COCO,
 ]
 FORMATS = {each.name: each for each in _FORMATS}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -22,9 +21,10 @@ from tql.importers.format import Format, Option
 from tql.importers.job import Item, Job, Part, Skipped
 from tql.importers.places import Place
 from tql.storage.codecs import images
+from tql.storage.codecs.files import FileSample
 from tql.storage.errors import ArgumentError
 
-_GUESSED = "annotations taken as upright"
+_UNSETTLED = 'no stated size tells whether EXIF applies to them; coordinates="stored" or "upright" does'
 _DERIVED = ("boxes", "masks", "polygons", "keypoints", "iscrowd", "scores", "area")
 _GEOMETRY = ("bbox", "segmentation", "keypoints")
 
@@ -59,7 +59,11 @@ class _RowBuilder:
     coordinates: str | None
 
     def __call__(self, image: _Image) -> Iterator[Part]:
-        file, record = image.place.sample(), parse(image.parts[0].image)
+        """Only the file is read at once, since many rows of a bucket are begun together and masks are large."""
+        return self._parts(image, image.place.sample())
+
+    def _parts(self, image: _Image, file: FileSample) -> Iterator[Part]:
+        record = parse(image.parts[0].image)
         parts = [
             {**part._asdict(), "image": parse(part.image), "annotations": list(map(parse, part.annotations))}
             for part in image.parts
@@ -82,15 +86,14 @@ class _RowBuilder:
         if "captions" in known:
             row["captions"] = [str(caption["caption"] or "") for *_, caption in captions_of(parts)]
         if "boxes" in known:
-            wanted = [name for name in _DERIVED if name in self.tensors and (name != "keypoints" or name in known)]
-            row |= {name: values_of(objects, frame, name, self.keypoints) for name in wanted}
+            row |= {name: values_of(objects, frame, name, self.keypoints) for name in _DERIVED if name in self.tensors}
             row["labels"] = np.array([self.class_ids[each.label] for each in objects], np.int64)
             row["annotation_ids"] = [self._id("annotation_ids", each.get("id")) for each in objects]
         if "masks" in row:
             row["masks"] = np.moveaxis(row["masks"], 0, 2)
         yield {name: row.get(name) for name in self.tensors}
         if is_guess:
-            yield Skipped(image.path, _GUESSED)  # the one way to tell the caller, which `_load` words as a warning
+            yield Skipped(f"turning the annotations of {image.path}", _UNSETTLED)
 
     def _id(self, tensor: str, value: Any) -> Any:
         return value if self.id_types.get(tensor) is int else key_of(value)
@@ -125,12 +128,6 @@ def _load(job: Job) -> None:
     class_ids = {name: index for index, name in enumerate(ids)}
     build = _RowBuilder((*names, *hidden), tensors_of_files, id_types, classes, class_ids, count, coordinates)
     job.add((Item(image.path, image, (image.place,)) for image in rows), build, len(rows), "images")
-    if guessed := job.skipped.pop(_GUESSED, None):
-        warnings.warn(
-            f"EXIF turns {len(guessed):,} of the images, such as {guessed[0]}, and no stated size tells whether they "
-            'were annotated upright. That was assumed. coordinates="upright" or coordinates="stored" settles it.',
-            stacklevel=3,
-        )
 
 
 def _read_files(job: Job) -> tuple[Place, dict[str, CocoFile]]:

@@ -73,8 +73,8 @@ class CocoFile:
         if "images" not in self.header:
             raise UnusableFileError("it has no list of images")
         self._read_categories(job)
-        if "annotations" in self.header and "captions" not in self.tensors:
-            self.tensors |= {"boxes", "labels"}
+        if "annotations" in self.header and not self.tensors:
+            self.tensors = {"captions"} if "captions" in self.place.name else {"boxes", "labels"}
 
     def places(self) -> list[Place]:
         assert self.folder is not None

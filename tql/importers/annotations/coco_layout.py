@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from tql.importers.annotations.coco_json import is_coco_file
-from tql.importers.annotations.sources import SPLIT
+from tql.importers.folder_layout import SPLIT
 from tql.importers.places import Place
 
 _KIND = re.compile(

@@ -1,18 +1,16 @@
-"""What the layouts of annotated images share: names of splits, places that options name, and unused files."""
+"""What the layouts of annotated images share: their text, places that options name, and unused files."""
 
 from __future__ import annotations
 
 import json
 import os
 import posixpath
-import re
 from collections.abc import Callable, Collection, Iterable
 
 from tql.importers.job import Job
 from tql.importers.places import Place, as_text
 from tql.storage.errors import ArgumentError, SampleError
 
-SPLIT = re.compile(r"(train|training|val|valid|validation|dev|eval|test|testing)\d*", re.IGNORECASE)
 _IMAGE_ENDINGS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 
 
@@ -55,8 +53,7 @@ def report_unused(
 
     `used` has the paths of files, and of folders that are accounted for.
     """
-    source, accounted = job.source, (f"{Place.at(job.dataset.url).path}/",) if "://" not in job.dataset.url else ()
-    accounted += tuple(path for path in used if path.endswith("/"))
+    source, accounted = job.source, tuple(path for path in used if path.endswith("/"))
     files = {}
     if source.is_folder():
         files = {file.path: file for _, file in source.walk()}

@@ -13,7 +13,7 @@ CATEGORY_IDS = "category_ids"
 """In the info of `labels`, what the source calls each class."""
 
 OPTIONS = {
-    "channels": Option(3, "Images decode to 3 channels (RGB), 1 or 4.", int),
+    "channels": Option(3, "Read images as gray (1), RGB (3, the default) or RGBA (4).", int),
     "masks": Option(True, "Draw each object's polygons or run lengths as a mask.", bool),
 }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,13 +16,14 @@ from tql.importers.annotations import tensors
 from tql.importers.annotations.segmentation import decimals_of, draw
 from tql.importers.annotations.sources import is_image, relative, report_unused, text_of
 from tql.importers.annotations.yolo_config import Config, agreed_names, is_list_of_names
-from tql.importers.annotations.yolo_labels import Form, class_of, lines_of, read_rows
+from tql.importers.annotations.yolo_labels import Form, Row, class_of, lines_of, read_rows
 from tql.importers.annotations.yolo_layout import Labels, choose_config, choose_labels, images_of, is_yolo
 from tql.importers.format import Format, Option
 from tql.importers.job import Item, Job
 from tql.importers.places import Place
 from tql.importers.progress import progress_bar
 from tql.storage.codecs import images
+from tql.storage.codecs.files import FileSample
 from tql.storage.errors import ArgumentError, Error
 
 _REQUESTS_AT_ONCE = 16
@@ -41,8 +42,11 @@ class _RowBuilder:
     form: Form
     class_ids: Mapping[int, int]
 
-    def __call__(self, image: _Image) -> dict[str, Any]:
-        file, objects = image.place.sample(), read_rows(image.labels, self.form) if image.labels else []
+    def __call__(self, image: _Image) -> Iterator[dict[str, Any]]:
+        """Only the files are read at once, since many rows of a bucket are begun together and masks are large."""
+        return self._row(image, image.place.sample(), read_rows(image.labels, self.form) if image.labels else [])
+
+    def _row(self, image: _Image, file: FileSample, objects: list[Row]) -> Iterator[dict[str, Any]]:
         height, width, _ = images.inspect(file.data, 3).shape
         polygons = [[] if each.polygon is None else [each.polygon * (width, height)] for each in objects]
         row: dict[str, Any] = {
@@ -61,7 +65,7 @@ class _RowBuilder:
         if shape := self.form.keypoints:
             points = np.array([each.keypoints for each in objects], float).reshape(-1, *shape)
             row["keypoints"] = points * (width, height, 1)[: shape[1]]
-        return {name: row[name] for name in self.tensors}
+        yield {name: row[name] for name in self.tensors}
 
 
 def _load(job: Job) -> None:
@@ -71,17 +75,14 @@ def _load(job: Job) -> None:
     folders = _folders_beside_images(found)
     labels = choose_labels(job, root, config, others, folders)
     rows, numbers, lengths = _survey(job, root, labels, found)
+    if config is None and folders:  # pictures that merely lie about, such as plots
+        rows = [image for image in rows if image.labels or "/images/" in image.place.path.lower()]
     homes = _distinct(root, *(each.parent for image in rows for each in (image.place, image.labels) if each))
     name_files = [] if config and config.names else _lists_of_names(homes + folders)
     names = config.names if config and config.names else agreed_names(name_files)
-    classes = [
-        (name, number) for number, name in (names or {n: str(n) for n in range(max(numbers, default=-1) + 1)}).items()
-    ]
-    distinct = tensors.distinct_names(classes, {each for each in classes if each[1] in numbers})
-
+    ids = _classes(names or {number: str(number) for number in range(max(numbers, default=-1) + 1)}, numbers)
     form, present = _form_of(lengths, config.keypoints if config else None)
     present |= {"split"} if len({image.split for image in rows}) > 1 else set()
-    ids = {name: number for name, (_, number) in zip(distinct, classes, strict=True)}
     created = tensors.create_tensors(job, present, ids, {"keypoint_names": config and config.keypoint_names})
     read = [*lists, *name_files, *([config.place] if config else [])]
     job.depends_on(*read)
@@ -101,10 +102,17 @@ def _find_images(job: Job, root: Place, config: Config | None) -> tuple[list[_Im
         elif (first := found.setdefault(place.path, _Image(relative(place, root), split, place))).split != split:
             job.skip(first.path, f"listed for {split} too, and imported once, as {first.split}")
     if not found:
-        missing = [name for names in job.skipped.values() for name in names]
+        missing = (
+            [f"{split}: {entry}" for split, entry in config.entries() if not config.locate(entry)] if config else []
+        )
         hint = f"Not found: {', '.join(missing)}. Nothing is downloaded." if missing else None
         raise ArgumentError(f"no images were found for {config.place if config else job.source}", hint=hint)
     return sorted(found.values(), key=lambda image: image.path), lists
+
+
+def _classes(names: Mapping[int, str], used: set[int]) -> dict[str, int]:
+    classes = [(name, number) for number, name in names.items()]
+    return dict(zip(tensors.distinct_names(classes, {each for each in classes if each[1] in used}), names, strict=True))
 
 
 def _distinct(*places: Place) -> list[Place]:
@@ -139,6 +147,12 @@ def _survey(
         expected = next(labels.candidates(found[0].place, root))
         message = f"none of the {len(found):,} images has a label file, such as {expected}"
         raise ArgumentError(message, hint='Name the folder of label files with labels="path".')
+    owners: dict[str, _Image] = {}
+    for image in rows:
+        owner = owners.setdefault(image.labels.path, image) if image.labels else image
+        if owner.place.parent.path != image.place.parent.path:
+            hint = "Give the label files the same folders as their images."
+            raise ArgumentError(f"{image.labels} could belong to {owner.path} or to {image.path}", hint=hint)
     return rows, numbers, lengths
 
 
@@ -179,12 +193,14 @@ def _report(
     used |= {each.path for each in (*read, *(other.place for other in others))}
     for other in others if job.source.is_folder() else ():
         job.skip(other.place.name, "another YAML file, which can be given as the source")
-    for folder in beside_images:
-        is_read = any(f"{home.path}/".startswith(f"{folder.path}/") for home in homes)
-        if folder.name.lower().startswith("labels") and not is_read:
-            job.skip(relative(folder, root), 'other labels, which labels="folder" chooses')
+    folders = list(homes[1:])
+    for folder in (each for each in beside_images if each.name.lower().startswith("labels")):
+        if any(f"{home.path}/".startswith(f"{folder.path}/") for home in homes):
+            folders += _distinct(*(file.parent for _, file in folder.walk())) if job.source.is_file() else []
+        else:
+            job.skip(relative(folder, root), 'labels that were not read; labels="folder" chooses others')
             used.add(f"{folder.path}/")
-    report_unused(job, root, homes[1:], used, _reason_for_leaving_out)
+    report_unused(job, root, folders, used, _reason_for_leaving_out)
 
 
 def _reason_for_leaving_out(name: str) -> str:

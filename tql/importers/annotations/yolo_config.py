@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tql.importers.annotations.sources import SPLIT, text_of
+from tql.importers.annotations.sources import is_image, text_of
+from tql.importers.folder_layout import SPLIT
 from tql.importers.places import Place
 from tql.storage.errors import ArgumentError, SampleError
 
@@ -41,8 +42,9 @@ class Config:
         """If all classes have the same."""
         listed = self.settings.get("kpt_names")
         first, *others = listed.values() if isinstance(listed, dict) and listed else [listed]
-        fits = isinstance(first, list) and self.keypoints and len(first) == self.keypoints[0]
-        return list(map(str, first)) if fits and all(each == first for each in others) else None
+        is_agreed = isinstance(first, list) and all(each == first for each in others)
+        names = [str(name) for name in first] if is_agreed and first else []
+        return names if self.keypoints and len(names) == self.keypoints[0] else None
 
     def entries(self) -> Iterator[tuple[str, str]]:
         """Each split with each of its folders or lists of files."""
@@ -66,7 +68,8 @@ def find(entry: str, roots: list[Place]) -> Place | None:
     path = entry.replace("\\", "/")
     parts = [part for part in path.split("/") if part not in ("", ".", "..")]
     ends = ["/".join(parts[start:]) for start in range(max(1, len(parts) - 1))]
-    if parts and (SPLIT.fullmatch(parts[-1]) or parts[-1].endswith(".txt")):
+    # The last part alone must not stand for a folder of one split, nor for an image of another.
+    if parts and not is_image(path) and not any(map(SPLIT.search, parts[-2:-1])):
         ends.append(parts[-1])
     candidates = (root / each for each in (path, *filter(None, ends)) for root in roots)
     return next((place for place in candidates if place.is_file() or place.is_folder()), None)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from tql.importers.annotations.sources import SPLIT, is_image, named_folder, relative, text_of
+from tql.importers.annotations.sources import is_image, named_folder, relative, text_of
 from tql.importers.annotations.yolo_config import (
     Config,
     configs_in,
@@ -19,6 +19,7 @@ from tql.importers.annotations.yolo_config import (
     usual_config,
 )
 from tql.importers.annotations.yolo_labels import lines_of
+from tql.importers.folder_layout import SPLIT
 from tql.importers.job import Job
 from tql.importers.places import Place
 from tql.storage.errors import ArgumentError, SampleError
@@ -45,8 +46,7 @@ class Labels(NamedTuple):
         if self.place is not None:
             within = [part for part in relative(image, root).split("/")[:-1] if part.lower() not in ("images", "..")]
             yield self.place / "/".join([*within, file])
-            if not any(map(SPLIT.fullmatch, self.place.path.split("/")[-2:])) or self.place.name in folders:
-                yield self.place / "/".join(below)
+            yield from (self.place / "/".join(below), self.place / file)
         elif at is not None:
             name = self.name.capitalize() if folders[at] == "Images" and self.name == "labels" else self.name
             yield image / "/".join([*[".."] * (len(below) + 1), name, *below])
