@@ -121,7 +121,7 @@ def test_a_table_says_when_it_is_cut_short_and_a_plan_never_is(long_query):
         (["query", "SELECT big + 1 FROM '{}'", "--format", "csv"], r"tql.ExecutionError: "),
         (["info", "{}/refs"], r"tql.StorageError: no dataset at .*\n.*tql ingest FOLDER URL"),
         (["ingest", "{}/nothing", "mem://unused"], r"tql.StorageError: cannot read .*nothing"),
-        (["ingest", "{}", "mem://unused", "--format", "images"], r"tql.ArgumentError: no format .*\n.*image_folder"),
+        (["ingest", "{}", "mem://unused", "--format", "image_dir"], r"tql.ArgumentError: no format .*\n.*image_folder"),
         (["ingest", "{}/dataset.json", "mem://unused"], r"tql.UnsupportedError: .* not recognised\n.* --format csv: "),
         (["demo", "{}/nothing"], r"tql.StorageError: cannot read .*nothing"),
     ],
