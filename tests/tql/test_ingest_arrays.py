@@ -1,6 +1,11 @@
 import collections
+import datetime
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import torch
 from PIL import Image
@@ -221,3 +226,12 @@ def test_from_a_bucket_into_processes(tmp_path, s3):
         provider_for(s3.url, s3.options).put(name, [(tmp_path / name).read_bytes()])
         options = {"storage_options": s3.options, "scheduler": "processes", "overwrite": True}
         np.testing.assert_array_equal(tql.ingest(f"{s3.url}/{name}", tmp_path / "ds", **options)["data"][:], CUBE)
+
+
+def test_lone_columns_and_python_values_without_a_dtype(memory_url):
+    for source in (pa.array([1, None]), np.ma.masked_array([1, 2], [False, True]), pl.Series([1, None])):
+        assert list(tql.ingest(source, memory_url, overwrite=True)["data"]) == [1, None]
+    assert list(tql.ingest(pd.Series([3], name="n"), memory_url, overwrite=True)) == [{"n": 3}]
+    row = {"span": pd.Timedelta(1), "days": datetime.timedelta(1), "at": datetime.time(9), "file": Path("a/b")}
+    expected = {"span": "0.000000001 seconds", "days": "86400.000000 seconds", "at": "09:00:00", "file": "a/b"}
+    assert list(tql.ingest([row], memory_url, overwrite=True)) == [expected]

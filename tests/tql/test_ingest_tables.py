@@ -1,6 +1,8 @@
 import datetime
 import json
 import pickle
+import sys
+import types
 import uuid
 from decimal import Decimal
 
@@ -246,3 +248,13 @@ def test_the_files_that_a_view_names_can_be_read(tmp_path, pets, memory_url):
     assert (copy["file"].tobytes(0), list(copy["labels"].class_names)) == (pets["images"].tobytes(0), ["dog", "cat"])
     with pytest.raises(tql.ArgumentError, match='"images" would lose its files'):
         tql.ingest(pets, memory_url, overwrite=True, tensors={"labels": "generic"})
+
+
+def test_periods_are_text(memory_url):
+    frame = pd.DataFrame({"month": pd.PeriodIndex(["2024-02", None], freq="M")})
+    assert list(tql.ingest(frame, memory_url)["month"]) == ["2024-02", None]
+
+
+def test_a_library_that_another_thread_is_still_importing_is_no_hindrance(memory_url, monkeypatch):
+    monkeypatch.setitem(sys.modules, "polars", types.ModuleType("polars"))
+    assert list(tql.ingest({"n": [1]}, memory_url)) == [{"n": 1}]

@@ -22,16 +22,17 @@ def is_outside_table(value: Any) -> bool:
 
 
 def _is_pandas(value: Any) -> bool:
-    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+    return is_instance(value, "pandas", "DataFrame")
 
 
-def _is_polars(value: Any, kind: str) -> bool:
-    return "polars" in sys.modules and isinstance(value, getattr(sys.modules["polars"], kind))
+def is_instance(value: Any, module: str, kind: str) -> bool:
+    """Without importing the module, which another thread may be half way through."""
+    return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 
 def check_exportable(value: Any, role: str) -> None:
     """Polars hands Arrow the addresses of Python objects, which would pass for bytes."""
-    for name, dtype in value.schema.items() if _is_polars(value, "DataFrame") else ():
+    for name, dtype in value.schema.items() if is_instance(value, "polars", "DataFrame") else ():
         if str(dtype) == "Object":
             raise ArgumentError(f'{role} cannot be converted to Arrow: the column "{name}" holds Python objects')
 
@@ -160,10 +161,10 @@ def as_sequence(name: str, values: Any, json_names: Collection[str]) -> Sized:
         values = without_torch(values)
     except (TypeError, RuntimeError) as error:
         raise ArgumentError(f'the column "{name}" cannot be made an array: {error}') from None
-    if "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].Series):
+    if is_instance(values, "pandas", "Series"):
         columns = dict(_columns_of_series(name, values, json_names))
         values = columns[name] if name in columns else list(values)
-    elif _is_polars(values, "Series") and str(values.dtype) != "Object":
+    elif is_instance(values, "polars", "Series") and str(values.dtype) != "Object":
         values = pa.chunked_array(values)  # as Python's values, times would lose their nanoseconds
     if isinstance(values, pa.Array | pa.ChunkedArray | list) or (isinstance(values, np.ndarray) and values.ndim):
         return values

@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from tql.handles.outside_tables import is_outside_table
+from tql.handles.outside_tables import is_instance, is_outside_table
 from tql.handles.view import Queryable
 from tql.importers.format import Format, Option
 from tql.importers.job import Job
@@ -38,11 +39,13 @@ def _is_hugging_face(source: Any) -> bool:
 def _is_arrow(source: Any) -> bool:
     if isinstance(source, list | tuple):
         return bool(source) and is_outside_table(source[0])
-    return is_outside_table(source) or hasattr(source, "__arrow_c_stream__")
+    return is_outside_table(source) or (hasattr(source, "__arrow_c_stream__") and not _is_arrays(source))
 
 
 def _is_arrays(source: Any) -> bool:
-    return isinstance(source, np.ndarray | Mapping) or (hasattr(source, "detach") and hasattr(source, "shape"))
+    kinds = [("torch", "Tensor"), ("pandas", "Series"), ("polars", "Series")]
+    is_array = isinstance(source, np.ndarray | pa.Array | pa.ChunkedArray | Mapping)
+    return is_array or any(is_instance(source, *kind) for kind in kinds)
 
 
 def _is_samples(source: Any) -> bool:

@@ -40,7 +40,8 @@ def load(job: Job) -> None:
     if each_file not in (None, "row", "rows", "tensor"):
         raise ArgumentError(f'each_file is "row", "rows" or "tensor", not {each_file!r}')
     if not isinstance(source, Place):
-        return _add_from_memory(job, source if isinstance(source, Mapping) else {_LONE: source})
+        name = str(getattr(source, "name", None) or _LONE)  # a Series has one
+        return _add_from_memory(job, source if isinstance(source, Mapping) else {name: source})
     files = NUMPY_FILES.found_by(job)
     each_file = each_file or ("rows" if source.is_file() else _meaning_of(files))
     if each_file == "row":

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tql.handles.outside_tables import as_columns, as_nested_table, check_exportable, is_outside_table
+from tql.handles.outside_tables import as_columns, as_nested_table, check_exportable, is_instance, is_outside_table
 from tql.importers.job import Item, Job
 from tql.importers.tables.adding import PIECE_BYTES, Held, add_planned, bounded, held_piece
 from tql.importers.tables.declared import json_names_in
@@ -19,11 +19,13 @@ from tql.importers.tables.python_columns import add_columns
 from tql.storage.errors import ArgumentError, SampleError
 
 _ROLE = "the source"
+_LEAST_BYTES = 1 << 20
+_MOST_JOINED = 1024
 
 
 def load(job: Job) -> None:
     source, json_names = job.source, json_names_in(job.options["tensors"])
-    if _is_pandas(source):
+    if is_instance(source, "pandas", "DataFrame"):
         try:
             source = next(tables_of(source, json_names))
         except ArgumentError:  # some cells are images, paths, or of several types
@@ -56,7 +58,7 @@ def add_stream(
 
 def _items(tables: Iterable[pa.Table], names: list[str]) -> Iterator[Item]:
     row = 0
-    for table in tables:
+    for table in _gathered(tables):
         if sorted(table.column_names) != sorted(names):
             raise SampleError(f"the batch at row {row} has the columns {table.column_names}, but the first had {names}")
         for piece in bounded(table):
@@ -64,16 +66,26 @@ def _items(tables: Iterable[pa.Table], names: list[str]) -> Iterator[Item]:
             row += len(piece)
 
 
-def _is_pandas(source: Any) -> bool:
-    return is_outside_table(source) and hasattr(source, "iloc")
+def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Small batches are joined, since each write has a cost of its own."""
+    held: list[pa.Table] = []
+    size = 0
+    for table in tables:
+        if held and (size >= _LEAST_BYTES or len(held) == _MOST_JOINED or table.schema != held[0].schema):
+            yield pa.concat_tables(held)
+            held, size = [], 0
+        held.append(table)
+        size += table.get_total_buffer_size()
+    if held:
+        yield pa.concat_tables(held)
 
 
 def tables_of(source: Any, json_names: Collection[str]) -> Iterator[pa.Table]:
     """A stream is never held whole."""
     if isinstance(source, pa.Table | pa.RecordBatch):
         yield as_nested_table(source, _ROLE)
-    elif _is_pandas(source):
-        yield as_nested_table(_with_nested_cells(source), _ROLE, json_names)
+    elif is_instance(source, "pandas", "DataFrame"):
+        yield as_nested_table(_with_plain_cells(source), _ROLE, json_names)
     elif hasattr(source, "__arrow_c_stream__"):
         yield from _read_stream(source)
     else:
@@ -94,13 +106,15 @@ def _read_stream(source: Any) -> Iterator[pa.Table]:
         raise SampleError(f"the Arrow stream cannot be read: {error}") from error
 
 
-def _with_nested_cells(frame: Any) -> Any:
-    """Arrow takes a cell's array only if it has one axis, but takes lists of such arrays."""
+def _with_plain_cells(frame: Any) -> Any:
+    """Arrow takes a cell's array only if it has one axis, but takes lists of such arrays. Periods it would number."""
     frame = frame.copy(deep=False)
     for position, dtype in enumerate(frame.dtypes):
         cells = frame.iloc[:, position]
         if dtype == np.dtype(object) and any(isinstance(cell, np.ndarray) and cell.ndim > 1 for cell in cells):
             frame.isetitem(position, cells.map(_nested))
+        elif is_instance(dtype, "pandas", "PeriodDtype"):
+            frame.isetitem(position, cells.astype(str).where(cells.notna(), None))
     return frame
 
 

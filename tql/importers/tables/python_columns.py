@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import datetime
 import io
 import os
+import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +22,7 @@ from tql.importers.tables.file_kinds import htype_of_file
 from tql.importers.tables.metadata import Arguments
 from tql.importers.tables.nesting import irregular_rows, levels_of, stored_kind
 from tql.importers.tables.planning import Planned, plan_tensors
+from tql.importers.tables.spelling import as_text
 from tql.storage.codecs.files import FileSample, LinkSample
 from tql.storage.columns.python import without_torch
 from tql.storage.columns.samples import first_element
@@ -30,9 +33,13 @@ _WIDE_MODES = ("F", "I")
 
 
 def plain_cell(value: Any) -> Any:
-    """With arrays for torch's tensors, and text for paths."""
+    """With arrays for torch's tensors, and text for paths and for what no dtype holds."""
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
+    if isinstance(value, datetime.timedelta):
+        return as_text(pa.array([getattr(value, "asm8", value)]))[0].as_py()  # pandas' have nanoseconds
+    if isinstance(value, datetime.time | uuid.UUID):
+        return str(value)
     if isinstance(value, Image.Image):
         return np.asarray(value) if value.mode in _WIDE_MODES else value
     if isinstance(value, list | tuple) and value and not isinstance(value[0], int | float | str):
@@ -171,10 +178,12 @@ def cells_of(name: str, values: Any) -> Any:
     try:
         values = as_sequence(name, values, ())
     except ArgumentError:
-        hint = "Each value of the dict is a list or an array with one entry for each row."
+        hint = "A column is a list or an array with one entry for each row."
         raise ArgumentError(f'"{name}" is one {type(values).__name__}, and not a column', hint=hint) from None
     if isinstance(values, np.ndarray) and values.dtype == object:
         values = values.tolist()
+    elif np.ma.is_masked(values) and values.ndim == 1 and values.dtype.kind in "biuf":
+        values = pa.array(values)
     try:
         return [plain_cell(cell) for cell in values] if isinstance(values, list) else values
     except Error as error:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tql.handles.outside_tables import is_outside_table
+from tql.handles.outside_tables import is_instance, is_outside_table
 from tql.importers.job import Columns, Faulty, Item, Job
 from tql.importers.tables.adding import PIECE_BYTES, add_planned, peeked
 from tql.importers.tables.arrow import add_stream, tables_of
@@ -24,6 +24,7 @@ from tql.storage.codecs.files import FileSample
 from tql.storage.errors import ArgumentError, Error, SampleError
 from tql.storage.locking import Locked
 
+_TORCH = "torch.utils.data"
 _MOST_ROWS = 1024
 _FIRST_INDEXED = 64
 
@@ -89,7 +90,7 @@ class _Indexed(Locked):
 
 def load(job: Job) -> None:
     source, json_names = job.source, json_names_in(job.options["tensors"])
-    if isinstance(source, _torch_class("DataLoader")):
+    if is_instance(source, _TORCH, "DataLoader"):
         raise ArgumentError("a DataLoader gives batches, and not samples", hint="Pass its dataset.")
     if _is_indexed(source):
         naming = _Naming(json_names, _first_name(_first_readable(source)))
@@ -158,15 +159,10 @@ def _as_columns(rows: Sequence[Row]) -> Columns:
     return Columns({name: [row.get(name) for row in rows] for name in names})
 
 
-def _torch_class(name: str) -> Any:
-    """Nothing is an instance of it unless torch is loaded."""
-    return getattr(sys.modules.get("torch.utils.data"), name, ())
-
-
 def _is_indexed(source: Any) -> bool:
-    if isinstance(source, (list, tuple, _torch_class("IterableDataset"))) or not isinstance(source, Sized):
+    if isinstance(source, list | tuple) or is_instance(source, _TORCH, "IterableDataset"):
         return False
-    return isinstance(source, _torch_class("Dataset")) or not isinstance(source, Iterable)
+    return isinstance(source, Sized) and (is_instance(source, _TORCH, "Dataset") or not isinstance(source, Iterable))
 
 
 def _first_readable(dataset: Any) -> Any:
