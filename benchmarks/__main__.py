@@ -45,6 +45,7 @@ SUITES = {
     "streaming": Suite("streaming", _STORED),
     "ingest": Suite("ingest", ("runs", "folder")),
     "table_loading": Suite("table_loading", _STORED),
+    "importing": Suite("importing", _STORED),
     "index_size": Suite("index_size", ()),
 }
 
