@@ -8,16 +8,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tql.storage.codecs import images
-from tql.storage.codecs.jpeg_segments import are_whole
+from tql.storage.codecs.jpeg_segments import Survey
 from tql.storage.errors import SampleError
 
 _PNG = b"\x89PNG\r\n\x1a\n"
 
 
-def damaged_images(files: Sequence[bytes], decode_all: bool) -> Iterator[tuple[int, SampleError]]:
+def damaged_images(files: Sequence[bytes], survey: Survey, decode_all: bool) -> Iterator[tuple[int, SampleError]]:
     """Each one's place and fault. Unless `decode_all`, a JPEG or PNG with a sound structure is not decoded."""
-    for at, is_sound in enumerate([False] * len(files) if decode_all else are_whole(files)):
-        if not is_sound and (decode_all or not _is_whole_png(files[at])):
+    for at in range(len(files)) if decode_all else np.flatnonzero(~survey.is_whole).tolist():
+        if decode_all or not _is_whole_png(files[at]):
             try:
                 sample = images.inspect(files[at], 3)
                 images.decode_into(files[at], sample.hint, np.empty(sample.shape, np.uint8))

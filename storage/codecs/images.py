@@ -13,7 +13,6 @@ from PIL import Image, UnidentifiedImageError
 
 from tql.storage.codecs.codec import ByteRanges, Codec
 from tql.storage.codecs.jpeg_batches import decode_colour_jpegs
-from tql.storage.codecs.jpeg_segments import plain_frame
 from tql.storage.columns.encoded import EncodedSample
 from tql.storage.columns.types import Array
 from tql.storage.errors import SampleError
@@ -21,7 +20,6 @@ from tql.storage.errors import SampleError
 # Pillow knows more formats, some by running other programs; stored bytes must not reach those.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
-_JPEG_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _ORIENTATION_TAG = 0x0112
 _SETTINGS: dict[str, dict[str, Any]] = {
     "jpeg": {"quality": 95},
@@ -51,10 +49,6 @@ def inspect(data: bytes, channels: int) -> EncodedSample:
 
 def inspect_with_mode(data: bytes, channels: int) -> tuple[EncodedSample, str]:
     """Read an image's upright shape, and Pillow's name for its kind of pixel, from its header."""
-    if frame := plain_frame(data):  # ten times as fast as Pillow
-        height, width, components = frame
-        if components in _JPEG_MODES and 0 < height * width <= (Image.MAX_IMAGE_PIXELS or 1 << 32):
-            return EncodedSample(data, (height, width, channels), 1), _JPEG_MODES[components]
     try:
         with Image.open(io.BytesIO(data), formats=FORMATS) as image:
             (width, height), orientation, mode = image.size, orientation_of(image), image.mode

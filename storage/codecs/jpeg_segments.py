@@ -1,63 +1,88 @@
-"""The segments of a JPEG file, which give its size, and show whether it is whole, without decoding it."""
+"""The segments of many JPEG files at once, which give each one's size and show whether it is whole."""
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-_FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
-_EXIF_OR_XMP, _SCAN, _END = 0xE1, 0xDA, 0xD9
-_TABLES_AND_NOTES = frozenset([0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)])
-_WITHOUT_ORIENTATION = _TABLES_AND_NOTES - {_EXIF_OR_XMP}
-_KNOWN = _TABLES_AND_NOTES | {*_FRAMES, _SCAN}
-_SCANNED_AT_ONCE = 256 << 10  # what stays in the processor's cache
+from tql.storage.codecs.files import FileSample
+from tql.storage.columns.types import Array
+
+_START, _END, _SCAN, _EXIF_OR_XMP = 0xFFD8, 0xFFD9, 0xFFDA, 0xFFE1
+_FRAMES = [0xFFC0, 0xFFC1, 0xFFC2]  # baseline, extended and progressive
+_IS_SEGMENT = np.zeros(1 << 16, bool)
+_IS_SEGMENT[[*_FRAMES, 0xFFC4, _SCAN, 0xFFDB, 0xFFDD, 0xFFFE, *range(0xFFE0, 0xFFF0)]] = True
+_HEAD_BYTES = 8 << 10
+_MOST_SEGMENTS = 100
+_SCANNED_AT_ONCE = 128 << 10  # what stays in the processor's cache
 
 
-def plain_frame(data: bytes) -> tuple[int, int, int] | None:
-    """The height, width and components of an 8-bit JPEG that has no EXIF. None for any other file."""
-    if data[:2] != b"\xff\xd8":
-        return None
-    at, frame = 2, None
-    try:
-        while data[at] == 0xFF:
-            if (kind := data[at + 1]) not in _WITHOUT_ORIENTATION:
-                if kind == _SCAN:
-                    return frame
-                if kind not in _FRAMES or frame or data[at + 4] != 8:
-                    return None
-                frame = data[at + 5] << 8 | data[at + 6], data[at + 7] << 8 | data[at + 8], data[at + 9]
-            at += 2 + (data[at + 2] << 8 | data[at + 3])
-    except IndexError:
-        pass
-    return None
+class Survey(NamedTuple):
+    frames: Array
+    """The height, width and components of each 8-bit JPEG without EXIF. Any other file has zeros."""
+    is_whole: Array
+    """Whether it leads from its start to its end mark through known segments, with no stray mark in a scan."""
 
 
-def are_whole(files: Sequence[bytes]) -> list[bool]:
-    """Whether each leads from its start to its end mark through known segments, with no stray mark in a scan."""
-    joined = b"".join(files)
-    marks, start, verdicts = _marks_in(joined), 0, []
-    for file in files:
-        verdicts.append(file[:2] == b"\xff\xd8" and _is_whole(joined, start + 2, start + len(file), marks))
-        start += len(file)
-    return verdicts
+class SurveyedFiles(list[FileSample]):
+    """Files that need not be looked through again."""
+
+    survey: Survey
 
 
-def _marks_in(data: bytes) -> list[int]:
-    """Within a scan, 0xFF is followed by 0 or by the number of a restart."""
-    array, found = np.frombuffer(data, np.uint8), [np.zeros(0, np.int64)]
-    for start in range(0, len(array) - 1, _SCANNED_AT_ONCE):
-        block = array[start : start + _SCANNED_AT_ONCE + 1]
-        found.append(((block[:-1] == 0xFF) & (block[1:] != 0)).nonzero()[0] + start)
-    places = np.concatenate(found)
-    return [*places[array[places + 1] & 0xF8 != 0xD0].tolist(), len(data)]
+def frames_of(files: Sequence[FileSample]) -> Array:
+    if isinstance(files, SurveyedFiles):
+        return files.survey.frames
+    return survey_of([file.data[:_HEAD_BYTES] for file in files]).frames
 
 
-def _is_whole(data: bytes, at: int, stop: int, marks: Sequence[int]) -> bool:
-    has_scan = False
-    while at + 4 <= stop and data[at] == 0xFF and (kind := data[at + 1]) in _KNOWN:
-        at += 2 + (data[at + 2] << 8 | data[at + 3])
-        if kind == _SCAN and at < stop:
-            at, has_scan = marks[bisect_left(marks, at)], True
-    return has_scan and at + 2 <= stop and data[at] == 0xFF and data[at + 1] == _END
+def survey_of(files: Sequence[bytes]) -> Survey:
+    """Each step takes the next segment of every file."""
+    joined, frames = _Joined(files), np.zeros((len(files), 4), np.int64)
+    is_whole, has_scan, is_odd = np.zeros((3, len(files)), bool)
+    rows, at = joined.after_start()
+    marks = joined.marks() if len(rows) else at
+    for _ in range(_MOST_SEGMENTS):
+        if not len(rows):
+            break
+        stops, mark, following = joined.stops[rows], joined.word(at), at + 2 + joined.word(at + 2)
+        is_whole[rows[(mark == _END) & (at + 2 <= stops)]] = True
+        if not (goes_on := _IS_SEGMENT[mark] & (following <= stops)).all():
+            rows, at, mark, following = rows[goes_on], at[goes_on], mark[goes_on], following[goes_on]
+        if (is_frame := mark <= _FRAMES[-1]).any():
+            framed, place = rows[is_frame], at[is_frame]
+            is_odd[framed] |= frames[framed].any(axis=1) | (following[is_frame] < place + 10)
+            frames[framed] = joined.word(place[:, None] + [5, 7, 8, 3]) & [0xFFFF, 0xFFFF, 0xFF, 0xFF]
+        is_odd[rows[mark == _EXIF_OR_XMP]] = True
+        if (is_scan := mark == _SCAN).any():
+            has_scan[rows[is_scan]] = True
+            is_odd[rows[is_scan]] |= frames[rows[is_scan], 3] != 8
+            following[is_scan] = marks[marks.searchsorted(following[is_scan])]
+        at = following
+    return Survey(frames[:, :3] * (has_scan & ~is_odd)[:, None], is_whole & has_scan)
+
+
+class _Joined:
+    def __init__(self, files: Sequence[bytes]) -> None:
+        self._sizes = np.fromiter(map(len, files), np.int64, len(files))
+        self.data, self.stops = np.frombuffer(b"".join([*files, b"\0\0"]), np.uint8), self._sizes.cumsum()
+        self._words = np.ndarray(len(self.data) - 1, ">u2", self.data, strides=(1,))
+
+    def word(self, at: Array) -> Array:
+        return self._words[np.minimum(at, len(self._words) - 1)].astype(np.int64)
+
+    def after_start(self) -> tuple[Array, Array]:
+        starts = self.stops - self._sizes
+        rows = np.flatnonzero(self.word(starts) == _START)
+        return rows, starts[rows] + 2
+
+    def marks(self) -> Array:
+        """Within a scan, 0xFF is followed by 0 or by the number of a restart. The last place is past all files."""
+        found = []
+        for start in range(0, len(self.data) - 1, _SCANNED_AT_ONCE):
+            block = self.data[start : start + _SCANNED_AT_ONCE + 1]
+            found.append(((block[:-1] == 0xFF) & (block[1:] != 0)).nonzero()[0] + start)
+        places = np.concatenate(found)
+        return np.append(places[self.data[places + 1] & 0xF8 != 0xD0], len(self.data))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -142,6 +142,10 @@ class Htype:
             f"this is a file, which a {self.name} tensor cannot hold",
             hint='Create the tensor with an htype such as "image", "video", "audio" or "dicom".',
         )
+
+    def easy_files(self, spec: TensorSpec, files: Sequence[FileSample]) -> tuple[Array, EncodedColumn] | None:
+        """The places of the files that can be conformed all at once and leave the spec as it is, and their column."""
+        return None
 
     def warn_of_unread_parts(self, data: bytes, name: str) -> None:
         """For a file that `inspect` has accepted, and that may hold more than its sample."""

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
 from PIL import Image as Pillow
 
 from tql.storage.codecs import frames, images
 from tql.storage.codecs.codec import Codec
 from tql.storage.codecs.decoding import decode_sample
+from tql.storage.codecs.files import FileSample
+from tql.storage.codecs.jpeg_segments import frames_of
 from tql.storage.codecs.links import LinkedFiles
 from tql.storage.codecs.tiling import encode_sample
 from tql.storage.columns.column import Column
@@ -105,6 +108,18 @@ class Image(Htype):
                 hint="Decode the file, and write the array.",
             )
         return spec, EncodedSample(data, sample.shape[:2] + (() if is_plane else (channels,)), sample.hint)
+
+    def easy_files(self, spec: TensorSpec, files: Sequence[FileSample]) -> tuple[Array, EncodedColumn] | None:
+        if not (spec.encoded and spec.rank == 3 and spec.dtype == UINT8 and spec.first_shape):
+            return None
+        shapes = frames_of(files).copy()
+        pixels = shapes[:, 0] * shapes[:, 1]
+        is_usual = (pixels > 0) & (pixels <= (Pillow.MAX_IMAGE_PIXELS or 1 << 32))
+        places = np.flatnonzero(is_usual & ((shapes[:, 2] == 3) | (shapes[:, 2] == 1)))
+        shapes[:, 2] = spec.options["channels"]
+        return places, EncodedColumn(
+            [files[at].data for at in places.tolist()], shapes[places], np.ones(len(places), np.int64)
+        )
 
     def warn_of_unread_parts(self, data: bytes, name: str) -> None:
         if frames.file_has_several(data):

@@ -16,6 +16,7 @@ from tql.storage.providers.provider import UNFINISHED, ObjectInfo, Parts, Provid
 T = TypeVar("T")
 
 _ATTEMPTS = 8
+_MOST_PARTS = 1024  # IOV_MAX
 
 
 class LocalProvider(Provider):
@@ -116,10 +117,9 @@ class LocalProvider(Provider):
         temporary = os.path.join(folder, UNFINISHED + new_id())
         self._make_folder(folder)
         try:
-            with open(temporary, "xb") as file:
-                file.writelines(parts)
+            with open(temporary, "xb", buffering=0) as file:
+                _write_all(file.fileno(), parts)
                 if durable:
-                    file.flush()
                     os.fsync(file.fileno())
             result = name(temporary, path)
             if durable:
@@ -143,6 +143,17 @@ class LocalProvider(Provider):
                 raise NotADirectoryError(f"{folder} is a file, not a folder") from None
         _sync_folder(parent)
         self._durable_folders.add(folder)
+
+
+def _write_all(descriptor: int, parts: Parts) -> None:
+    """Many parts with each call, since every call lets go of the GIL and then waits for it."""
+    views, done = [memoryview(part).cast("B") for part in parts if len(part)], 0
+    while done < len(views):
+        written = os.writev(descriptor, views[done : done + _MOST_PARTS])
+        while done < len(views) and written >= len(views[done]):
+            written, done = written - len(views[done]), done + 1
+        if written:
+            views[done] = views[done][written:]
 
 
 def _link_if_absent(source: str, target: str) -> bool:

@@ -6,11 +6,12 @@ Each function returns the spec as the samples leave it: they may settle a dtype 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
+from tql.storage.codecs.files import FileSample
 from tql.storage.codecs.links import LinkedFiles
 from tql.storage.columns.arrow import from_arrow, type_of_arrow
 from tql.storage.columns.column import Column, DenseColumn, sizes_of, with_null_rows
@@ -26,6 +27,8 @@ from tql.storage.index.statistics import shape_bounds
 from tql.storage.schema import TensorSpec
 
 __all__ = ["Sample", "column_of", "conform_column", "conform_computed", "conform_sample"]
+
+_FEWEST_FILES_AT_ONCE = 16
 
 
 def conform_sample(spec: TensorSpec, value: Any, links: LinkedFiles) -> tuple[TensorSpec, Sample]:
@@ -47,7 +50,8 @@ def conform_column(
             return _conform_one_by_one(spec, values.to_pylist(), first_row, links)
         raise error.within(f'tensor "{spec.name}"') from None
     if column is None:
-        return _conform_one_by_one(spec, values, first_row, links)
+        are_files = len(values) >= _FEWEST_FILES_AT_ONCE and set(map(type, values)) == {FileSample}
+        return (_conform_files if are_files else _conform_one_by_one)(spec, values, first_row, links)
     if not column.validity().any():
         return spec, None
     if not htype.takes_columns(spec, column.rank):
@@ -90,6 +94,22 @@ def _conform_one_by_one(
             raise error.within(f'tensor "{spec.name}", row {row}') from error.__cause__
         samples.append(sample)
     return spec, column_of(spec, samples)
+
+
+def _conform_files(
+    spec: TensorSpec, files: Any, first_row: int, links: LinkedFiles
+) -> tuple[TensorSpec, Column | EncodedColumn | None]:
+    spec = spec if spec.first_shape else _conform_one_by_one(spec, files[:1], first_row, links)[0]
+    if (easy := htype_named(spec.htype).easy_files(spec, files)) is None:
+        return _conform_one_by_one(spec, files, first_row, links)
+    places, column = easy
+    if len(places) == len(files):
+        return spec, column
+    others, parts = np.setdiff1d(np.arange(len(files)), places), [column]
+    for at in others.tolist():
+        spec, one = _conform_one_by_one(spec, [files[at]], first_row + at, links)
+        parts.append(cast(EncodedColumn, one))
+    return spec, EncodedColumn.concat(parts).take(np.argsort(np.concatenate([places, others])))
 
 
 def column_of(spec: TensorSpec, samples: Sequence[Any]) -> Column | EncodedColumn | None:

@@ -30,8 +30,10 @@ def byte_offsets(spec: TensorSpec, column: Column | EncodedColumn) -> Array:
     """Where each row would start in a chunk, and where the last would end."""
     if isinstance(column, EncodedColumn):
         # A tiled sample counts as too large for a chunk, however well its tiles compress.
-        sizes = [max(len(file), spec.max_chunk_size * isinstance(file, Tiles)) for file in column.files]
-        offsets = offsets_of(np.array(sizes, np.int64))
+        sizes = np.fromiter(map(len, column.files), np.int64, len(column))
+        if Tiles in set(map(type, column.files)):
+            sizes = np.maximum(sizes, [spec.max_chunk_size * isinstance(file, Tiles) for file in column.files])
+        offsets = offsets_of(sizes)
     elif isinstance(column, DenseColumn) and column.dictionary is None:
         return np.arange(len(column) + 1) * _dense_row_size(spec, column)
     elif column.dictionary is None:

@@ -16,6 +16,7 @@ from tql.importers.parts import Built, Columns, Faulty, NewTensor, Part, Skipped
 from tql.parallel.pieces import Filling, spec_from
 from tql.storage.codecs.files import FileSample
 from tql.storage.codecs.image_checks import damaged_images
+from tql.storage.codecs.jpeg_segments import SurveyedFiles, survey_of
 from tql.storage.errors import ArgumentError, Error, SampleError, UnsupportedError
 from tql.storage.transfers import side_by_side
 
@@ -55,13 +56,12 @@ class ImportFill:
             some = tasks[start : start + _FETCHED_AT_ONCE]
             is_waiting = all(task[2] for task in some)
             for task, built in zip(some, (side_by_side if is_waiting else map)(self._built, some), strict=True):
-                stop_if_abandoned()
-                if type(built) is dict:
-                    rows.add_row(task[0], built)
-                else:
-                    done = 0
-                    for part in _parts_of(task[0], built):
-                        stop_if_abandoned()
+                done = 0
+                for part in _parts_of(task[0], built):
+                    stop_if_abandoned()
+                    if type(part) is dict:
+                        rows.add_row(task[0], part)
+                    else:
                         done += rows.add(task[0], part, done)
         rows.flush()
 
@@ -118,7 +118,8 @@ class _Rows:
         elif isinstance(part, Columns | pa.Table):
             self.flush()
             columns = columns_to_add(part, self._filling.draft.specs)
-            self._write(columns, lambda row: f"{name}, row {first_row + row}")
+            names = getattr(part, "names", None)
+            self._write(columns, names.__getitem__ if names else lambda row: f"{name}, row {first_row + row}")
             return _length(columns)
         else:
             self.add_row(name, part)
@@ -138,20 +139,27 @@ class _Rows:
             if name not in self._filling.draft.specs:
                 is_text = isinstance(values, list) and isinstance(next((v for v in values if v is not None), 0), str)
                 self._filling.add_tensor(spec_from(name, {"htype": "text" if is_text else "generic"}))
-        damaged, start = dict(self._damaged(columns)), 0
+        damaged, start = dict(self._damaged(columns := dict(columns))), 0
         for row in [*sorted(damaged), _length(columns)]:
             self._extend(columns, range(start, row), name_of)
             if row in damaged:
                 self._fault(name_of(row), damaged[row])
             start = row + 1
 
-    def _damaged(self, columns: Mapping[str, Any]) -> Iterator[tuple[int, Error]]:
+    def _damaged(self, columns: dict[str, Any]) -> Iterator[tuple[int, Error]]:
         for name, values in columns.items():
             htype = self._filling.draft.specs[name].htype
-            if self._fill.verify != "header" and isinstance(values, list) and _holds_images(htype):
-                files = [(row, each) for row, value in enumerate(values) for each in _files_in(value)]
-                for at, error in damaged_images([file.data for _, file in files], self._fill.verify == "decode"):
-                    yield files[at][0], error.within(files[at][1].path)
+            if self._fill.verify == "header" or not (isinstance(values, list) and _holds_images(htype)):
+                continue
+            is_one_each = set(map(type, values)) == {FileSample}
+            rows = (
+                range(len(values)) if is_one_each else [at for at, each in enumerate(values) for _ in _files_in(each)]
+            )
+            files = SurveyedFiles(values if is_one_each else (file for each in values for file in _files_in(each)))
+            files.survey = survey_of(data := [file.data for file in files])
+            columns[name] = files if is_one_each else values
+            for at, error in damaged_images(data, files.survey, self._fill.verify == "decode"):
+                yield rows[at], error.within(files[at].path)
 
     def _extend(self, columns: Mapping[str, Any], rows: range, name_of: Callable[[int], str]) -> None:
         """A refusal is traced to its rows by halving."""

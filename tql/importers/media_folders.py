@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any
 
 from tql.importers.folder_layout import Layout
 from tql.importers.folder_metadata import Metadata, is_table, metadata_of
 from tql.importers.format import Format, Option
-from tql.importers.job import Item, Job
+from tql.importers.job import Columns, Faulty, Item, Job, Part
 from tql.importers.media_kinds import IMAGES, KINDS, Kind
-from tql.importers.places import Place, Skip, Source
+from tql.importers.places import Place, Run, Source
 from tql.importers.progress import progress_bar
-from tql.storage.codecs.files import link
-from tql.storage.errors import ArgumentError, StorageError
+from tql.storage.codecs.files import FileSample, link
+from tql.storage.errors import ArgumentError, Error, StorageError
 
-_FILES_TO_JUDGE_BY = 2000
+_FILES_TO_JUDGE_BY = 500
+_FEWEST_FOR_COLUMNS = 128  # fewer are gathered with the rows of other folders
+_MOST_FETCHED = 64 << 20
 
 
 def _is_folder(source: Any) -> bool:
@@ -43,7 +45,9 @@ def _load(kind: Kind, job: Job) -> None:
     options = {"image": {"channels": job.options.get("channels")}, "dicom": {"all_axes": True}}.get(kind.htype, {})
     dataset.create_tensor(kind.tensor, htype=f"link[{kind.htype}]" if is_linked else kind.htype, **options)
     layout, tables = _surveyed(kind, job)
-    metadata = metadata_of(job, tables, (path for path, _ in _files(kind, job.source)), kind.tensor)
+    metadata = metadata_of(
+        job, tables, (path for run in job.source.runs() for path in kind.among(run)[0].paths()), kind.tensor
+    )
     classes = [] if "labels" in metadata.columns or (metadata.tables and len(layout.classes) == 1) else layout.classes
     if classes:
         dataset.create_tensor("labels", htype="class_label", class_names=classes)
@@ -52,7 +56,7 @@ def _load(kind: Kind, job: Job) -> None:
     metadata.create_tensors()
     dataset.create_tensor("paths", htype="text", hidden=True)
     items = _items(kind, job, layout, {name: at for at, name in enumerate(classes)}, metadata)
-    job.add(items, partial(_linked_row if is_linked else _row, kind.tensor), layout.files, kind.plural.split()[-1])
+    job.add(items, partial(_rows, kind.tensor, is_linked), layout.files, kind.plural.split()[-1])
     metadata.fill()
 
 
@@ -60,51 +64,59 @@ def _surveyed(kind: Kind, job: Job) -> tuple[Layout, dict[str, Place]]:
     """The folders are walked twice, so that the names of all files are never held at once."""
     folders, tables = Counter[str](), {}
     with progress_bar("Listing", None, "files", job.progress) as advance:
-        for count, (path, file) in enumerate(job.source.walk(), 1):
-            if kind.has(file):
-                folders[path.rpartition("/")[0]] += 1
-            elif path.count("/") < 2 and is_table(path):
-                tables[path] = file
-            if not count % 1000:
-                advance(1000)
+        for run in job.source.runs():
+            own, others = kind.among(run)
+            folders.update({run.path: len(own.names)} if own.names else {})
+            if "/" not in run.path:
+                tables |= {
+                    path: file for path, file in zip(others.paths(), others.places(), strict=True) if is_table(path)
+                }
+            advance(len(run.names))
     if not folders:
         hint = f"Expected files such as cat/1{kind.endings[0]}, ending in {', '.join(kind.endings)}."
         raise ArgumentError(f"no {kind.plural} in {job.source}", hint=hint)
     return Layout(folders), tables
 
 
-def _files(kind: Kind, folder: Place, skip: Skip = lambda name, reason: None) -> Iterator[tuple[str, Place]]:
-    for path, file in folder.walk(skip):
-        if kind.has(file):
-            yield path, file
-        else:
-            skip(path, f"not {kind.one} of a supported format")
-
-
 def _items(kind: Kind, job: Job, layout: Layout, ids: Mapping[str, int], metadata: Metadata) -> Iterator[Item]:
-    def skip(path: str, reason: str) -> None:
-        if path not in metadata.tables:
-            job.skip(path, 'a table that metadata="..." could join to the files' if is_table(path) else reason)
+    for whole in job.source.runs(job.skip):
+        run, others = kind.among(whole)
+        for path in others.paths():
+            if not is_table(path):
+                job.skip(path, f"not {kind.one} of a supported format")
+            elif path not in metadata.tables:
+                job.skip(path, "a table that the option metadata could join to the files")
+        if layout.is_astray(run.path):
+            for path in filterfalse(metadata.rows.__contains__, paths := run.paths()):
+                job.skip(path, "outside the class folders")
+            run = run.only([at for at, path in enumerate(paths) if path in metadata.rows])
+        split, label = layout.split_and_class(run.path)
+        if run.names and ids and label and label not in ids:
+            raise StorageError(f"{run.folder} got its first file during the import", hint="Run it again.")
+        common: dict[str, Any] = {"labels": ids[label]} if label in ids else {}
+        if layout.has_splits and "split" not in metadata.columns:
+            common["split"] = split
+        # Other kinds of file are decoded as they are written, and a link is read then.
+        is_run = kind is IMAGES and not job.options["link"] and sum(run.sizes or ()) <= _MOST_FETCHED
+        for some in [run] if is_run and run.names else (run.only([at]) for at in range(len(run.names))):
+            name = run.folder.path if is_run else some.places()[0].path
+            yield Item(name, (some, common), size=sum(some.sizes or ()), count=len(some.names), run=some)
 
-    has_split, last = layout.has_splits and "split" not in metadata.columns, None
-    for path, file in _files(kind, job.source, skip):
-        if (folder := path.rpartition("/")[0]) != last:
-            last, is_astray, (split, label) = folder, layout.is_astray(folder), layout.split_and_class(folder)
-            if ids and label and label not in ids:
-                raise StorageError(f"{job.source / folder} got its first file during the import", hint="Run it again.")
-            common = ({"labels": ids[label]} if ids and label else {}) | ({"split": split} if has_split else {})
-        if is_astray and path not in metadata.rows:
-            job.skip(path, "outside the class folders")
-        else:
-            yield Item(path, (file, {**common, "paths": path}), (file,))
 
-
-def _row(tensor: str, data: tuple[Place, dict[str, Any]]) -> dict[str, Any]:
-    return {tensor: data[0].sample(), **data[1]}
-
-
-def _linked_row(tensor: str, data: tuple[Place, dict[str, Any]]) -> dict[str, Any]:
-    return {tensor: link(data[0].path), **data[1]}
+def _rows(tensor: str, is_linked: bool, data: tuple[Run, dict[str, Any]]) -> Iterator[Part]:
+    run, common = data
+    paths, done = run.paths(), 0
+    for samples in [[link(file.path) for file in run.places()]] if is_linked else run.read():
+        named, done = paths[done : done + len(samples)], done + len(samples)
+        if len(samples) >= _FEWEST_FOR_COLUMNS and set(map(type, samples)) == {FileSample}:
+            columns = Columns(
+                {tensor: samples, "paths": named} | {key: [each] * len(named) for key, each in common.items()}
+            )
+            columns.names = named
+            yield columns
+            continue
+        for path, sample in zip(named, samples, strict=True):
+            yield Faulty(path, sample) if isinstance(sample, Error) else {tensor: sample, "paths": path, **common}
 
 
 _OPTIONS = {

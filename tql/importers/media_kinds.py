@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from tql.importers.places import Place
+from tql.importers.places import Place, Run
 
 _SIGNATURE_BYTES = 132
 
@@ -19,6 +19,15 @@ class Kind:
     endings: tuple[str, ...]
     signature: re.Pattern[bytes] | None = None
     """For files without an ending."""
+
+    def among(self, run: Run) -> tuple[Run, Run]:
+        """The files of this kind, and the others."""
+        endings = self.endings
+        if all([name.lower().endswith(endings) for name in run.names]):  # noqa: C419
+            return run, run.only(())
+        found = list(map(self.has, run.places()))
+        own, others = ([at for at, each in enumerate(found) if each is wanted] for wanted in (True, False))
+        return run.only(own), run.only(others)
 
     def has(self, file: Place) -> bool:
         if (name := file.name.lower()).endswith(self.endings):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from tql.importers.places import Place
+from tql.importers.places import Place, Run
 from tql.storage.errors import Error
 
 
@@ -24,10 +24,15 @@ class Item(NamedTuple):
     """Roughly its bytes, by default those of its files."""
     count: int = 1  # type: ignore[assignment]
     """How far it advances the progress bar."""
+    run: Run | None = None
+    """As `files`, for so many that they are looked at only when an import is resumed."""
 
 
 class Columns(dict[str, Any]):
     """Many rows, as `extend` takes them: a list, an array or an Arrow array for each tensor."""
+
+    names: Sequence[str] | None = None
+    """What errors call the rows, in place of their numbers."""
 
 
 class Skipped(NamedTuple):

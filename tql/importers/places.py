@@ -5,23 +5,33 @@ from __future__ import annotations
 import io
 import os
 import posixpath
-import stat
-import unicodedata
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, BinaryIO
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import groupby, islice
+from operator import itemgetter
+from typing import Any, BinaryIO, NamedTuple
 
+from tql.importers.local_files import (
+    LONGEST_RUN,
+    Skip,
+    as_text,
+    ignored,
+    is_hidden,
+    listing,
+    runs_on_disk,
+    unreadable,
+    whole_file,
+)
 from tql.storage.codecs.files import FileSample
 from tql.storage.errors import StorageError
 from tql.storage.lifecycle import StorageOptions
 from tql.storage.providers import provider_for
 from tql.storage.providers.provider import MissingObjectError, Provider
+from tql.storage.transfers import side_by_side
 
-_SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
 _READ_AHEAD = 8 << 20
 
-Skip = Callable[[str, str], object]
-"""Takes a name and the reason for leaving it out."""
+__all__ = ["Place", "Run", "Skip", "Source", "as_text"]
 
 
 class Place:
@@ -95,12 +105,13 @@ class Place:
         if self._bucket is not None:
             return self._bucket.get(self._key, start, stop)
         try:
-            with open(self.path, "rb", buffering=0 if stop is None else -1) as file:
-                if start:
-                    file.seek(start)
+            if not start and stop is None:
+                return whole_file(self.path)
+            with open(self.path, "rb") as file:
+                file.seek(start)
                 return file.read(-1 if stop is None else max(0, stop - start))
         except (OSError, ValueError) as error:
-            raise _unreadable(self.path, error) from error
+            raise unreadable(self.path, error) from error
 
     def sample(self) -> FileSample:
         """The file as a value for a tensor."""
@@ -115,32 +126,44 @@ class Place:
         except OSError as error:
             if error.errno is None:  # a parser's complaint, which its caller words
                 raise
-            raise _unreadable(self.path, error) from error
+            raise unreadable(self.path, error) from error
 
     def children(self) -> list[tuple[Place, bool]]:
         """What lies directly in a folder, without hidden and system files, each with whether it is a folder."""
         if self._bucket is None:
-            found = {entry.name: entry.is_dir() for entry in _entries(self.path)}
+            found = {name.removesuffix("/"): name[-1] == "/" for name in listing(self.path)[0]}
         else:
             keys = (key[len(self._key) :].lstrip("/").partition("/") for key in self._bucket.list(self._key))
             found = {name: bool(slash) for name, slash, _ in keys}
         start = self.path.removesuffix("/") + "/"
         return [
-            (Place(start + name, self._bucket), is_folder) for name, is_folder in found.items() if not _is_hidden(name)
+            (Place(start + name, self._bucket), is_folder) for name, is_folder in found.items() if not is_hidden(name)
         ]
 
-    def walk(self, skip: Skip = lambda name, reason: None) -> Iterator[tuple[str, Place]]:
+    def walk(self, skip: Skip = ignored) -> Iterator[tuple[str, Place]]:
         """The files at any depth with their relative paths, sorted by those. It holds one folder's names at a time."""
+        for run in self.runs(skip):
+            yield from zip(run.paths(), run.places(), strict=True)
+
+    def runs(self, skip: Skip = ignored) -> Iterator[Run]:
+        """As `walk`, with the neighbours in one folder together."""
         if self._bucket is None:
-            yield from _walk(self.path, "", (), skip, self._left_out())
+            runs = runs_on_disk(self.path, "", (), skip, self._left_out())
+            yield from (Run(Place(folder), path, names) for folder, path, names in runs)
             return
+        for folder, files in groupby(self._objects(skip), itemgetter(0)):
+            while some := list(islice(files, LONGEST_RUN)):
+                _, names, sizes = map(list, zip(*some, strict=True))
+                yield Run(Place(f"{self.path}/{folder}".rstrip("/"), self._bucket), as_text(folder), names, sizes)
+
+    def _objects(self, skip: Skip) -> Iterator[tuple[str, str, int]]:
         left_out = f"{self._left_out()}/"
-        for key, size in self._bucket.objects(self._key):
+        for key, size in self._bucket.objects(self._key) if self._bucket else ():
             relative = key[len(self._key) :].lstrip("/")
-            if any(map(_is_hidden, relative.split("/"))):
+            if any(map(is_hidden, relative.split("/"))):
                 skip(relative, "hidden or system file")
             elif not f"{self.path}/{relative}".startswith(left_out):
-                yield as_text(relative), Place(f"{self.path}/{relative}", self._bucket, (size, 0))
+                yield *relative.rpartition("/")[::2], size
 
     def _left_out(self) -> str:
         return "\0"
@@ -164,55 +187,61 @@ class Source(Place):
         return os.path.realpath(self._target) if self.is_local else self._target
 
 
-def as_text(name: str) -> str:
-    """A file's name as it is typed in a query: macOS stores accents apart, and old archives are not UTF-8."""
-    return name if name.isascii() else unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+class Run(NamedTuple):
+    """Files of one folder."""
 
+    folder: Place
+    path: str
+    """The folder's, from where the walk began."""
+    names: list[str]
+    sizes: list[int] | None = None
+    """A bucket lists them."""
 
-def _is_hidden(name: str) -> bool:
-    return name[:1] == "." or name.lower() in _SYSTEM_NAMES
+    def paths(self) -> list[str]:
+        start = f"{self.path}/" if self.path else ""
+        return [start + (name if name.isascii() else as_text(name)) for name in self.names]
 
+    def places(self) -> list[Place]:
+        start, bucket = self.folder.path.removesuffix("/"), self.folder._bucket
+        stamps = [(size, 0) for size in self.sizes] if self.sizes else [None] * len(self.names)
+        return [Place(f"{start}/{name}", bucket, stamp) for name, stamp in zip(self.names, stamps, strict=True)]
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as listing:
-            return sorted(listing, key=lambda entry: as_text(entry.name) + "/" * entry.is_dir())
-    except OSError as error:
-        raise _unreadable(error.filename or folder, error) from error
+    def read(self) -> Iterator[list[FileSample | StorageError]]:
+        """Some megabytes at a time. A bucket's files are fetched side by side, and all at once."""
+        if not self.folder.is_local:
+            yield side_by_side(_sample_or_error, self.places())
+            return
+        samples, size = list[FileSample | StorageError](), 0
+        for path in map(f"{self.folder.path.removesuffix('/')}/".__add__, self.names):
+            if size >= _READ_AHEAD:
+                yield samples
+                samples, size = [], 0
+            try:
+                samples.append(FileSample(path, data := whole_file(path)))
+                size += len(data)
+            except OSError as error:
+                samples.append(unreadable(path, error))
+        yield samples
 
+    def only(self, chosen: Sequence[int]) -> Run:
+        return self._replace(
+            names=[self.names[at] for at in chosen], sizes=self.sizes and [self.sizes[at] for at in chosen]
+        )
 
-def _walk(
-    folder: str, prefix: str, ancestors: tuple[str, ...], skip: Skip, left_out: str
-) -> Iterator[tuple[str, Place]]:
-    if (real := os.path.realpath(folder)) == left_out and prefix:
-        return
-    if real in ancestors:
-        skip(prefix[:-1], "link to a folder above it")
-        return
-    if not (entries := _entries(folder)) and prefix:
-        skip(prefix[:-1], "empty folder")
-    for entry in entries:
-        relative = prefix + as_text(entry.name)
-        if _is_hidden(entry.name):
-            skip(relative, "hidden or system file")
-        elif entry.is_dir():
-            yield from _walk(entry.path, f"{relative}/", (*ancestors, real), skip, left_out)
-        elif entry.is_file() or not _is_special(entry.path):  # a broken link counts, so that an error names it
-            yield relative, Place(entry.path)
-        else:
-            skip(relative, "not a regular file")
-
-
-def _is_special(path: str) -> bool:
-    """Reading a pipe would never end."""
-    try:
-        return not stat.S_ISREG(os.stat(path).st_mode)
-    except OSError:
+    def changed_since(self, nanoseconds: int) -> bool:
+        """A bucket does not tell."""
+        for file in self.places() if self.folder.is_local else ():
+            with suppress(OSError):  # a broken link, which was skipped
+                if os.stat(file.path).st_ctime_ns >= nanoseconds:
+                    return True
         return False
 
 
-def _unreadable(path: str, error: Exception) -> StorageError:
-    return StorageError(f"cannot read {path}: {getattr(error, 'strerror', error)}")
+def _sample_or_error(file: Place) -> FileSample | StorageError:
+    try:
+        return file.sample()
+    except StorageError as error:
+        return error
 
 
 def _buffered(place: Place) -> BinaryIO:

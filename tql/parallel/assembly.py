@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_hexdigest
 
+from tql.engine.execution.allocator import keep_freed_memory
 from tql.parallel.batches import Batch, Batches
 from tql.parallel.grafts import append_piece, flush, is_settled_alike
 from tql.parallel.pieces import Failure, Fill, Piece, PieceMaker
@@ -26,7 +28,7 @@ from tql.storage.providers.memory import MemoryProvider
 from tql.storage.schema import TensorSpec
 from tql.storage.writing.draft import Draft
 
-_BATCH_SECONDS = 2.0
+_BATCH_SECONDS = 1.0
 _GROWTH = 8
 _MOST_IN_A_BATCH = 1 << 22
 
@@ -104,6 +106,7 @@ class Assembly:
         writer, self._batch_length = self._draft.writer, first_alone or 1
         if not isinstance(writer.store.origin, MemoryProvider):  # whose chunks come back with their pieces
             self._workers.require_reachable(writer.store.url, is_written=True)
+        keep_freed_memory()
         writer.begin()
         writer.store.uploads.finish()
         maker, tasks = PieceMaker(writer, fill), self._tasks(batches, length, first_alone or 1)
@@ -129,8 +132,9 @@ class Assembly:
 
     def _tasks(self, batches: Batches, length: int | None, unit: int) -> Iterator[tuple[Any, Any]]:
         # No batch is so long that the others wait for it at the end.
-        most = _MOST_IN_A_BATCH if length is None else -(-length // (4 * self._workers.count))
+        share, most = None if length is None else length / (4 * self._workers.count), _MOST_IN_A_BATCH
         while batch := batches.take(max(1, min(self._batch_length, most, _MOST_IN_A_BATCH) // unit) * unit):
+            most = most if share is None else math.ceil(share * batch.length / max(1, batch.progress))
             self._pending.append((batch, self._draft.specs))
             yield tuple(self._draft.specs.values()), batch.payload
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
@@ -38,6 +39,8 @@ class Entry(NamedTuple):
     identity: str
     size: int
     progress: int
+    changed_since: Callable[[int], bool] | None = None
+    """For changes that its identity does not show. It takes nanoseconds since 1970."""
 
 
 class EntryBatches:
@@ -45,25 +48,31 @@ class EntryBatches:
 
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._entries, self.taken, self._hash = iter(entries), 0, xxh3_64()
+        self._began = time.time_ns()
 
     def take(self, most: int) -> Batch | None:
+        if not (entries := self._next(most)):
+            return None
+        cursor = [self.taken, self._hash.hexdigest(), self._began]
+        return Batch([each.payload for each in entries], len(entries), sum(each.progress for each in entries), cursor)
+
+    def skip_to(self, cursor: Any) -> int | None:
+        (count, digest, began), progress = cursor, 0
+        while self.taken < count and (entries := self._next(min(4096, count - self.taken))):
+            if any(each.changed_since and each.changed_since(began) for each in entries):
+                return None
+            progress += sum(each.progress for each in entries)
+        return progress if (self.taken, self._hash.hexdigest()) == (count, digest) else None
+
+    def _next(self, most: int) -> list[Entry]:
         entries, size = [], 0
         for entry in islice(self._entries, most):
             entries.append(entry)
             if (size := size + entry.size) >= BATCH_BYTES:
                 break
-        if not entries:
-            return None
-        payloads, identities, _, progress = zip(*entries, strict=True)
         self.taken += len(entries)
-        self._hash.update("\0".join([*identities, ""]).encode(errors="surrogatepass"))
-        return Batch(payloads, len(entries), sum(progress), [self.taken, self._hash.hexdigest()])
-
-    def skip_to(self, cursor: Any) -> int | None:
-        progress = 0
-        while self.taken < cursor[0] and (batch := self.take(min(4096, cursor[0] - self.taken))):
-            progress += batch.progress
-        return progress if [self.taken, self._hash.hexdigest()] == cursor else None
+        self._hash.update("".join([f"{each.identity}\0" for each in entries]).encode(errors="surrogatepass"))
+        return entries
 
 
 class RowBatches:
