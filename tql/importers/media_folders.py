@@ -42,7 +42,8 @@ def _load(kind: Kind, job: Job) -> None:
     dataset, is_linked = job.dataset, job.options["link"]
     if not isinstance(is_linked, bool):
         raise ArgumentError(f"link is True or False, not {is_linked!r}")
-    options = {"image": {"channels": job.options.get("channels")}, "dicom": {"all_axes": True}}.get(kind.htype, {})
+    options = {name: job.options[name] for name in _FOR_THE_TENSOR.get(kind.htype, ())}
+    options |= {"all_axes": True} if kind.htype == "dicom" else {}
     dataset.create_tensor(kind.tensor, htype=f"link[{kind.htype}]" if is_linked else kind.htype, **options)
     layout, tables = _surveyed(kind, job)
     metadata = metadata_of(
@@ -123,7 +124,10 @@ _OPTIONS = {
     "metadata": Option(None, "A table with a row for each file, if it is not named metadata.csv or the like."),
     "link": Option(False, "Leave the files where they are, and store links to them.", bool),
 }
-_CHANNELS = Option(3, "Read images as gray (1), RGB (3, the default) or RGBA (4).", int)
+_FOR_THE_TENSOR = {
+    "image": {"channels": Option(3, "Read images as gray (1), RGB (3, the default) or RGBA (4).", int)},
+    "dicom": {"dtype": Option("int32", "What scans are read as. The default, int32, holds signed and unsigned ones.")},
+}
 
 FORMATS = tuple(
     Format(
@@ -131,7 +135,7 @@ FORMATS = tuple(
         takes=f"a folder of {kind.plural}",
         recognises=partial(_recognises, kind),
         load=partial(_load, kind),
-        options=_OPTIONS | ({"channels": _CHANNELS} if kind is IMAGES else {}),
+        options=_OPTIONS | _FOR_THE_TENSOR.get(kind.htype, {}),
         accepts=_is_folder,
     )
     for kind in KINDS

@@ -33,7 +33,7 @@ class Kind:
         if (name := file.name.lower()).endswith(self.endings):
             return True
         # A scanner names its files by numbers and dots.
-        is_bare = "." not in name or name.rpartition(".")[2].isdigit()
+        is_bare = ("." not in name and name != "dicomdir") or name.rpartition(".")[2].isdigit()
         return bool(
             self.signature and is_bare and file.is_file() and self.signature.match(file.read(0, _SIGNATURE_BYTES))
         )
