@@ -55,6 +55,8 @@ def _founded(store: Store, message: str, version: Version, cutoff: int) -> Head:
     marker = _marker(dataset_id)
     # A provider that lost its reply and tried again finds this very marker there.
     is_ours = store.provider.put_if_absent(MARKER, [marker]) or store.provider.get(MARKER) == marker
+    if not is_ours and _is_half_founded(store):  # the log's first entry then settles a race
+        is_ours, dataset_id = True, read_marker(store)
     if not (head := is_ours and _start_history(store, Refs(dataset_id, -1, {}, cutoff=cutoff), message, version)):
         raise StorageError(f"another process is creating a dataset at {store.url}")
     return head
@@ -96,6 +98,8 @@ def _marker(dataset_id: str) -> bytes:
 def check_vacant(store: Store, overwrite: bool) -> bool:
     """Refuse a place where no dataset may be created. True means that an old one must go first."""
     if is_dataset(store):
+        if _is_half_founded(store):
+            return False
         if not overwrite:
             raise StorageError(
                 f"a dataset already exists at {store.url}",
@@ -107,6 +111,11 @@ def check_vacant(store: Store, overwrite: bool) -> bool:
             f"{store.url} holds files that are not a dataset's, such as {other}", hint="Choose a new or empty folder."
         )
     return False
+
+
+def _is_half_founded(store: Store) -> bool:
+    """Whether an import was killed between writing the marker and starting the log."""
+    return store.first_key("refs") is None and store.first_key(CHECKPOINTS) is not None
 
 
 def _is_unpublished(key: str) -> bool:
