@@ -115,7 +115,7 @@ class Columns:
         """The samples beside boxes and labels, with the objects along the first axis."""
         samples = {role: row[role] for role in _OF_OBJECTS if row.get(role) is not None}
         if "masks" in samples:
-            samples["masks"] = np.ascontiguousarray(np.moveaxis(np.atleast_3d(samples["masks"]), 2, 0))
+            samples["masks"] = np.moveaxis(np.atleast_3d(samples["masks"]), 2, 0)
         if "polygons" in samples and self.exprs["polygons"].rank == 2:
             samples["polygons"] = [[each] for each in samples["polygons"]]
         if any(np.shape(each)[1:] != (2,) for polygons in samples.get("polygons", ()) for each in polygons):

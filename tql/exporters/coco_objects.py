@@ -97,11 +97,15 @@ class RowObjects:
         )
 
     @cached_property
+    def _unedited(self) -> set[str]:
+        return {name for name, sample in self.samples.items() if self.sources and _same(sample, self._before[name])}
+
+    @cached_property
     def _places(self) -> dict[str, Sequence[int | None]]:
         """Where each object is in each sample. One that was not edited follows the objects that it was made for."""
         places: dict[str, Sequence[int | None]] = {}
         for name, sample in self.samples.items():
-            if self.sources and _same(sample, self._before[name]):
+            if name in self._unedited:
                 places[name] = self._origins if name in self.hidden else self._slots
             elif len(sample) == len(self.boxes):
                 places[name] = range(len(sample))
@@ -118,7 +122,9 @@ class RowObjects:
 
     def _is_unchanged(self, name: str, at: int) -> bool:
         origin, now = self._origins[at], self._now(name, at)
-        return origin is not None and now is not None and _same(now, self._before[name][origin])
+        if origin is None or now is None:
+            return False
+        return name in self._unedited or _same(now, self._before[name][origin])
 
     def _annotation(self, at: int, anew: bool) -> Annotation:
         """With `anew`, the source's coordinates no longer hold."""
@@ -144,11 +150,11 @@ class RowObjects:
 
     def _segmentation(self, at: int, source: CocoObject | None, anew: bool, has_moved: bool) -> tuple[Any, float]:
         """As COCO spells it, with its area. It is None if the source's still holds."""
+        if not anew and self._is_unchanged("masks", at):
+            return None, 0
         polygons = [decimals_of(np.asarray(each)) for each in self._now("polygons", at) or ()]
         spelt = [each.reshape(-1).tolist() for each in polygons]
         if (mask := self._now("masks", at)) is not None:
-            if self._is_unchanged("masks", at) and not anew:
-                return None, 0
             if mask.shape != self.size:
                 message = (
                     f"the image is {self.size[1]} x {self.size[0]}, but its masks are {mask.shape[1]} x {mask.shape[0]}"

@@ -171,6 +171,7 @@ def test_a_missing_box_comes_from_the_outline_and_a_score_is_kept(tmp_path):
 
 def test_without_categories_the_ids_are_the_names(tmp_path):
     assert names_of(ingest(one_image(tmp_path, thing(1, 1, 10), thing(2, 1, 9), categories=[])), 0) == ["10", "9"]
+    assert names_of(ingest(one_image(tmp_path, thing(1, 1), categories=[{"id": 18, "name": None}])), 0) == ["18"]
 
 
 def test_an_annotation_of_an_unknown_image_is_reported(tmp_path):
@@ -237,6 +238,7 @@ def test_json_as_windows_saves_it(tmp_path, encoding):
         (lambda text: text[:-40], r"line \d+, column \d+"),
         (lambda text: text.replace(b'"year": 1', b'"year": 1,'), "line 4, column 2"),
         (lambda text: text.replace(b"dog", b"M\xf6we"), r"line \d+: the text is not UTF-8"),
+        (lambda text: b"// exported\n" + text, "line 1, column 1"),
         (lambda text: text + text, r"line \d+, column 2: Expecting the end"),
     ],
 )

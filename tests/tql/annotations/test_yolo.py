@@ -156,6 +156,12 @@ def test_a_label_file_without_an_image_is_reported(tmp_path):
     assert "'labels/trian/b.txt'" in ingest_with_report(tmp_path / "data.yaml")[1]
 
 
+def test_a_title_row_does_not_turn_the_source_into_a_folder_of_images(tmp_path):
+    labelled(tmp_path, f"class x y w h\n{BOX}").unlink()
+    with pytest.raises(tql.SampleError, match="line 1: 'class' is not a number"):
+        ingest(tmp_path)
+
+
 def test_a_picture_outside_the_images_is_no_row(tmp_path):
     labelled(tmp_path, BOX).unlink()
     photo(tmp_path / "plot.png")

@@ -168,10 +168,13 @@ def _images_of(job: Job, root: Place, files: Mapping[str, CocoFile]) -> list[_Im
     found: dict[tuple[str, str, int], _Image] = {}
     for file_name, file in files.items():
         assert file.folder is not None
-        repeats = Counter[str]()
+        repeats, folder = Counter[str](), file.folder.place
+        # A bucket's listing has the sizes, which would otherwise take a request for each image.
+        sized = {} if folder.is_local else {each.path: each for _, each in folder.walk()}
         for position, (key, listed) in enumerate(file.images.items()):
-            place = file.folder.place / (name := file.folder.name_of(listed.file_name))
-            path = relative(place, root if job.options["images"] is None else file.folder.place)
+            place = folder / (name := file.folder.name_of(listed.file_name))
+            place = sized.get(place.path, place)
+            path = relative(place, root if job.options["images"] is None else folder)
             image = found.setdefault((path, file.split, repeats[path]), _Image(place, file.split, path, name, []))
             repeats[path] += 1
             annotations = file.annotations.pop(key, [])

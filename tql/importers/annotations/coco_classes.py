@@ -16,7 +16,9 @@ def classes_of(files: Mapping[str, CocoFile]) -> tuple[dict[str, dict[str, str]]
     Files may number their categories differently, so they share a class by its name.
     """
     names = {
-        path: {key: str(record.get("name", key)) for key, record in file.categories.items()}
+        path: {
+            key: key if record.get("name") is None else str(record["name"]) for key, record in file.categories.items()
+        }
         for path, file in files.items()
     }
     repeated = {name for each in names.values() for name, count in Counter(each.values()).items() if count > 1}

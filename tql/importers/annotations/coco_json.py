@@ -15,7 +15,7 @@ LISTS = ("images", "annotations")
 _SPACE = re.compile(r"\s*")
 _HEAD_SIZES = (1 << 14, 1 << 18, 1 << 23)
 _KEYS_OF_A_ROW = ("file_name", "image", "image_id")
-_DAMAGED_COCO = re.compile(r'\s*\{.*?"(images|annotations)"\s*:\s*\[\s*\{.*?"(file_name|category_id)"', re.DOTALL)
+_DAMAGED_COCO = re.compile(r'[^{]*\{.*?"(images|annotations)"\s*:\s*\[\s*\{.*?"(file_name|category_id)"', re.DOTALL)
 _decoder = json.JSONDecoder(parse_constant=lambda _: None, strict=False)  # Python writes NaN, which JSON lacks
 
 parse = _decoder.decode
@@ -80,7 +80,7 @@ def is_coco_file(place: Place) -> bool:
     for size in _HEAD_SIZES:
         head = place.read(0, size)
         text = head.decode(json.detect_encoding(head), errors="replace")
-        if not text.lstrip().startswith("{"):
+        if text.lstrip().startswith("["):
             return False
         try:
             return _starts_like_coco(text)

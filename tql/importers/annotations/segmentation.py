@@ -95,7 +95,7 @@ def draw(segmentations: Sequence[Segmentation], height: int, width: int) -> Arra
     if len(segmentations) * height * width > _MOST_MASK_BYTES:
         message = f"{len(segmentations):,} masks of {width} x {height} take more than 1 GiB"
         raise SampleError(message, hint="Pass masks=False to keep only the polygons and run lengths.")
-    masks = np.zeros((len(segmentations), height, width), bool)
+    masks = np.moveaxis(np.zeros((height, width, len(segmentations)), bool), 2, 0)  # in memory as a tensor has them
     for mask, segmentation in zip(masks, segmentations, strict=True):
         if not isinstance(segmentation, Runs):
             for polygon in segmentation:

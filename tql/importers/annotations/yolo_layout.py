@@ -26,6 +26,7 @@ from tql.storage.errors import ArgumentError, SampleError
 
 _DARKNET_FOLDER = re.compile(r"obj_(\w+)_data", re.IGNORECASE)
 _CLASS = re.compile(r"\d+(\.0*)?|\d\.\d+e\+\d+")
+_NUMBER = re.compile(r"[-+.\deE]+")
 _MOST_SNIFFED = 16
 
 
@@ -85,11 +86,9 @@ def _has_labelled_images(folder: Place, root: Place, depth: int = 0) -> bool:
 def _reads_as_labels(file: Place) -> bool:
     """Roughly, so that a faulty file still leads to the error that names it."""
     start = file.read(0, 200).replace(b"\0", b"").decode("ascii", errors="ignore")
-    _, fields = next(lines_of(start), (0, []))
-    return (
-        len(fields) >= 5
-        and all(re.fullmatch(r"[-+.\deE]+", each) for each in fields)
-        and bool(_CLASS.fullmatch(fields[0]))
+    return any(
+        len(fields) >= 5 and _CLASS.fullmatch(fields[0]) and all(map(_NUMBER.fullmatch, fields))
+        for _, fields in lines_of(start.replace('"', ""))
     )
 
 
