@@ -250,6 +250,30 @@ def test_a_materialized_view_keeps_its_category_ids(rich, out, memory_url):
     assert_same_rows(copy, ingest(out))
 
 
+def test_statements_deleted_and_appended_rows(rich, source, out, tmp_path):
+    rich.query("UPDATE dataset SET boxes = boxes + 1 WHERE image_ids = 7")
+    rich.delete(0)
+    rich.append({"images": tql.read(photo(tmp_path / "new.jpg")), "boxes": [[1, 2, 3, 4]], "labels": ["dog"]})
+    files = exported(rich, out)
+    assert [each["file_name"] for each in files[INSTANCES]["images"]] == ["b.jpg", "c.jpg", "000000000002.jpg"]
+    assert [each["bbox"][1] for each in files[INSTANCES]["annotations"]] == pytest.approx([4.01, 6, 2])
+    assert by_id(files)[11]["segmentation"] == by_id(contents(source))[11]["segmentation"]
+
+
+def test_linked_images_with_plain_boxes_and_labels(tmp_path, memory_url, out):
+    path = photo(tmp_path / "a.jpg")
+    with tql.create(memory_url) as ds:
+        ds.create_tensor("images", htype="link[image]")
+        ds.create_tensor("boxes"), ds.create_tensor("numbers"), ds.create_tensor("words", htype="text")
+        ds.append({"images": path, "boxes": [[1, 2, 3, 4]] * 2, "numbers": [7, 0], "words": ["ox", "yak"]})
+    for column, categories in {"numbers": [(7, "7"), (0, "0")], "words": [(1, "ox"), (2, "yak")]}.items():
+        files = exported(ds.query(f"SELECT images, boxes, {column} AS labels"), out)
+        written = files["annotations/instances.json"]
+        assert [(each["id"], each["name"]) for each in written["categories"]] == categories
+        assert [each["category_id"] for each in written["annotations"]] == [number for number, _ in categories]
+        assert files["images/000000000000.jpg"] == path.read_bytes()
+
+
 def test_a_turned_image_is_written_as_stored_until_it_is_edited(tmp_path, out):
     corner = np.zeros((HEIGHT, WIDTH), bool)
     corner[:2, :5] = True

@@ -57,14 +57,13 @@ def frame_of(image: EncodedSample, stated: tuple[int, int] | None, coordinates: 
     stored = upright[::-1] if image.hint >= 5 else upright
     if coordinates == "stored" or (coordinates != "upright" and stated == stored != upright):
         return Frame(*stored, image.hint, *upright), False
-    if coordinates == "upright" or stated in (None, upright):
-        return Frame(*upright, 1, *upright), not coordinates and image.hint != 1 and stated in (None, stored)
-    assert stated is not None
+    if coordinates == "upright" or stated is None or stated == upright:
+        return Frame(*upright, 1, *upright), coordinates != "upright" and image.hint != 1 and stated in (None, stored)
     if coordinates == "stated":
-        is_unturned = image.hint >= 5 and (stated[0] > stated[1]) == (stored[0] > stored[1]) != (
-            upright[0] > upright[1]
-        )
-        return Frame(*stated, image.hint if is_unturned else 1, *upright), False
+        is_wide = stated[0] > stated[1]
+        as_stored, as_upright = is_wide == (stored[0] > stored[1]), is_wide == (upright[0] > upright[1])
+        turn = image.hint if as_stored and not as_upright else 1
+        return Frame(*stated, turn, *upright), image.hint != 1 and as_stored == as_upright
     raise SampleError(
         f"the image is {upright[0]} x {upright[1]}, but its annotations state {stated[0]} x {stated[1]}",
         hint='If it was resized later, coordinates="stated" scales them. If only the size is wrong, pass '

@@ -8,14 +8,13 @@ import posixpath
 from collections.abc import Callable, Collection, Iterable
 
 from tql.importers.job import Job
+from tql.importers.media_kinds import IMAGES
 from tql.importers.places import Place, as_text
 from tql.storage.errors import ArgumentError, SampleError
 
-_IMAGE_ENDINGS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
-
 
 def is_image(name: str) -> bool:
-    return name.lower().endswith(_IMAGE_ENDINGS)
+    return name.lower().endswith(IMAGES.endings)
 
 
 def text_of(place: Place) -> str:
