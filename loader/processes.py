@@ -51,7 +51,8 @@ def _run(idle: SimpleQueue[WorkerProcess], seed: int, epoch: int, samples: list[
 
 
 def _answer(transform: Transform, request: bytes) -> bytes:
-    results = transform.apply(*pickle.loads(request), _seed_globally)
+    seed, epoch, samples, rows = pickle.loads(request)
+    results = transform.apply(seed, epoch, samples, rows, _seed_globally)
     try:
         # Plain pickle, or torch would send each tensor through shared memory and a descriptor of its own.
         return pickle.dumps(

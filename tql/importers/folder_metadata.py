@@ -6,6 +6,7 @@ import posixpath
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
@@ -58,7 +59,7 @@ def metadata_of(job: Job, found: Mapping[str, Place], paths: Iterable[str], tens
     """`found` has the tables near the top of the folder, and `paths` are those of its files."""
     metadata, given = Metadata(job), job.options["metadata"]
     chosen = _chosen(job, given, found) if given is not None else dict(filter(_is_evident, found.items()))
-    names, parts = _FileNames(paths if chosen else ()), []
+    names, parts = _FileNames(paths if chosen else ()), list[pa.Table]()
     for path, place in chosen.items():
         table = as_arrow_table(_read(place), path, ())
         if (key := _key_column(table, names, path)) is not None:
@@ -158,7 +159,7 @@ def _named(table: pa.Table, tensor: str) -> dict[str, pa.ChunkedArray]:
     return {new: table.column(old) for old, new in names.items()}
 
 
-def _arguments(name: str, values: pa.ChunkedArray) -> dict[str, object]:
+def _arguments(name: str, values: pa.ChunkedArray) -> dict[str, Any]:
     column = type_of_arrow(values.type)
     if name == "labels" and column.dtype.kind == "text" and column.rank <= 1:
         flat = values.combine_chunks().flatten() if column.rank else values

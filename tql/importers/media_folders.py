@@ -63,7 +63,7 @@ def _load(kind: Kind, job: Job) -> None:
 
 def _surveyed(kind: Kind, job: Job) -> tuple[Layout, dict[str, Place]]:
     """The folders are walked twice, so that the names of all files are never held at once."""
-    folders, tables = Counter[str](), {}
+    folders, tables = Counter[str](), dict[str, Place]()
     with progress_bar("Listing", None, "files", job.progress) as advance:
         for run in job.source.runs():
             own, others = kind.among(run)
@@ -94,7 +94,7 @@ def _items(kind: Kind, job: Job, layout: Layout, ids: Mapping[str, int], metadat
         split, label = layout.split_and_class(run.path)
         if run.names and ids and label and label not in ids:
             raise StorageError(f"{run.folder} got its first file during the import", hint="Run it again.")
-        common: dict[str, Any] = {"labels": ids[label]} if label in ids else {}
+        common: dict[str, Any] = {"labels": ids[label]} if label and ids else {}
         if layout.has_splits and "split" not in metadata.columns:
             common["split"] = split
         # Other kinds of file are decoded as they are written, and a link is read then.

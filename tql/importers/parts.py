@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -54,5 +54,5 @@ class NewTensor(NamedTuple):
     arguments: Mapping[str, Any]
 
 
-Part = Mapping[str, Any] | Columns | pa.Table | Skipped | Faulty | NewTensor
-Built = Part | Iterable[Part] | None
+Part: TypeAlias = Mapping[str, Any] | Columns | pa.Table | Skipped | Faulty | NewTensor
+Built: TypeAlias = Part | Iterable[Part] | None

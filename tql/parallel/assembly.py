@@ -168,7 +168,7 @@ class Assembly:
                     self._save()
 
     def _is_due(self) -> bool:
-        seconds = self._resuming and self._resuming.seconds
+        seconds = self._resuming.seconds if self._resuming else None
         return seconds is not None and time.monotonic() - self._saved_at >= seconds
 
     def _save(self) -> None:

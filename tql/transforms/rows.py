@@ -140,5 +140,5 @@ def windows_of(relation: Relation, unit: int) -> Iterator[list[Row]]:
 def _mark(value: Any) -> object:
     """Equal for as long as the value has not changed. Where that cannot be told, it equals nothing."""
     if isinstance(value, np.ndarray) and value.dtype != object:
-        return value.shape, value.dtype, xxh3_64_intdigest(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+        return value.shape, value.dtype, xxh3_64_intdigest(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
     return object() if isinstance(value, np.ndarray | list | dict) else None

@@ -49,7 +49,11 @@ def _is_like(spec: TensorSpec, value: Any, namesake: Unchanged) -> bool:
         return False
     if spec.htype == "class_label":  # other numbers than the row had may be no ids of these classes
         known = namesake.window.fresh(namesake.name, namesake.at)
-        return array.dtype.kind == "U" or not array.size or (array.dtype.kind in "iu" and np.isin(array, known).all())
+        return (
+            array.dtype.kind == "U"
+            or not array.size
+            or (array.dtype.kind in "iu" and bool(np.isin(array, known).all()))
+        )
     return not array.size or array.dtype == spec.dtype.numpy or array.dtype.kind == spec.dtype.numpy.kind == "f"
 
 
