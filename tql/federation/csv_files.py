@@ -43,6 +43,9 @@ from tql.storage.columns.small_arrays import numpy_of
 from tql.storage.errors import SampleError, UnsupportedError
 
 _SPARE = Reading("spare", pa.null())
+_VALUES_AT_ONCE = 48 << 10
+_COLUMNS_IN_A_BLOCK = 64  # wider files get longer blocks, since each column of each block has its cost
+_LONGEST_IN_BLOCKS = 4
 _CONTENT = re.compile(rb"[^\r\n]")
 
 
@@ -52,6 +55,7 @@ class CsvReader(TextReader):
     def cut(self, window: Window) -> Iterator[Block]:
         if (layout := layout_of(window, self.options)) is not None:
             yield _next_block(window, layout)
+            window.lengthen(min(_LONGEST_IN_BLOCKS, 1 + len(layout.names) // _COLUMNS_IN_A_BLOCK))
             while window.data:
                 yield _next_block(window, layout._replace(titles=()))
 
@@ -114,20 +118,29 @@ class CsvReader(TextReader):
                     kept[row] = False
                     value = cells.columns[name][row].as_py()
                     yield Flaw(cells.lines[row], *misfit_problem(value, name, declared[name], options))
-        schema, columns = self.schema(plan), {}
-        for name, texts in cells.columns.items():
-            if name not in declared:
-                columns[name] = self._values(texts, plan.readings[name])
-            elif fitted[name][1]:
-                columns[name] = fitted[name][0]
-            else:
-                columns[name] = as_type(with_nulls(texts, ~kept), declared[name], options)[0]
+        schema, columns = self.schema(plan), self._typed(cells, plan)
+        for name, (values, fits) in fitted.items():
+            columns[name] = values if fits else as_type(with_nulls(cells.columns[name], ~kept), declared[name], options)[0]
         arrays = [columns[each.name] if each.name in columns else pa.nulls(cells.rows, each.type) for each in schema]
         table = pa.Table.from_arrays(arrays, schema=schema)
         yield table if kept.all() else table.filter(kept)
 
+    def _typed(self, cells: _Cells, plan: Plan) -> dict[str, pa.Array]:
+        """Short columns that are read alike are read as one, since each call has its cost."""
+        alike: dict[Reading, list[str]] = {}
+        for name in cells.columns:
+            alike.setdefault(plan.readings[name], []).append(name)
+        columns, rows = dict(cells.columns), cells.rows
+        step = max(1, _VALUES_AT_ONCE // max(1, rows))
+        for reading, names in alike.items():
+            for start in () if reading == TEXT or reading.spelling == DECLARED else range(0, len(names), step):
+                texts = [columns[name] for name in names[start : start + step]]
+                values = self._values(pa.concat_arrays(texts) if len(texts) > 1 else texts[0], reading)
+                columns |= {name: values.slice(at * rows, rows) for at, name in enumerate(names[start : start + step])}
+        return columns
+
     def _values(self, texts: pa.Array, reading: Reading) -> pa.Array:
-        if reading == TEXT or (reading == _SPARE and texts.null_count == len(texts)):
+        if reading == _SPARE and texts.null_count == len(texts):
             return texts
         if reading == _SPARE or (values := read_as(bare(texts, marks_of(self.options)), reading, self.options)) is None:
             raise Contradiction

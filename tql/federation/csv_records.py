@@ -51,7 +51,13 @@ class Dialect(NamedTuple):
         """Slow, and so only for a few."""
         cell = re.compile(f"({self._cell})(?:({self._escaped})|{_BREAK}|\\Z)".encode()).match
         while start < len(data):
-            cells, at = list[str](), start
+            line = data[start : (at := after_lines(data, start, 1))]
+            if b'"' not in line and not self.is_spaced:
+                cells = line.rstrip(b"\r\n").decode(errors="replace").split(self.delimiter)
+                yield Record(start, at, cells if len(cells) > 1 or line.strip() else [])
+                start = at
+                continue
+            cells, at = [], start
             while match := cell(data, at):
                 text = match[1].removeprefix(b" ") if self.is_spaced else match[1]
                 text = text[1:-1].replace(b'""', b'"') if text.startswith(b'"') else text

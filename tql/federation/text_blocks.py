@@ -87,12 +87,16 @@ class Window:
             hint = options.advice("Name its encoding", encoding="utf-16-le" if head[0] else "utf-16-be")
             raise error_at(file, 1, "the text is not UTF-8, since it starts with zero bytes", hint)
         self._is_as_stored = self._decoder is None and file.is_local and not is_packed(file.path)
-        self._start, self._reported = len(mark), 0
+        self._start, self._reported, self._size = len(mark), 0, BLOCK_BYTES
         self._add(head if self._decoder else head[len(mark) :])
-        self.fill()
+        self._fill()
 
-    def fill(self) -> None:
-        self._read_to(BLOCK_BYTES)
+    def _fill(self) -> None:
+        self._read_to(self._size)
+
+    def lengthen(self, times: int) -> None:
+        self._size = times * BLOCK_BYTES
+        self._fill()
 
     def grow(self) -> bool:
         """For a record that is longer than the window. False if there is no more to be had."""
@@ -135,8 +139,8 @@ class Window:
     def drop(self, size: int) -> None:
         self.line += count_lines(self.data, size)
         self.data, self._start = self.data[size:], self._start + size
-        if len(self.data) < BLOCK_BYTES // 2 + 1:
-            self.fill()
+        if len(self.data) <= self._size // 2:
+            self._fill()
 
 
 @contextmanager

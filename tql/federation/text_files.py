@@ -130,7 +130,7 @@ class TextReader(ABC):
         leading, size = [], 0
         with closing(self.blocks(files)) as blocks:
             for block in blocks:
-                if size > 1.5 * text_blocks.BLOCK_BYTES:
+                if leading and size + block.size > 2.5 * text_blocks.BLOCK_BYTES:
                     break
                 leading.append(block)
                 size += block.size
