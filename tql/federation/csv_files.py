@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Generator, Iterator, Sequence
-from functools import cached_property
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
+from tql.federation.csv_cells import Cells
 from tql.federation.csv_layout import Layout, layout_of, open_quote
-from tql.federation.options import ReadOptions
 from tql.federation.text_arrays import bare, with_nulls
-from tql.federation.text_blocks import Block, TextFile, Window, count_lines
+from tql.federation.text_blocks import Block, TextFile, Window
 from tql.federation.text_choices import Doubt, choose
 from tql.federation.text_files import (
     DECLARED,
@@ -23,30 +21,28 @@ from tql.federation.text_files import (
     Plan,
     Survey,
     TextReader,
-    buffer_of,
-    encoding_flaw,
-    is_utf8,
     misfit_problem,
+    shortened,
 )
 from tql.federation.text_types import (
     NO_VALUE,
     TEXT,
     Reading,
     as_type,
+    begins_as_numbers,
     first_in_doubt,
+    first_non_number,
     marks_of,
     misfits_in,
     read_as,
     readings_of,
 )
-from tql.storage.columns.small_arrays import numpy_of
 from tql.storage.errors import SampleError, UnsupportedError
 
 _SPARE = Reading("spare", pa.null())
 _VALUES_AT_ONCE = 48 << 10
 _COLUMNS_IN_A_BLOCK = 64  # wider files get longer blocks, since each column of each block has its cost
 _LONGEST_IN_BLOCKS = 4
-_CONTENT = re.compile(rb"[^\r\n]")
 
 
 class CsvReader(TextReader):
@@ -69,7 +65,7 @@ class CsvReader(TextReader):
 
     def survey(self, block: Block) -> Survey:
         survey, options = Survey(has_semicolons=block.layout[0].dialect.delimiter == ";"), self.options
-        for name, texts in _Cells(block, options).columns.items():
+        for name, texts in Cells(block, options).columns.items():
             is_open = self.is_open(name) and not options.all_varchar
             survey.columns[name] = readings_of(bare(texts, marks_of(options)), options) if is_open else frozenset()
             if name in block.layout[0].spare and texts.null_count == len(texts):
@@ -81,10 +77,26 @@ class CsvReader(TextReader):
         return choose(survey.columns, self.options, survey.has_semicolons) | dict.fromkeys(spare, _SPARE)
 
     def example(self, block: Block, name: str) -> tuple[int, str] | None:
-        cells = _Cells(block, self.options)
+        cells = Cells(block, self.options)
         if name not in cells.columns or (row := first_in_doubt(cells.columns[name], self.options)) is None:
             return None
-        return cells.lines[row], cells.columns[name][row].as_py()
+        return cells.line_of(row), cells.columns[name][row].as_py()
+
+    def remarks(self, plan: Plan, files: Sequence[TextFile]) -> Iterator[str]:
+        """Which value has made text of a column that begins as numbers do."""
+        names = {name for name, each in plan.readings.items() if each == TEXT and self.is_open(name)}
+        with closing(self.blocks(files)) as blocks:
+            for at, block in enumerate(each for each in blocks if not each.error):
+                if not names or self.options.all_varchar:
+                    return
+                cells = Cells(block, self.options)
+                if at == 0:
+                    names = {name for name in names & cells.columns.keys() if begins_as_numbers(cells.columns[name])}
+                for name, texts in cells.columns.items():
+                    if name in names and (row := first_non_number(texts, self.options)) is not None:
+                        names.remove(name)
+                        cause = f"{shortened(texts[row].as_py())} in {block.file.path}, line {cells.line_of(row)}"
+                        yield f'the column "{name}" is text, because of {cause}'
 
     def schema(self, plan: Plan) -> pa.Schema:
         if any(isinstance(each.type, pa.JsonType) for each in plan.readings.values()):
@@ -100,7 +112,7 @@ class CsvReader(TextReader):
         return SampleError(f"{file.path} is empty, so it has no columns")
 
     def parts(self, plan: Plan, block: Block) -> Iterator[pa.Table | Flaw | Omission]:
-        cells, options, layout = _Cells(block, self.options), self.options, block.layout[0]
+        cells, options, layout = Cells(block, self.options), self.options, block.layout[0]
         if not cells.columns.keys() <= plan.readings.keys() or (layout.dialect.delimiter == ";") > plan.has_semicolons:
             raise Contradiction
         if any(plan.readings[name] == _SPARE and name not in layout.spare for name in cells.columns):
@@ -117,15 +129,17 @@ class CsvReader(TextReader):
                 if kept[row]:
                     kept[row] = False
                     value = cells.columns[name][row].as_py()
-                    yield Flaw(cells.lines[row], *misfit_problem(value, name, declared[name], options))
+                    yield Flaw(cells.line_of(row), *misfit_problem(value, name, declared[name], options))
         schema, columns = self.schema(plan), self._typed(cells, plan)
         for name, (values, fits) in fitted.items():
-            columns[name] = values if fits else as_type(with_nulls(cells.columns[name], ~kept), declared[name], options)[0]
+            columns[name] = (
+                values if fits else as_type(with_nulls(cells.columns[name], ~kept), declared[name], options)[0]
+            )
         arrays = [columns[each.name] if each.name in columns else pa.nulls(cells.rows, each.type) for each in schema]
         table = pa.Table.from_arrays(arrays, schema=schema)
         yield table if kept.all() else table.filter(kept)
 
-    def _typed(self, cells: _Cells, plan: Plan) -> dict[str, pa.Array]:
+    def _typed(self, cells: Cells, plan: Plan) -> dict[str, pa.Array]:
         """Short columns that are read alike are read as one, since each call has its cost."""
         alike: dict[Reading, list[str]] = {}
         for name in cells.columns:
@@ -157,89 +171,3 @@ def _next_block(window: Window, layout: Layout) -> Block:
                 record = next(dialect.records(window.data))
             return window.cut(record.stop, (layout, Flaw(window.line, *open_quote(record))))
     return window.cut(size, (layout, None))
-
-
-class _Cells:
-    """A block's records as columns of text. A blank cell is NULL, and a pair of quotes is an empty string."""
-
-    def __init__(self, block: Block, options: ReadOptions) -> None:
-        self._layout: Layout
-        self._layout, flaw = block.layout
-        self._line, self._options, self._data = block.line, options, b"" if flaw else block.read()
-        if self._layout.dialect.is_spaced:
-            self._data = self._layout.dialect.without_spaces(self._data)
-        self.left_out: list[Flaw | Omission] = [flaw] if flaw else []
-        try:
-            table = self._parsed(self._data) if is_utf8(self._data) else None
-        except pa.ArrowInvalid:
-            table = None
-        if table is None or self._may_have_blank_rows(table):
-            records, _, self.left_out = self._sifted
-            table = self._parsed(b"".join(records))
-        self.rows = len(table)
-        self.columns = {
-            name: each.chunk(0) if each.num_chunks == 1 else each.combine_chunks()
-            for name, each in zip(self._layout.names, table.columns, strict=True)
-        }
-
-    @property
-    def lines(self) -> list[int]:
-        """Each row's."""
-        return self._sifted[1]
-
-    def _parsed(self, data: bytes) -> pa.Table:
-        names = list(map(str, range(len(self._layout.names))))
-        if not data or (len(names) > 1 and not _CONTENT.search(data)):
-            return pa.table({name: pa.array([], pa.string()) for name in names})
-        # An empty first line keeps Arrow from taking a value's first character for a byte order mark.
-        is_guarded = data.startswith(b"\xef\xbb\xbf")
-        body = buffer_of(b"\n" + data if is_guarded else data)
-        reading = pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=body.size + 1)
-        # With one column, an empty line is how a NULL is written.
-        parsing = pyarrow.csv.ParseOptions(
-            delimiter=self._layout.dialect.delimiter, newlines_in_values=b'"' in data, ignore_empty_lines=len(names) > 1
-        )
-        converting = pyarrow.csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=["", *(self._options.nullstr or ())],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-        )
-        table = pyarrow.csv.read_csv(pa.BufferReader(body), reading, parsing, converting)
-        return table.slice(1) if is_guarded and len(names) == 1 else table
-
-    def _may_have_blank_rows(self, table: pa.Table) -> bool:
-        if (
-            self._options.keep_blank_rows
-            or table.num_columns == 1
-            or not all(each.null_count for each in table.columns)
-        ):
-            return False
-        return bool(np.logical_and.reduce([numpy_of(each.combine_chunks().is_null()) for each in table.columns]).any())
-
-    @cached_property
-    def _sifted(self) -> tuple[list[bytes], list[int], list[Flaw | Omission]]:
-        """The records that are rows, their lines, and what became of the others. It takes Python's time for each."""
-        dialect, width, options = self._layout.dialect, len(self._layout.names), self._options
-        records, lines, left_out = list[bytes](), list[int](), list[Flaw | Omission]()
-        line, separator = self._line, dialect.delimiter.encode()
-        for record in dialect.split(self._data):
-            own = dialect.width_of(record)
-            is_blank = not record.strip(separator + b"\r\n") or (
-                own != width and not record.strip(separator + b" \t\r\n")
-            )
-            if is_blank and not (own == width and (width == 1 or options.keep_blank_rows)):
-                left_out += [Omission(line, "blank row")] * (separator in record)
-            elif not record.isascii() and (flaw := encoding_flaw(record, line, options)):
-                left_out.append(flaw)
-            elif own != width:
-                counts = f"{own}, but on line {self._layout.line} it is {width}"
-                hint = options.advice("If the layout was misjudged, state it", delim=dialect.delimiter, skip=1)
-                left_out.append(Flaw(line, f"the number of values between {dialect.delimiter!r} is {counts}", hint))
-            else:
-                # With one line break for all, leaving a record out cannot join two into one.
-                records.append(record.rstrip(b"\r\n") + b"\n")
-                lines.append(line)
-            line += count_lines(record) if b'"' in record and len(record.splitlines()) > 1 else 1
-        return records, lines, left_out

@@ -120,6 +120,10 @@ class TextReader(ABC):
     @abstractmethod
     def without_columns(self, file: TextFile) -> SampleError: ...
 
+    def remarks(self, plan: Plan, files: Sequence[TextFile]) -> Iterator[str]:
+        """On what may surprise whoever knows the files."""
+        return iter(())
+
     def is_open(self, name: str) -> bool:
         """Whether the column's values decide its type. A list of types is left out, as it goes by position."""
         types = self.options.columns or self.options.types

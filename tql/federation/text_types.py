@@ -49,6 +49,8 @@ _OF_NUMBERS = frozenset((*INTEGERS, *WITH_POINT, *WITH_COMMA, LISTS, CODES))
 _ALL = OF_TIMES | _OF_NUMBERS | {BOOLEAN, NO_VALUE}
 
 _MARKS = {"gaps": "", ".": ".", ",": ","}
+_AMOUNT = re.compile(r"\s*[-(]?[$€£¥]? ?-?(?!0\d)\d+(?:[.,]\d{3})*(?:[.,]\d+)? ?[%€)-]?\s*")
+_AMOUNTS_SAMPLE = 256
 _VALUES = (
     "[+-]?[0-9]+",
     numbers.REAL,
@@ -162,5 +164,19 @@ def misfits_in(texts: pa.Array, wanted: pa.DataType, start: int = 0) -> Iterator
 
 def first_in_doubt(texts: pa.Array, options: ReadOptions) -> int | None:
     """The position of the first that is neither NULL nor digits alone."""
-    is_other = pc.invert(matches(bare(texts, marks_of(options)), f"-?[0-9]+|{numbers.NOT_FINITE}")).fill_null(False)
-    return next(iter(np.flatnonzero(numpy_of(is_other)).tolist()), None)
+    return _first_unlike(texts, f"-?[0-9]+|{numbers.NOT_FINITE}", options)
+
+
+def first_non_number(texts: pa.Array, options: ReadOptions) -> int | None:
+    return _first_unlike(texts, "|".join(["[+-]?[0-9]+", *map(numbers.spelled_with, ".,")]), options)
+
+
+def _first_unlike(texts: pa.Array, pattern: str, options: ReadOptions) -> int | None:
+    is_other = pc.invert(matches(bare(texts, marks_of(options)), pattern)).fill_null(False)
+    return next(iter(np.flatnonzero(numpy_of(is_other))[:1].tolist()), None)
+
+
+def begins_as_numbers(texts: pa.Array) -> bool:
+    """Whether most of the first values are amounts, in whatever currency or notation."""
+    sample = [text for text in texts[:_AMOUNTS_SAMPLE].to_pylist() if text and text not in MISSING_MARKS]
+    return 2 * sum(bool(_AMOUNT.fullmatch(text)) for text in sample) > len(sample)

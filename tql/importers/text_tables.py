@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -13,14 +14,13 @@ import pyarrow as pa
 
 from tql.federation.files import split_name
 from tql.federation.options import ReadOptions, checked_options
-from tql.federation.partitions import partition_columns
-from tql.importers.folder_layout import SPLIT
 from tql.importers.format import Format, Option
 from tql.importers.globs import files_named_by, is_pattern
 from tql.importers.job import Faulty, Item, Job, Skipped
 from tql.importers.places import Place
 from tql.importers.progress import progress_bar
 from tql.importers.tables.schema import TABLE_OPTIONS, add_tables
+from tql.importers.tables.table_files import Found
 from tql.storage.errors import ArgumentError, Error, StorageError
 
 # The readers are imported on first use, because the parts of pyarrow that they need are slow to load.
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _EXTENSIONS = {"csv": (".csv", ".tsv"), "jsonl": (".jsonl", ".ndjson", ".json")}
 _ABOUT_THE_DATA = re.compile(r"(^|/)((readme|licen[cs]e|citation)[^/]*|dataset_infos?\.json)$", re.IGNORECASE)
 _MANY_OBJECTS = re.compile(rb"\A[^{]{0,256}\[|\}[ \t\0]*[\r\n][\s\0]*\{")
+_CALLER_OF_INGEST = 4
 _SNIFFED_BYTES = 1 << 20
 _WEIGHT_IN_MEMORY = 4  # fewer blocks that carry their bytes should wait for the workers
 
@@ -91,7 +92,7 @@ def _load(name: str, job: Job) -> None:
     files = _files_of(job, name)
     places = list(files.values())
     try:
-        _add(job, reader, reader.guess(places, _named_in(job.options)), files)
+        _add(job, reader, plan := reader.guess(places, _named_in(job.options)), files)
     except Contradiction:
         job.restart()
         _files_of(job, name)  # for its report
@@ -100,6 +101,8 @@ def _load(name: str, job: Job) -> None:
         # This also tells its checkpoints from those of the guess, whose tensors may look the same.
         job.depends_on(*places)
         _add(job, reader, plan, files)
+    if remarks := list(reader.remarks(plan, places)):
+        warnings.warn("\n".join(remarks), stacklevel=_CALLER_OF_INGEST)
 
 
 def _read_options(options: Mapping[str, Any], known: Mapping[str, Option]) -> ReadOptions:
@@ -140,15 +143,21 @@ def _files_of(job: Job, name: str) -> dict[str, Place]:
 
 
 def _add(job: Job, reader: TextReader, plan: Plan, files: Mapping[str, Place]) -> None:
+    from tql.importers.tables.file_sets import FileSet
+
     for doubt in plan.doubts.values():
         raise doubt
-    from_paths = {name: each for name, each in _columns_of_paths(list(files)).items() if name not in plan.readings}
-    schema = pa.schema([*reader.schema(plan), *((name, each.type) for name, each in from_paths.items())])
-    numbers = {place.path: at for at, place in enumerate(files.values())}
+    # As for Parquet, folders such as year=2024 and names such as train.csv give columns.
+    paths = FileSet(job, [Found(*each) for each in files.items()], [pa.schema([])] * len(files))
+    from_paths = [each for each in paths.schema if each.name not in plan.readings and each.name not in paths.defaults]
+    schema, numbers = (
+        pa.schema([*reader.schema(plan), *from_paths]),
+        {place: at for at, place in enumerate(files.values())},
+    )
 
     def item_of(block: Block) -> Item:
         assert isinstance(block.file, Place)
-        constants = {name: each[numbers[block.file.path]] for name, each in from_paths.items()}
+        constants = {each.name: paths.constants(numbers[block.file])[each.name][0] for each in from_paths}
         size = block.size * (_WEIGHT_IN_MEMORY if isinstance(block.content, bytes) else 1)
         return Item(
             f"{block.file.path} from line {block.line}", (block, constants), (block.file,), size, block.progress
@@ -156,15 +165,6 @@ def _add(job: Job, reader: TextReader, plan: Plan, files: Mapping[str, Place]) -
 
     items, total = map(item_of, reader.blocks(list(files.values()))), sum(place.size for place in files.values())
     add_tables(job, schema, items, partial(_read, reader, plan), total, "bytes")
-
-
-def _columns_of_paths(paths: Sequence[str]) -> dict[str, pa.ChunkedArray]:
-    """Folders such as year=2024, and the split of files such as train.csv or test/part-0.csv."""
-    columns = partition_columns(paths, "Import them apart.")
-    splits = [re.split(r"[-_./]", path)[0] for path in paths]
-    if all(map(SPLIT.fullmatch, splits)) and len(set(splits)) > 1:
-        columns.setdefault("split", pa.chunked_array([splits]))
-    return columns
 
 
 def _read(

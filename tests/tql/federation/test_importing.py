@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import random
+import re
 import warnings
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from tests.tql.federation.asking import everything, write
 from tql.federation import csv_files, text_blocks
 from tql.importers.places import Place
 from tql.importers.text_tables import read_table
+from tql.storage.providers import provider_for
 
 
 @pytest.fixture
@@ -40,6 +42,9 @@ def test_no_value_changes():
     assert ds.to_arrow().to_pydict() == everything("t.csv")
     assert ds[0] == {"zip": "00123", "big": 2**53 + 1, "amount": "0.50", "country": "NA"}
     assert ds[99_999] == {"zip": "10001", "big": None, "amount": "late", "country": "Namibia"}
+    assert re.findall("the column (.*) is text, because of (.*) in .*, (line .*)", report) == [
+        ('"amount"', "'late'", "line 100003")
+    ]
     assert "above the header" in report
     assert "t.csv, line 1" in report
 
@@ -61,6 +66,7 @@ def test_no_value_changes():
         ("2024-01-31", "2024-02-30", "2024-01-31"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the column")
 def test_the_last_block_has_its_say(small_blocks, usual, last, first_value):
     write("t.tsv", "n\tx\n" + f"1\t{usual}\n" * 200 + f"2\t{last}\n")
     found = ingested("t.tsv")
@@ -164,9 +170,9 @@ def test_folders_and_globs():
     ds, report = with_report("in")
     assert ds.to_arrow().to_pydict() == {"x": [1, 0.5], "new": [None, "y"], "year": [2023, 2024]}
     assert "README.md" in report
-    assert ingested("in/*/*.csv") == ingested("in/**/b.*") == everything("in/*/*.csv")
+    assert ingested("in/*/*.csv", format="csv") == ingested("in/**/b.*", format="csv") == everything("in/*/*.csv")
     with pytest.raises(tql.StorageError, match="no file matches"):
-        ingested("in/*.csv")
+        ingested("in/*.csv", format="csv")
     write("in/model.bin", "")
     with pytest.raises(tql.Error):
         ingested("in")
@@ -205,7 +211,26 @@ def test_an_import_goes_on_after_a_fault(small_blocks, late):
     assert ds["x"][:].tolist() == [usual] * 300 + [odd] + [usual] * 399
 
 
+@pytest.mark.parametrize("odd", ["$1.50", "(4500)", "4500-", "#DIV/0!", "Total"])
+def test_the_value_that_makes_text_of_numbers_is_named(odd):
+    write("t.csv", f"zip,amount,name\n00123,5,Al\n10001,7,Bo\n10002,{odd},3\n")
+    ds, report = with_report("t.csv")
+    assert ds["amount"][2] == odd
+    assert re.fullmatch(rf"""the column "amount" is text, because of '{re.escape(odd)}' in .*t\.csv, line 4""", report)
+
+
 @pytest.mark.slow
+def test_files_in_a_bucket(small_blocks, s3):
+    provider = provider_for(s3.url, s3.options)
+    provider.put("in/a.csv", [b"n,x\n" + b'1,"a\nb"\n' * 100])
+    provider.put("in/b.csv.gz", [gzip.compress(b"n,x\n0.5,c\n")])
+    expected = {"n": [1.0] * 100 + [0.5], "x": ["a\nb"] * 100 + ["c"]}
+    assert ingested(f"{s3.url}/in", storage_options=s3.options) == expected
+    assert ingested(f"{s3.url}/in/*.csv*", storage_options=s3.options) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the column")
 def test_processes_read_the_blocks(small_blocks):
     write("in/train.csv", "n,x\n" + "".join(f'{n},"a\nb"\n' for n in range(500)))
     write("in/test.csv.gz", gzip.compress(b"n,x\n0.5,c\n"))
