@@ -84,6 +84,7 @@ def _check(ours: Path, theirs: Path) -> int:
 def compared(title: str, path: Path, folder: Path, runs: int) -> list[str]:
     ours, theirs = folder / "dataset", folder / "database.duckdb"
     rivals = [partial(_with_tql, path, ours), partial(_with_duckdb, path, theirs)]
+    tql.ingest(pa.table({"warm": ["up"]}), ours, overwrite=True)  # which imports what is loaded on first use
     times = interleaved_medians(rivals, runs)
     sizes = [f"{_check(ours, theirs):,}", f"{path.stat().st_size / 1e6:,.0f}"]
     return [title, *sizes, *(f"{each:.2f}" for each in times), f"{times[0] / times[1]:.2f}"]

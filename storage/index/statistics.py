@@ -103,13 +103,15 @@ class Summary:
 
     @staticmethod
     def of(column: Column | EncodedColumn, dtype: DataType, size: int) -> Summary:
-        shapes = column.row_shapes() if column.valid is None else column.row_shapes()[column.valid]
-        nulls = len(column) - len(shapes)
-        if not len(shapes):
+        samples = len(column) if column.valid is None else int(np.count_nonzero(column.valid))
+        nulls = len(column) - samples
+        if not samples:
             return Summary(nulls)
         if isinstance(column, DenseColumn):
-            elements, bounds = len(shapes) * math.prod(column.values.shape[1:]), shape_bounds(shapes[:1])
+            shape: tuple[int, ...] = column.values.shape[1:]
+            elements, bounds = samples * math.prod(shape), (shape, shape)
         else:
+            shapes = column.row_shapes() if column.valid is None else column.row_shapes()[column.valid]
             elements, bounds = int(sizes_of(shapes).sum()), shape_bounds(shapes)
         integers = None
         if isinstance(column, Column) and column.dictionary is None:

@@ -52,7 +52,7 @@ def conform_column(
     if column is None:
         are_files = len(values) >= _FEWEST_FILES_AT_ONCE and set(map(type, values)) == {FileSample}
         return (_conform_files if are_files else _conform_one_by_one)(spec, values, first_row, links)
-    if not column.validity().any():
+    if not (len(column) if column.valid is None else column.valid.any()):
         return spec, None
     if not htype.takes_columns(spec, column.rank):
         return _conform_one_by_one(spec, samples_of(for_user(column, dtype)), first_row, links)
@@ -154,10 +154,13 @@ def _conform_at_once(spec: TensorSpec, column: Column, dtype: DataType) -> tuple
     if present is not None:
         column = column.take(np.flatnonzero(present)).with_valid(None)
     spec, column, dtype = htype.adapt_column(spec, column, dtype)
-    shapes = column.row_shapes()[:1] if isinstance(column, DenseColumn) else column.row_shapes()
-    spec = htype.admit_shape(spec, tuple(shapes[np.argmax(sizes_of(shapes) > 0)].tolist()))
-    for extreme in shape_bounds(shapes):  # an htype limits each axis separately
-        spec = htype.check_shape(spec, extreme)
+    if isinstance(column, DenseColumn):
+        spec = htype.check_shape(htype.admit_shape(spec, column.values.shape[1:]), column.values.shape[1:])
+    else:
+        shapes = column.row_shapes()
+        spec = htype.admit_shape(spec, tuple(shapes[np.argmax(sizes_of(shapes) > 0)].tolist()))
+        for extreme in shape_bounds(shapes):  # an htype limits each axis separately
+            spec = htype.check_shape(spec, extreme)
     spec, values = htype.admit_values(spec, column.values, dtype)
     column = column.with_values(values, column.dictionary)
     return spec, column if present is None else with_null_rows(column, present)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tql.storage.columns.column import Column, DenseColumn, offsets_of, typed_if_empty
 from tql.storage.columns.encoded import EncodedColumn, Tiles
+from tql.storage.columns.small_arrays import buffers_of
 from tql.storage.columns.types import Array
 from tql.storage.index.entries import HeldEntry
 from tql.storage.schema import TensorSpec
@@ -23,6 +24,8 @@ def held(spec: TensorSpec, column: Column | EncodedColumn) -> HeldEntry:
         column = typed_if_empty(column, spec.dtype).compact()
     if isinstance(column, DenseColumn) and column.dictionary is None:
         return HeldEntry(len(column), column, len(column) * _dense_row_size(spec, column))
+    if isinstance(column, Column) and column.dictionary is not None:
+        return HeldEntry(len(column), column, int(_string_sizes(column).sum()) + len(column))
     return HeldEntry(len(column), column, int(byte_offsets(spec, column)[-1]))
 
 
@@ -38,12 +41,17 @@ def byte_offsets(spec: TensorSpec, column: Column | EncodedColumn) -> Array:
         return np.arange(len(column) + 1) * _dense_row_size(spec, column)
     elif column.dictionary is None:
         offsets = column.as_ragged().offsets * spec.dtype.numpy.itemsize
+    elif not column.rank and isinstance(column, DenseColumn):
+        return offsets_of(_string_sizes(column) + 1)
     else:
-        import pyarrow.compute as pc  # slow to import, and only text needs it
-
-        lengths = pc.binary_length(column.dictionary).to_numpy()[column.values.reshape(-1)]
-        offsets = offsets_of(lengths + _STRING_OFFSET_BYTES)[column.as_ragged().offsets]
+        offsets = offsets_of(_string_sizes(column))[column.as_ragged().offsets]
     return offsets + np.arange(len(offsets))  # a byte a row, so that empty rows fill a chunk too
+
+
+def _string_sizes(column: Column) -> Array:
+    """Of each element."""
+    assert column.dictionary is not None
+    return np.diff(buffers_of(column.dictionary)[0]).take(column.values.reshape(-1)) + _STRING_OFFSET_BYTES
 
 
 def _dense_row_size(spec: TensorSpec, column: DenseColumn) -> int:

@@ -42,7 +42,7 @@ from tql.storage.errors import SampleError, UnsupportedError
 _SPARE = Reading("spare", pa.null())
 _VALUES_AT_ONCE = 48 << 10
 _COLUMNS_IN_A_BLOCK = 64  # wider files get longer blocks, since each column of each block has its cost
-_LONGEST_IN_BLOCKS = 4
+_LONGEST_IN_BLOCKS = 2
 
 
 class CsvReader(TextReader):
@@ -148,9 +148,12 @@ class CsvReader(TextReader):
         step = max(1, _VALUES_AT_ONCE // max(1, rows))
         for reading, names in alike.items():
             for start in () if reading == TEXT or reading.spelling == DECLARED else range(0, len(names), step):
-                texts = [columns[name] for name in names[start : start + step]]
-                values = self._values(pa.concat_arrays(texts) if len(texts) > 1 else texts[0], reading)
-                columns |= {name: values.slice(at * rows, rows) for at, name in enumerate(names[start : start + step])}
+                if len(group := names[start : start + step]) == 1:
+                    columns[group[0]] = self._values(columns[group[0]], reading)
+                    continue
+                values = self._values(pa.concat_arrays([columns[name] for name in group]), reading)
+                # Copies, since a writer takes a slice to be as large as its buffer.
+                columns |= {name: pa.concat_arrays([values.slice(at * rows, rows)]) for at, name in enumerate(group)}
         return columns
 
     def _values(self, texts: pa.Array, reading: Reading) -> pa.Array:

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
+from tql.engine.execution.allocator import keep_freed_memory
 from tql.engine.execution.pool import ordered_map, temporary_pool
 from tql.engine.execution.settings import thread_count
 from tql.federation import text_blocks
@@ -88,6 +89,7 @@ class TextReader(ABC):
         """All of one file."""
 
     def blocks(self, files: Sequence[TextFile]) -> Generator[Block]:
+        keep_freed_memory()
         for file in files:
             line = 0
             try:
