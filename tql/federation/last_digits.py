@@ -24,30 +24,38 @@ _EXPONENT = len("e+00")
 def ends_alike(texts: pa.Array, values: pa.Array) -> Array:
     """False where they do not, and also for spellings that this cannot judge."""
     offsets, data = layout_of(texts)
+    if len(data) < _EXPONENT:
+        return np.zeros(len(texts), bool)
 
     def digit(at: Array) -> Array:
         return np.asarray(data.take(at, mode="clip") - np.uint8(ord("0")))
 
-    ends, exponents = offsets[1:].astype(np.int64), np.zeros(len(texts), np.int64)
+    ends, exponents = offsets[1:].astype(np.int64), np.zeros(len(texts), np.int16)
     if data.max() > ord("9"):
-        signs = data.take(ends - 3, mode="clip")
-        has_exponent = ((data.take(ends - _EXPONENT, mode="clip") | 32) == ord("e")) & (signs < ord("0"))
-        exponents = (10 * digit(ends - 2).astype(np.int64) + digit(ends - 1)) * has_exponent
-        exponents, ends = np.where(signs == ord("-"), -exponents, exponents), ends - _EXPONENT * has_exponent
-    points = pc.find_substring(texts, ".").fill_null(-1).to_numpy()
-    places = ends - offsets[:-1] - points - 1
-    is_judged, last = (points >= 0) & (places >= 4), np.zeros(len(texts), np.int16)
-    for back in range(4, 0, -1):
-        is_judged &= (each := digit(ends - back)) < 10
+        rows = np.flatnonzero((data.take(ends - _EXPONENT, mode="clip") | 32) == ord("e"))
+        rows = rows[data.take(ends[rows] - 3, mode="clip") < ord("0")]
+        sizes = 10 * digit(ends[rows] - 2).astype(np.int16) + digit(ends[rows] - 1)
+        exponents[rows] = np.where(data.take(ends[rows] - 3, mode="clip") == ord("-"), -sizes, sizes)
+        ends[rows] -= _EXPONENT
+    # No number has two points, so if there are as many as texts, each has its own.
+    if texts.null_count or len(points := np.flatnonzero(data == ord("."))) != len(texts):
+        within = pc.find_substring(texts, ".").fill_null(-1).to_numpy()
+        points = np.where(within < 0, ends, offsets[:-1] + within)
+    places = ends - points - 1
+    is_judged, last, ends = places >= 4, np.zeros(len(texts), np.int16), ends - 4
+    for at in range(4):
+        is_judged &= (each := data[at:].take(ends, mode="clip") - np.uint8(ord("0"))) < 10
         last = last * 10 + each
     places -= exponents
     is_judged &= np.abs(places) <= _MOST_PLACES
-    high, low = (each.take(places + _MOST_PLACES, mode="clip") for each in _powers_of_ten())
+    places += _MOST_PLACES
+    high, low = (each.take(places, mode="clip") for each in _powers_of_ten())
     with np.errstate(all="ignore"):
-        product, error = _product(sizes := np.abs(values.to_numpy(zero_copy_only=False)), high)
+        product, error = _product(numbers := np.abs(values.to_numpy(zero_copy_only=False)), high)
         is_judged &= (product > _MODULUS) & (product < 1e19)
-        whole = np.floor(product)
-        gap = (whole.astype(np.uint64) % np.uint64(_MODULUS)) + (product - whole) + error + sizes * low - last
+        # The multiple of the modulus is rounded too, so it is taken away in two parts that are exact.
+        upper, lower = _halves(np.floor(product / _MODULUS))
+        gap = product - upper * _MODULUS - lower * _MODULUS + error + numbers * low - last
         return np.asarray(is_judged & (np.abs(gap - _MODULUS * np.rint(gap / _MODULUS)) < 0.499))
 
 

@@ -79,7 +79,7 @@ def reals(texts: pa.Array) -> pa.Array | None:
     if (values := cast(texts, pa.float64())) is None or values.null_count == len(values):
         return values
     offsets, data = layout_of(texts)
-    starts, lengths = offsets[:-1], np.diff(offsets)
+    starts, lengths = offsets[:-1].astype(np.int64), np.diff(offsets)
     is_negative = data.take(starts, mode="clip") == ord("-")
     first, second, last = (
         data.take(at, mode="clip") - np.uint8(ord("0"))

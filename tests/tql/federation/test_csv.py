@@ -266,13 +266,15 @@ def test_a_view_keeps_its_rows_and_pickles_without_them():
         pickle.loads(pickled)[0]
 
 
-def test_long_numbers_are_judged_as_python_prints_them():
+@pytest.mark.parametrize("whole_numbers", [[], ["12345678901234567", "7"]])
+def test_long_numbers_are_judged_as_python_prints_them(whole_numbers):
     chance, texts = random.Random(0), []
     for _ in range(4000):
         number = chance.uniform(-1, 1) * 10.0 ** chance.choice([0, 3, -3, 12, chance.randint(-320, 308)])
         text = chance.choice(["%r", "%.17g", "%.18e", "%.15E", "%.16f", "%.20e"]) % number
         at = len(text.lower().partition("e")[0]) - chance.choice([1, 1, 2, 5])
         texts += [text, text[:at] + chance.choice("0123456789") + text[at + 1 :]]
+    texts = whole_numbers + [text for text in texts if "." in text]
     sure = last_digits.ends_alike(pa.array(texts), pa.array(map(float, texts)))
     digits = [len(Decimal(text).as_tuple().digits) for text in texts]
     printed = [Decimal(f"{float(text):.{n - 1}e}") == Decimal(text) for text, n in zip(texts, digits, strict=True)]
