@@ -70,12 +70,10 @@ class Fragment:
         return [recipe and recipe() for recipe in self.recipes]
 
     def __call__(self, task: Task) -> Answer:
-        pairs = zip(self.fields, task.rows.sources, strict=True)
-        sources = tuple(Source({**own, **sent.fields}, sent.rows, sent.is_table) for own, sent in pairs)
         with configured(**self.settings), running_query(lambda: self.shape):
             profile = Profile()
             operators = tuple(each or profile.counter(nodes.Plan()) for each in self._operators)
-            answer = self._answer(Pipeline(replace(task.rows, sources=sources), (), operators, share=task.share))
+            answer = self._answer(Pipeline(with_fields(task.rows, self.fields), (), operators, share=task.share))
         return answer._replace(counts=[profile.rows_of(c.node) for c in operators if isinstance(c, RowCounter)])
 
     def _answer(self, pipeline: Pipeline) -> Answer:
@@ -117,6 +115,12 @@ def sent_rows(rows: Batch, ids: Set[int], referenced: Set[int] = frozenset()) ->
             fields |= {key: _carried(source.fields[key], positions) for key in own}
         sources.append(Source(fields, source.rows, source.is_table))
     return Batch(len(rows), tuple(sources), {key: slimmed(column) for key, column in rows.computed.items()})
+
+
+def with_fields(sent: Batch, fields: Sequence[Mapping[int, Field]]) -> Batch:
+    """Rows that were sent, with more fields for each source."""
+    pairs = zip(fields, sent.sources, strict=True)
+    return replace(sent, sources=tuple(Source({**own, **each.fields}, each.rows, each.is_table) for own, each in pairs))
 
 
 def broadcast_fields(rows: Batch, read: Set[int], wide: Set[int]) -> tuple[set[int], set[int]]:

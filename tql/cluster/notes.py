@@ -89,6 +89,8 @@ def _sink_reason(node: Plan) -> str | None:
             return "its keys cannot be compared twice"
         case nodes.Aggregate() if node.sets and (node.for_each or not _are_mergeable(node)):
             return "each grouping set needs the rows themselves"
+        case nodes.Aggregate() if len(by_distinct_values(node)) > 1:
+            return "aggregates of different DISTINCT values need passes of their own"
     return None
 
 
@@ -172,7 +174,5 @@ def _join_reason(layout: Layout, node: Plan) -> str | None:
 def _is_reduced(chain: Chain) -> bool:
     """Whether the workers do a part of the step that takes the pipeline's rows."""
     node = chain.consumer
-    if isinstance(node, nodes.Aggregate) and len(by_distinct_values(node)) > 1:
-        return False
     is_sink = isinstance(node, nodes.Aggregate | nodes.Sort | nodes.Limit | nodes.Distinct)
     return is_sink and _sink_reason(node) is None

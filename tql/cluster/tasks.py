@@ -7,6 +7,8 @@ import pickle
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 from tql.cluster.joining import cluster_faults, cluster_workers, joined, require_reachable
@@ -37,7 +39,7 @@ def ray_map(
     ray = joined()
     # Where the cluster sets the limit, a second task waits at each CPU, so that none idles while the caller is busy.
     most_running = workers or 2 * cluster_workers()
-    name, shipped, task = new_id(), [ray.put(pickled(work))], _remote_task(ray)  # Ray fetches no reference in a list
+    shipped, task = Shipped.of(work), _remote_task(ray)
     source, pending, running = iter(items), deque[Any](), list[Any]()
     has_more, failure = True, None
     try:
@@ -46,7 +48,7 @@ def ray_map(
                 running = ray.wait(running, num_returns=len(running), timeout=0, fetch_local=False)[1]
             while has_more and len(running) < most_running and len(pending) < _AHEAD * most_running:
                 try:
-                    pending.append(task.remote(name, shipped, [next(source)]))
+                    pending.append(task.remote(shipped, [next(source)]))  # Ray fetches no reference in a list
                     running.append(pending[-1])
                 except Exception as error:
                     has_more, failure = False, None if isinstance(error, StopIteration) else error
@@ -64,6 +66,31 @@ def ray_map(
                 ray.cancel(reference)
 
 
+@dataclass(frozen=True)
+class Shipped:
+    """Work that lies in Ray's object store. Each process that calls it unpickles it once."""
+
+    name: str
+    reference: Any
+
+    @staticmethod
+    def of(work: Callable[[Any], Any]) -> Shipped:
+        return Shipped(new_id(), joined().put(pickled(work)))
+
+    def __call__(self, item: Any) -> Any:
+        work = _works[self.name] = _works.pop(self.name) if self.name in _works else self._unpickled()
+        return work(item)
+
+    def _unpickled(self) -> Callable[[Any], Any]:
+        while len(_works) >= _KEPT_WORKS:
+            del _works[next(iter(_works))]
+        try:
+            return pickle.loads(joined().get(self.reference))
+        except ImportError as error:
+            hint = "Install it on every node, or name it in the runtime_env of ray.init()."
+            raise OperationalError(f"a Ray worker lacks a module that the work needs: {error}", hint=hint) from None
+
+
 def pickled(work: object) -> bytes:
     import cloudpickle
 
@@ -79,32 +106,20 @@ def _remote_task(ray: Any) -> Any:
     return ray.remote(num_cpus=1, max_retries=RETRIES)(_task)
 
 
-def _task(name: str, shipped: list[Any], item: list[Any]) -> tuple[bool, Any]:
+def _task(work: Shipped, item: list[Any]) -> tuple[bool, Any]:
     """The result goes as bytes: an array that Ray unpickled would lie in its object store, and hold on to the room."""
     import cloudpickle
 
     try:
-        with configured(threads=1, memory_limit=max(1, memory_limit() // thread_count())):
-            return True, cloudpickle.dumps(_work_named(name, shipped[0])(item[0]))
+        with on_one_cpu():
+            return True, cloudpickle.dumps(work(item[0]))
     except (Exception, SystemExit) as error:
         return False, packed_error(error)
 
 
-def _work_named(name: str, reference: Any) -> Callable[[Any], Any]:
-    if name not in _works:
-        import pyarrow as pa
-        import ray
-
-        pa.set_cpu_count(1)
-        while len(_works) >= _KEPT_WORKS:
-            del _works[next(iter(_works))]
-        try:
-            _works[name] = pickle.loads(ray.get(reference))
-        except ImportError as error:
-            hint = "Install it on every node, or name it in the runtime_env of ray.init()."
-            raise OperationalError(f"a Ray worker lacks a module that the work needs: {error}", hint=hint) from None
-    _works[name] = _works.pop(name)
-    return _works[name]
+def on_one_cpu() -> AbstractContextManager[None]:
+    """A task's share of its node's threads and memory. Ray tells Arrow and torch itself, through OMP_NUM_THREADS."""
+    return configured(threads=1, memory_limit=max(1, memory_limit() // thread_count()))
 
 
 def packed_error(error: BaseException) -> list[bytes]:

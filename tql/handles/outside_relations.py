@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tql.cluster.blocks import is_ray_dataset, whole_table
 from tql.engine.tables.relation import Relation, relation_of_arrow
 from tql.federation.streams import collected
 from tql.handles.outside_tables import as_arrow_table
@@ -21,7 +22,8 @@ _kept: dict[int, tuple[weakref.ref[pa.Table], Relation]] = {}
 def relation_of_outside(value: Any, role: str) -> Relation:
     if found := _kept.get(key := id(value)):
         return found[1]
-    relation = relation_of_arrow(as_arrow_table(collected(value, role), role))
+    table = whole_table(value, role) if is_ray_dataset(value) else collected(value, role)
+    relation = relation_of_arrow(as_arrow_table(table, role))
     if isinstance(value, pa.Table) and value.get_total_buffer_size() <= _MOST_KEPT_BYTES:
         _kept[key] = weakref.ref(value, lambda _: _kept.pop(key, None)), relation
     return relation

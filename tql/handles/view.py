@@ -180,6 +180,12 @@ class Queryable(ABC):
         with working(self._memory_limit):
             return to_data_frame(self._relation())
 
+    def to_ray(self) -> Any:
+        """A lazy Ray Dataset of these rows, in order. Its workers read the chunks."""
+        from tql.cluster.exporting import to_ray
+
+        return to_ray(self._relation())
+
     def batches(self, batch_size: int = 1, **options: Any) -> Loader:
         """Stream batches as dicts of NumPy arrays. The options are those of `pytorch`."""
         return Loader(self._relation(), LoaderOptions.checked(batch_size, options), gives_torch=False)

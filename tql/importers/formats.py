@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from tql.cluster import importing as ray_data
 from tql.importers import annotations as annotated
 from tql.importers import media_folders, tables, text_tables, webdataset
 from tql.importers.format import Format
 from tql.importers.places import Place
 from tql.storage.errors import ArgumentError, UnsupportedError, suggest
 
-_MODULES = (annotated, webdataset, text_tables, tables, media_folders)
+_MODULES = (ray_data, annotated, webdataset, text_tables, tables, media_folders)
 FORMATS = {each.name: each for module in _MODULES for each in module.FORMATS}
 """In the order in which they are tried."""
 

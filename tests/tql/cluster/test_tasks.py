@@ -7,6 +7,7 @@ import tempfile
 import threading
 import uuid
 
+import pyarrow as pa
 import pytest
 
 import tql
@@ -19,8 +20,8 @@ pytestmark = pytest.mark.slow
 
 def test_results_come_in_order_from_both_nodes_with_one_thread_each(cluster):
     watch = cluster.watch()
-    results = ray_map(watch.around(lambda n: (n * n, thread_count())), range(40))
-    assert list(results) == [(n * n, 1) for n in range(40)]
+    results = ray_map(watch.around(lambda n: (n * n, thread_count(), pa.cpu_count())), range(40))
+    assert list(results) == [(n * n, 1, 1) for n in range(40)]
     assert len(watch.nodes()) == cluster_workers() == 2
     assert list(ray_map(str, [])) == []
 
