@@ -62,8 +62,7 @@ def blocks_of(dataset: Any) -> Iterator[tuple[Any, Any]]:
         for bundle in ordered.iter_internal_ref_bundles():
             yield from (each for each in zip(bundle.block_refs, bundle.metadata, strict=True) if each[1].num_rows != 0)
     except sys.modules["ray"].exceptions.RayError as error:
-        reason = getattr(error, "cause", error)
-        raise OperationalError(f"the Ray Dataset could not be computed: {type(reason).__name__}: {reason}") from error
+        raise OperationalError(f"the Ray Dataset could not be computed: {error}") from error
 
 
 def no_rows_of(dataset: Any) -> pa.Table:

@@ -18,7 +18,8 @@ from tql.cluster import tasks
 pytestmark = pytest.mark.slow
 
 VECTOR = {"q": np.linspace(-1, 1, 96, dtype=np.float32)}
-SEARCH = "SELECT id, kind FROM t WHERE score > 0.3 AND kind != 'kind 2' ORDER BY COSINE_SIMILARITY(embedding, $q) DESC LIMIT 9"
+SEARCH = """SELECT id, kind FROM t WHERE score > 0.3 AND kind != 'kind 2'
+    ORDER BY COSINE_SIMILARITY(embedding, $q) DESC LIMIT 9"""
 
 
 @pytest.fixture(scope="module")
@@ -92,8 +93,8 @@ def test_parquet_files_and_user_functions(cluster, files, tables):
     )
 
 
-def test_the_driver_fetches_nothing_of_the_large_table(cluster, tables):
-    lines = tql.open(tables["lineitem"].url, storage_options=tables["lineitem"]._draft().store.storage_options)
+def test_the_driver_fetches_nothing_of_the_large_table(cluster, tables, s3_server):
+    lines = tql.open(tables["lineitem"].url, storage_options=s3_server.options)
     before = lines.io_stats()
     view = tql.query(TPCH_LIKE["totals by flags"], tables={"lineitem": lines}, scheduler="ray")
     assert len(view.to_arrow()) == 4 and lines.io_stats() == before
@@ -117,8 +118,8 @@ def photos(s3):
     return ds
 
 
-def test_a_view_becomes_a_lazy_ray_dataset_in_order(ray_data, tables):
-    ds = tql.open(tables["t"].url, storage_options=tables["t"]._draft().store.storage_options)
+def test_a_view_becomes_a_lazy_ray_dataset_in_order(ray_data, tables, s3_server):
+    ds = tql.open(tables["t"].url, storage_options=s3_server.options)
     view = ds.query("SELECT id, kind, embedding[:4] AS head, boxes, RANDOM(1) AS r WHERE id % 3 = 0 ORDER BY score")
     before = ds.io_stats()
     with tiny_tasks(60_000):
