@@ -16,12 +16,12 @@ from tql.engine.tables.batch import Batch, Source
 from tql.engine.vectorized.ordering import sort_arrays, sorted_rows
 from tql.storage.columns.types import Array
 
-_MOST_KEPT_APART = 1 << 18  # to find more first rows than this, sorting all takes about as long
+MOST_KEPT_APART = 1 << 18  # to find more first rows than this, sorting all takes about as long
 
 
 def sort(pipeline: Pipeline, keys: Sequence[SortKey], keep: int | None) -> Batch:
     pipeline, copies = _without_copies(pipeline)
-    if keep is not None and keep <= _MOST_KEPT_APART:
+    if keep is not None and keep <= MOST_KEPT_APART:
         originals = [SortKey(copies.get(key.column.id, key.column), key.descending, key.nulls_first) for key in keys]
         rows = candidates(pipeline, originals, keep)
     else:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TypeVar, cast
 
 from tql.cluster import notes, tasks
+from tql.cluster.forecast import forecast
 from tql.cluster.fragments import Answer, Fragment, PackedRows, Task, recipe_of, sent_rows
 from tql.cluster.layout import Chain, is_too_large, layout_of
 from tql.cluster.ranges import between, task_ranges
@@ -44,7 +45,7 @@ class ClusterExecution(Execution):
         self._reached: set[str] = set()
 
     def forecast(self) -> str:
-        return self._described(notes.forecast(self._layout))
+        return self._described(forecast(self._layout))
 
     def run(self) -> Relation:
         with carrying(self._carried):

@@ -14,7 +14,7 @@ from tql.engine.operators.skipping import Ranges, candidate_ranges
 from tql.engine.plan.expressions import ColumnRef, Expr
 from tql.engine.tables.batch import Batch
 
-# Of decoded input. A task costs about a millisecond, in which a worker scans a megabyte or two.
+# Of decoded input. A task costs a millisecond or two, in which a worker scans about as many megabytes.
 SMALLEST_TASK_BYTES, LARGEST_TASK_BYTES = 2 << 20, 64 << 20
 _WANTED_TASKS, _MOST_TASKS = 16, 1 << 14
 _USER_BATCHES, _SINGLE_CALLS = 4, 1024  # in a task at most, since a user's function may take long for few bytes
@@ -37,10 +37,11 @@ def task_ranges(
         usual = longest = max(1, user_batch, min(most, rows // _WANTED_TASKS))
     if not may_stop:
         usual = max(usual, rows // _MOST_TASKS)
-    heaviest = sorted(inputs, key=lambda column: (column.row_bytes, column.id))[-1:]
+    # Rows that were picked from a table have no chunks to follow.
+    cuts = chunk_boundaries(table, sorted(inputs, key=lambda column: (column.row_bytes, column.id))[-1:])
     tasks: list[Ranges] = []
     room = 0
-    for start, stop in _pieces(ranges, chunk_boundaries(table, heaviest), max(usual, longest)):
+    for start, stop in _pieces(ranges, cuts, max(usual, longest) if cuts else usual):
         if stop - start > room:
             tasks.append([])
             room = usual

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import pickle
+import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
@@ -25,6 +27,7 @@ Result = TypeVar("Result")
 RETRIES = 3
 _AHEAD = 3  # results for each worker that may wait for their turn
 _KEPT_WORKS = 2  # in a worker, which may serve one map that feeds another
+_SECONDS_BETWEEN_COUNTS = 2
 
 _works: dict[str, Callable[[Any], Any]] = {}
 
@@ -37,13 +40,13 @@ def ray_map(
     `work` is sent once to each worker process. It runs again for an item whose worker died, so it must be repeatable.
     """
     ray = joined()
-    # Where the cluster sets the limit, a second task waits at each CPU, so that none idles while the caller is busy.
-    most_running = workers or 2 * cluster_workers()
+    limits = itertools.repeat(workers) if workers else _limits_of_cluster()
     shipped, task = Shipped.of(work), _remote_task(ray)
     source, pending, running = iter(items), deque[Any](), list[Any]()
     has_more, failure = True, None
     try:
         while has_more or pending:
+            most_running = next(limits)
             if running:
                 running = ray.wait(running, num_returns=len(running), timeout=0, fetch_local=False)[1]
             while has_more and len(running) < most_running and len(pending) < _AHEAD * most_running:
@@ -64,6 +67,14 @@ def ray_map(
         if ray.is_initialized():
             for reference in running:
                 ray.cancel(reference)
+
+
+def _limits_of_cluster() -> Iterator[int]:
+    """A second task waits at each CPU, so that none idles while the caller is busy. The cluster may grow or shrink."""
+    while True:
+        limit, until = 2 * cluster_workers(), time.monotonic() + _SECONDS_BETWEEN_COUNTS
+        while time.monotonic() < until:
+            yield limit
 
 
 @dataclass(frozen=True)

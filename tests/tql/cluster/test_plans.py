@@ -21,11 +21,11 @@ from tests.tql.cluster.suites import TPCH_LIKE, differences, generated, outcome,
 from tests.tql.query_tables import all_tables
 from tests.tql.relational import test_against_duckdb as relational
 from tql.cli.main import main
-from tql.cluster import fragments
+from tql.cluster import fragments, ranges
 from tql.engine.execution.settings import configured
 
 VECTOR = {"q": np.linspace(-1, 1, 96, dtype=np.float32)}
-KINDS = pa.table({"kind": ["kind 1", "kind 2", "kind 2", None], "weight": [1, 2, 3, 4]})
+KINDS = pa.table({"kind": ["kind 1", "kind 2", "kind 2", None], "weight": [1, 2, 3, 4], "near": [[1.0, 0.5]] * 4})
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +65,7 @@ SENT = [
     "SELECT id FROM t WHERE kind NOT IN (SELECT kind FROM kinds WHERE weight < 3)",
     "SELECT id FROM t WHERE score > (SELECT AVG(score) FROM t) + 0.45",
     "SELECT a.id, b.id FROM t a JOIN t b ON a.id = b.id + 7 WHERE b.id < 50 AND DOT(a.embedding, b.embedding) > 0",
+    "SELECT id, weight FROM t, kinds WHERE id < 300 AND DOT(embedding[:2], near) > 1",
     "SELECT id, RANDOM(3) FROM t WHERE RANDOM(5) < 0.1 AND score > 0.5",
     "SELECT id, ROW_NUMBER() FROM t WHERE ROW_NUMBER() % 9 = 0 AND score > 0.5",
     "SELECT id FROM t WHERE score > 0.5 SAMPLE BY score LIMIT 20 SEED 4",
@@ -73,18 +74,42 @@ SENT = [
 ]
 
 
-@pytest.mark.parametrize("rows", ["all", "some deleted", "a shuffled view"])
+@pytest.mark.parametrize("rows", ["all", "some deleted", "a shuffled view", "a view of an outer join"])
 def test_each_kind_of_step_gives_the_local_result(items, rows, tmp_path):
     if rows == "some deleted":
         with write_items(tmp_path) as items:
             items.delete([*range(0, 2000, 17), *range(500, 760)])
     elif rows == "a shuffled view":
         items = items[np.random.default_rng(1).permutation(2000)[:1900]]
+    elif rows == "a view of an outer join":
+        text = "SELECT a.id, b.kind, a.score, b.embedding, a.boxes FROM t a LEFT JOIN t b ON a.id = 2 * b.id"
+        items = tql.query(text, tables={"t": items})
     with standing_in(task_bytes=40_000 if rows != "all" else 4000, reaches_memory=False) as traffic:
         for text in SENT:
             before = traffic.tasks
             assert differences({text: text}, {"t": items, "kinds": KINDS}) == {}
             assert traffic.tasks > before, text
+
+
+def test_what_only_this_process_knows_goes_along(traffic, tmp_path, memory_url):
+    """Computed columns of a view, deletions that are not committed, and a small dataset in memory."""
+    ds, small = write_items(tmp_path, rows=400), write_items(memory_url, rows=16)
+    ds.delete(range(3, 400, 7))
+    ranked = ds.query("SELECT *, RANK() OVER (ORDER BY score) AS place")
+    for text in [
+        "SELECT id FROM ranked WHERE place + id > 500",
+        "SELECT ds.id, small.boxes FROM ds JOIN small USING (kind) WHERE SUM(small.boxes) > SUM(ds.boxes)",
+    ]:
+        traffic.tasks = 0
+        assert differences({text: text}, {"ds": ds, "ranked": ranked, "small": small}) == {}
+        assert traffic.tasks
+    ds.reset()
+
+
+def test_picked_rows_are_shared_out_too(items):
+    with standing_in(task_bytes=1000) as traffic, patch.object(ranges, "LARGEST_TASK_BYTES", 1 << 30):
+        items[np.arange(0, 1600, 2)].query("SELECT SUM(L2_NORM(embedding))", scheduler="ray")
+    assert traffic.tasks == 16
 
 
 def test_explain_tells_the_steps_and_tasks_before_and_after_the_run(items, traffic):
@@ -296,7 +321,8 @@ def test_golden_queries():
     assert results == expected and traffic.tasks > 150
 
 
-@pytest.mark.parametrize("settings", ["default", pytest.param("tiny_morsels", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", ["default", "tiny_morsels"])
 def test_joins_subqueries_and_groups(settings):
     tables = {name: relational.stored(table) for name, table in relational.TABLES.items()}
     lines = [

@@ -109,16 +109,26 @@ def test_places_that_a_node_cannot_reach_are_refused(cluster, tmp_path, memory_u
         require_reachable(str(tmp_path / "elsewhere"))
 
 
-def test_a_local_cluster_starts_on_loopback_with_no_usage_statistics():
+def test_a_local_cluster_starts_on_loopback_with_no_usage_statistics_and_heeds_ctrl_c():
     pytest.importorskip("ray")
     program = """
-import os, ray
+import os, signal, time, ray
+signal.signal(signal.SIGINT, signal.default_int_handler)
 from tql.cluster.tasks import ray_map
 print(*ray_map(lambda name: os.environ[name], ["RAY_USAGE_STATS_ENABLED"]))
+def interrupt(driver):
+    os.kill(driver, signal.SIGINT)
+    while True:
+        time.sleep(0.1)
+try:
+    list(ray_map(interrupt, [os.getpid()]))
+except KeyboardInterrupt:
+    everywhere = ray.remote(num_cpus=ray.cluster_resources()["CPU"])(lambda: "freed")
+    print(ray.get(everywhere.remote(), timeout=120))
 print(ray.nodes()[0]["NodeManagerAddress"], "dashboard" in ray._private.worker._global_node.all_processes)
 """
     with tempfile.TemporaryDirectory(prefix="tql", dir="/tmp", ignore_cleanup_errors=True) as folder:
         variables = os.environ | environment(folder)
         del variables["RAY_USAGE_STATS_ENABLED"], variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
         done = subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True, text=True)
-    assert done.stdout.split() == ["0", "127.0.0.1", "False"], done.stderr
+    assert done.stdout.split() == ["0", "freed", "127.0.0.1", "False"], done.stderr
