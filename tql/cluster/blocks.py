@@ -82,23 +82,34 @@ def fetched(reference: Any) -> pa.Table:
 def whole_table(dataset: Any, role: str) -> pa.Table:
     """Every row, in this process."""
     blocks = [fetched(reference) for reference, _ in blocks_of(dataset)]
-    if not blocks:
-        return no_rows_of(dataset)
-    columns = {}
-    for name in dict.fromkeys(name for block in blocks for name in block.column_names):
-        parts = [
-            block[name] if name in block.column_names else pa.chunked_array([pa.nulls(len(block))]) for block in blocks
-        ]
-        try:
-            columns[name] = _plain_column(parts)
-        except (pa.ArrowException, ValueError) as error:
-            raise ArgumentError(f'the blocks of {role} disagree on the type of "{name}": {error}') from None
-    return pa.table(columns)
+    try:
+        return _plain_together(blocks) if blocks else no_rows_of(dataset)
+    except ArgumentError as error:
+        raise error.within(role) from None
 
 
 def plain_table(block: pa.Table) -> pa.Table:
     """With Ray's tensors as nested lists."""
-    return pa.table([_plain_column([column]) for column in block.columns], names=block.column_names)
+    return _plain_together([block])
+
+
+def _plain_together(blocks: list[pa.Table]) -> pa.Table:
+    columns = {}
+    for name in dict.fromkeys(name for block in blocks for name in block.column_names):
+        parts = [
+            each[name] if name in each.column_names else pa.chunked_array([pa.nulls(len(each))]) for each in blocks
+        ]
+        try:
+            columns[name] = _plain_column(parts)
+        except (pa.ArrowException, ValueError) as error:
+            raise ArgumentError(f'the blocks disagree on the type of "{name}": {error}') from None
+    return pa.table(columns)
+
+
+def has_ray_type(arrow_type: pa.DataType) -> bool:
+    """At any depth. What `plain_table` leaves of these are pickled Python objects, and lists of tensors."""
+    inner = (arrow_type.field(at).type for at in range(arrow_type.num_fields))
+    return getattr(arrow_type, "extension_name", "").startswith("ray.data.") or any(map(has_ray_type, inner))
 
 
 def _is_ray_tensor(arrow_type: pa.DataType) -> bool:
@@ -108,6 +119,8 @@ def _is_ray_tensor(arrow_type: pa.DataType) -> bool:
 
 def _plain_column(parts: list[pa.ChunkedArray]) -> pa.ChunkedArray:
     """Ray types each block by its own rows, so one may hold fixed shapes, the next varying ones, and another none."""
+    if all(pa.types.is_struct(part.type) for part in parts) and any(has_ray_type(part.type) for part in parts):
+        return _plain_struct(parts)
     if not (types := [part.type for part in parts if _is_ray_tensor(part.type)]):
         return pa.concat_tables([pa.table([part], ["x"]) for part in parts], promote_options="permissive")[0]
     known = {(_element_type(each.value_type), len(each.shape)) for each in types}
@@ -124,6 +137,13 @@ def _plain_column(parts: list[pa.ChunkedArray]) -> pa.ChunkedArray:
     shapes = column.row_shapes()[column.validity()]
     agreed = [int(axis[0]) if len(axis) and axis[0] and (axis == axis[0]).all() else None for axis in shapes.T]
     return pa.chunked_array([to_arrow(column, ColumnType(type_of_arrow(element).dtype, (None, *agreed[1:])))])
+
+
+def _plain_struct(parts: list[pa.ChunkedArray]) -> pa.ChunkedArray:
+    members = _plain_together([pa.table(part.flatten(), names=part.type.names) for part in parts])
+    nulls = pa.concat_arrays([part.is_null().combine_chunks() for part in parts])
+    arrays = [column.combine_chunks() for column in members.columns]
+    return pa.chunked_array([pa.StructArray.from_arrays(arrays, members.column_names, mask=nulls)])
 
 
 def _element_type(stored: pa.DataType) -> pa.DataType:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from tql.cluster.blocks import blocks_of, fetched, is_ray_dataset, no_rows_of, plain_table
+from tql.cluster.blocks import blocks_of, fetched, has_ray_type, is_ray_dataset, no_rows_of, plain_table
 from tql.importers.format import Format
 from tql.importers.job import Item, Job
 from tql.importers.tables.schema import TABLE_OPTIONS, add_tables
@@ -19,9 +20,10 @@ def _load(job: Job) -> None:
     blocks = blocks_of(job.source)
     first = list(itertools.islice(blocks, 1))
     schema = (plain_table(fetched(first[0][0])) if first else no_rows_of(job.source)).schema
+    _check_types(schema, chosen := job.options["columns"])
     # A process of our own is no part of the cluster, and cannot fetch a block.
     items = _items(itertools.chain(first, blocks), schema.names, job.settings.workers.scheduler == "processes")
-    add_tables(job, schema, items, _read, can_resume=False)
+    add_tables(job, schema, items, partial(_read, chosen), can_resume=False)
 
 
 def _items(blocks: Iterator[tuple[Any, Any]], names: list[str], fetches: bool) -> Iterator[Item]:
@@ -32,13 +34,23 @@ def _items(blocks: Iterator[tuple[Any, Any]], names: list[str], fetches: bool) -
         row += known.num_rows
 
 
-def _read(data: tuple[Any, list[str]]) -> pa.Table:
+def _read(chosen: Any, data: tuple[Any, list[str]]) -> pa.Table:
     """On a Ray worker, the block comes straight from the object store."""
     block, names = data
     table = block if isinstance(block, pa.Table) else fetched(block)
     if sorted(table.column_names) != sorted(names):
         raise SampleError(f"it has the columns {table.column_names}, but the first block had {names}")
-    return plain_table(table)
+    _check_types((table := plain_table(table)).schema, chosen)
+    return table
+
+
+def _check_types(schema: pa.Schema, chosen: Any) -> None:
+    """Such a column would pass for the bytes of its pickles."""
+    wanted = [f"{name}/" for name in (chosen if isinstance(chosen, list | tuple) else schema.names)]
+    for column in schema:
+        if has_ray_type(column.type) and any(name.startswith(f"{column.name}/") for name in wanted):
+            hint = "Map it to numbers, text, bytes or arrays, or leave it out with columns=[...]."
+            raise SampleError(f'Ray holds the column "{column.name}" as Python objects', hint=hint)
 
 
 FORMATS = (Format("ray", "a Ray Dataset", is_ray_dataset, _load, TABLE_OPTIONS),)

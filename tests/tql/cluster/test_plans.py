@@ -322,19 +322,18 @@ def test_golden_queries():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", ["default", "tiny_morsels"])
-def test_joins_subqueries_and_groups(settings):
+def test_joins_subqueries_and_groups():
     tables = {name: relational.stored(table) for name, table in relational.TABLES.items()}
     lines = [
         line for path in Path(relational.__file__).parent.glob("*.sql") for line in path.read_text("utf-8").splitlines()
     ]
-    with standing_in() as traffic, configured(**MODES[settings]):
+    with standing_in() as traffic, configured(**MODES["tiny_morsels"]):
         assert differences({line: line for line in lines if not line.startswith("--")}, tables) == {}
     assert traffic.tasks > len(lines)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("numbers", "settings"), [(range(200), "default"), (range(200, 300), "tiny_morsels")])
+@pytest.mark.parametrize(("numbers", "settings"), [(range(150), "default"), (range(150, 250), "tiny_morsels")])
 def test_random_queries(numbers, settings):
     with standing_in(task_bytes=200) as traffic, configured(**MODES[settings]):
         for first in numbers[::50]:

@@ -103,6 +103,7 @@ def test_the_driver_fetches_nothing_of_the_large_table(cluster, tables, s3_serve
 @pytest.fixture
 def ray_data(cluster):
     data = pytest.importorskip("ray.data")
+    pytest.importorskip("ray.data.extensions")
     data.DataContext.get_current().enable_progress_bars = False
     return data
 
@@ -157,11 +158,24 @@ def test_rays_own_blocks_of_changing_shapes_become_tensors(ray_data, tmp_path):
             assert exactly(table[name].numpy(aslist=True)) == exactly([row({"id": n})[name] for n in range(8)])
 
 
+def test_tensors_of_text_and_within_structs_keep_their_shapes(ray_data, tmp_path):
+    numbers, words = np.arange(12).reshape(2, 2, 3), np.array([[["ab", "é"]], [["c", ""]]])
+    tensors = ray_data.extensions.ArrowTensorArray.from_numpy
+    block = pa.table({"s": pa.StructArray.from_arrays([tensors(numbers)], ["x"]), "words": tensors(words)})
+    dataset = ray_data.from_arrow(block)
+    for table in (tql.ingest(dataset, tmp_path), tql.query("SELECT * FROM r", tables={"r": dataset})):
+        assert np.array_equal(table["s/x"].numpy(), numbers) and table["words"].numpy().tolist() == words.tolist()
+
+
 def test_what_cannot_be_converted_says_why(ray_data, memory_url, tmp_path):
     with pytest.raises(tql.UnsupportedError, match="in this process's memory"):
         write_items(memory_url, rows=16).query("SELECT UNNEST(boxes)").to_ray()
     with pytest.raises(tql.OperationalError, match=r"(?s)could not be computed.*ZeroDivisionError"):
         tql.ingest(ray_data.range(1).map(lambda row: {"x": 1 // int(row["id"])}), tmp_path / "ds")
+    objects = ray_data.from_items([{"n": 1, "thing": object()}])
+    with pytest.raises(tql.SampleError, match='holds the column "thing" as Python objects'):
+        tql.ingest(objects, tmp_path / "ds")
+    assert list(tql.ingest(objects, tmp_path / "ds", columns=["n"])) == [{"n": 1}]
     nothing = tql.query("SELECT x FROM t WHERE x > 5", tables={"t": pa.table({"x": [1]})}).to_ray()
     assert tql.query("SELECT * FROM r", tables={"r": nothing}).to_arrow() == pa.table({"x": pa.array([], pa.int64())})
 
