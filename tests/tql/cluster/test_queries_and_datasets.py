@@ -1,6 +1,7 @@
 """Queries and Ray Datasets on two nodes, over a bucket."""
 
 import re
+from contextlib import nullcontext
 from unittest.mock import patch
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import tql
+from benchmarks import cluster as benchmark
 from tests.conftest import ROOT
 from tests.tql.cluster.stand_in import tiny_tasks
 from tests.tql.cluster.suites import TPCH_LIKE, differences, generated, outside_queries, stored, write_items
@@ -189,3 +191,11 @@ def test_the_examples_of_the_manual(ray_data, tmp_path, monkeypatch, capsys):
     for code, shown in examples:
         exec(code, names)
         assert shown in capsys.readouterr().out
+
+
+def test_the_benchmark_checks_its_answers(cluster, s3_server, monkeypatch, capsys):
+    monkeypatch.setattr(benchmark, "two_nodes", nullcontext)
+    monkeypatch.setattr(benchmark, "start_s3", lambda folder: nullcontext(s3_server))
+    monkeypatch.setattr("sys.argv", ["cluster", "--scale", "0.001", "--runs", "1", "--store", "folder"])
+    benchmark.main()
+    assert (output := capsys.readouterr().out).count("| Top 10 |") == 2 and "answers equal" in output
