@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from tql.federation.files import files_at, is_glob
+from tql.importers.globs import files_named_by, is_pattern
 from tql.importers.job import Job
 from tql.importers.places import Place
+from tql.importers.tables.table_files import Found
 from tql.importers.tar_fields import kind_of
 from tql.storage.errors import ArgumentError, StorageError
 
@@ -18,7 +18,6 @@ _ENDINGS = (".tar", ".tar.gz", ".tgz")
 _NOTES = (".json", ".md", ".txt", ".idx", ".yaml", ".yml")
 _BRACES = re.compile(r"\{(?:(\d+)\.\.(\d+)|([^{}]*,[^{}]*))\}")
 _FILES_TO_JUDGE_BY = 300
-_MOST_SHARDS = 1_000_000
 
 
 def is_tar(path: str) -> bool:
@@ -37,8 +36,7 @@ def names_shards(source: Any) -> bool:
     return len(tars) > len(others) and all(kind_of(path) == "bytes" for path in others)
 
 
-def shards_of(job: Job) -> list[tuple[str, Place]]:
-    """Each with its path below what all have in common."""
+def shards_of(job: Job) -> list[Found]:
     source: Place = job.source
 
     def skip(path: str, reason: str) -> None:
@@ -46,33 +44,35 @@ def shards_of(job: Job) -> list[tuple[str, Place]]:
             job.skip(path, reason)
 
     if source.is_file():
-        return [(source.name, source)]
-    if source.is_folder():
-        shards = []
-        for path, file in source.walk(skip):
-            shards.append((path, file)) if is_tar(path) else skip(path, "not a tar")
-        if not shards:
-            raise ArgumentError(f"no tars in {source}", hint=f"Expected files that end in {', '.join(_ENDINGS)}.")
-        return shards
-    patterns = list(islice(_expanded(source.path), _MOST_SHARDS + 1))
-    if len(patterns) > _MOST_SHARDS:
-        raise ArgumentError(f"{source} names more than {_MOST_SHARDS:,} files")
-    paths = [path for each in patterns for path in _matching(each, job)]
-    common = posixpath.commonprefix([path[: path.rfind("/") + 1] for path in paths]).rpartition("/")[0]
-    folder = Place.at(common or "/", job.storage_options)
-    shards = [(path[len(common) + 1 :], folder / path[len(common) + 1 :]) for path in paths]
-    for _, shard in shards:
-        if not shard.is_file():
-            raise StorageError(f"{shard} does not exist", hint="Check the range, or use * for whichever are there.")
+        return [Found(source.name, source)]
+    if source.is_folder() or not _BRACES.search(source.path):
+        found = files_named_by(source, skip)
+    else:
+        found = _in_braces(source)
+    shards = []
+    for path, file in found:
+        if is_tar(path):
+            shards.append(Found(path, file))
+        else:
+            skip(path, "not a tar")
+    if not shards:
+        raise ArgumentError(f"no tars at {source}", hint=f"Expected files that end in {', '.join(_ENDINGS)}.")
     return shards
+
+
+def _in_braces(source: Place) -> Iterator[tuple[str, Place]]:
+    """Each with its path from the last folder before a brace."""
+    pattern = source.path[source.path.rfind("/", 0, source.path.index("{")) + 1 :]
+    folder = source / "/".join([".."] * len(pattern.split("/")))
+    for path in _expanded(pattern):
+        if not ((place := folder / path).is_file() or is_pattern(place)):
+            raise StorageError(f"{place} does not exist", hint="Check the range, or use * for whichever are there.")
+        for _, file in files_named_by(place):
+            yield file.path[len(folder.path) :].lstrip("/"), file
 
 
 def _stem(path: str) -> str:
     return re.sub(r"\.[^/]*\Z", "", path)
-
-
-def _matching(pattern: str, job: Job) -> list[str]:
-    return [file.path for file in files_at(pattern, job.storage_options)] if is_glob(pattern) else [pattern]
 
 
 def _expanded(pattern: str) -> Iterator[str]:

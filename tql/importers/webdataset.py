@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tql.importers.folder_layout import SPLIT
 from tql.importers.format import Format, Option
 from tql.importers.job import Built, Item, Job, NewTensor, Part, Skipped
 from tql.importers.places import Place
+from tql.importers.tables.declared import checked_choice, combined, declared_tensors
 from tql.importers.tables.schema import TABLE_OPTIONS
+from tql.importers.tables.table_files import splits_of
 from tql.importers.tar_fields import DESCRIPTION, KEYS, Described, Naming, Slot, kind_of
 from tql.importers.tar_members import Member, members_of
 from tql.importers.tar_samples import Sample, grouped, has_dotted_keys, is_stream, named, samples_of
@@ -40,9 +41,7 @@ class _Layout(NamedTuple):
 class _Plan:
     def __init__(self, job: Job, shard: Place) -> None:
         self._job, self._layouts = job, dict[tuple[str, ...], _Layout]()
-        self._declared, self._chosen = _declared(job.options["tensors"]), job.options["columns"]
-        if not (self._chosen is None or (isinstance(self._chosen, list | tuple) and self._chosen)):
-            raise ArgumentError(f"columns is a list of one or more names, not {self._chosen!r}")
+        self._declared, self._chosen = declared_tensors(job.options["tensors"]), checked_choice(job.options["columns"])
         if not isinstance(dotted := job.options["dotted_keys"], bool | None):
             raise ArgumentError(f"dotted_keys is True, False or None, not {dotted!r}")
         head, self.description = _head_of(shard, _MEMBERS_TO_JUDGE_BY), _description_of(shard)
@@ -65,7 +64,7 @@ class _Plan:
         usual = list(self.naming.tensors) if self.description else sorted(self.naming.tensors, key=_place_of)
         for name in filter(self._is_chosen, usual):
             try:
-                self._job.dataset.create_tensor(name, **self._declared.get(name, self.naming.tensors[name]))
+                self._job.dataset.create_tensor(name, **self._arguments(name))
             except Error as error:
                 raise error.within(f'tensor "{name}"') from None
         self._created = set(usual)
@@ -73,7 +72,7 @@ class _Plan:
     def layout_of(self, sample: Sample) -> _Layout:
         if (layout := self._layouts.get(fields := tuple(sample.members))) is None:
             slots = {
-                field: slot._replace(arguments=self._declared.get(slot.tensor, slot.arguments))
+                field: slot._replace(arguments=self._arguments(slot.tensor))
                 for field, slot in self.naming.slots_of(fields).items()
                 if self._is_chosen(slot.tensor)
             }
@@ -98,6 +97,10 @@ class _Plan:
                     hint = suggest(str(name), self.naming.tensors, "tensors")
                     raise UnknownNameError(f'{option} names "{name}", but no field becomes that tensor', hint=hint)
 
+    def _arguments(self, name: str) -> Mapping[str, Any]:
+        declared, found = self._declared.get(name, {}), dict(self.naming.tensors[name])
+        return declared if "dtype" in declared and "htype" not in declared else combined(found, declared)
+
     def _is_chosen(self, name: str) -> bool:
         return self._chosen is None or name in self._chosen
 
@@ -107,9 +110,8 @@ def _load(job: Job) -> None:
     job.depends_on(*(shard for _, shard in shards))
     plan = _Plan(job, shards[0][1])
     plan.create_tensors()
-    splits = [_split_of(path) for path, _ in shards]
-    has_split = all(splits) and len(set(splits)) > 1
-    wanted = {"split": has_split, KEYS: True, "paths": plan.has_paths}
+    splits = splits_of(shards) or [None] * len(shards)
+    wanted = {"split": any(splits), KEYS: True, "paths": plan.has_paths}
     own = [name for name, is_wanted in wanted.items() if is_wanted and name not in plan.naming.tensors]
     for name in own:
         job.dataset.create_tensor(name, htype="text", hidden=name != "split")
@@ -198,24 +200,12 @@ def _for_png(shard: Place, member: Member, slot: Slot) -> Mapping[str, Any]:
     return slot.arguments
 
 
-def _declared(tensors: Any) -> dict[str, Mapping[str, Any]]:
-    if not isinstance(tensors, Mapping) or not all(isinstance(each, str | Mapping) for each in tensors.values()):
-        raise ArgumentError('tensors maps names to htypes or arguments, as in tensors={"seg": "segment_mask"}')
-    return {name: {"htype": each} if isinstance(each, str) else each for name, each in tensors.items()}
-
-
 def _place_of(name: str) -> tuple[bool, bool, str]:
     return name != "images", name != "labels", name
 
 
-def _split_of(path: str) -> str | None:
-    """As in train/000.tar or imagenet-val-000.tar."""
-    return next((found[1] for word in re.split(r"[\W_]", path) if (found := SPLIT.fullmatch(word))), None)
-
-
 _OPTIONS = {
-    **TABLE_OPTIONS,
-    "channels": Option(3, "Read images as gray (1), RGB (3, the default) or RGBA (4).", int),
+    **{name: TABLE_OPTIONS[name] for name in ("columns", "tensors", "channels")},
     "dotted_keys": Option(None, "End a sample's key at the last dot of a name, not the first. It is detected.", bool),
 }
 FORMATS = (
