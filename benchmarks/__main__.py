@@ -44,6 +44,7 @@ SUITES = {
     "loading": Suite("loading", _STORED),
     "streaming": Suite("streaming", _STORED),
     "ingest": Suite("ingest", ("runs", "folder")),
+    "exporting": Suite("exporting", _STORED),
     "table_loading": Suite("table_loading", _STORED),
     "importing": Suite("importing", _STORED),
     "index_size": Suite("index_size", ()),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any
 
@@ -10,7 +11,6 @@ import click
 import tql
 from tql.cli.options import chosen_rows, progress_option, version_option, view_option
 from tql.cli.printing import print_notes, say
-from tql.exporters import export as exporting
 from tql.federation.formats import names_files
 from tql.handles.display import count_of
 from tql.handles.view import Queryable
@@ -19,12 +19,28 @@ from tql.importers.progress import query_progress_bar
 _QUERY = re.compile(r"[\s(]*(SELECT|WITH|VALUES)[\s(*]|\s*(--|/\*)", re.IGNORECASE)
 
 
-@click.command()
+class _Export(click.Command):
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*super().get_params(ctx), *_format_options()]
+
+
+@functools.cache
+def _format_options() -> list[click.Parameter]:
+    from tql.exporters.export import FORMATS  # only for this command, so that the others start sooner
+
+    options = {name.replace("_", "-"): each for format in FORMATS.values() for name, each in format.options.items()}
+    text = f"One of {', '.join(FORMATS)}. By default PATH's ending tells."
+    return [click.Option(["--format"], metavar="NAME", help=text)] + [
+        click.Option(
+            [f"--{flag}" + f"/--no-{flag}" * (each.kind is bool)], type=each.kind, default=None, help=each.help
+        )
+        for flag, each in options.items()
+    ]
+
+
+@click.command(cls=_Export)
 @click.argument("source")
 @click.argument("path")
-@click.option(
-    "--format", metavar="NAME", help=f"One of {', '.join(exporting.FORMATS)}. By default PATH's ending tells."
-)
 @click.option("--query", metavar="QUERY", help="Write this query's result. It needs no FROM.")
 @view_option
 @version_option
@@ -50,6 +66,8 @@ def export(
       tql export data/pets dogs --format image_folder --query "SELECT * WHERE labels = 'dog'"
       tql export "SELECT labels, COUNT(*) AS n FROM 'data/pets' GROUP BY labels" counts.csv
     """
+    from tql.exporters import export as exporting
+
     given = {name: value for name, value in options.items() if value is not None}
     exporting.checked_options(exporting.choose_format(path, format), given)  # before a query that may take long
     rows = _rows_of(source, query, view, version, progress)
@@ -65,15 +83,3 @@ def _rows_of(source: str, query: str | None, view: str | None, version: str | No
     text = source if _QUERY.match(source) else "SELECT * FROM '{}'".format(source.replace("'", "''"))
     with query_progress_bar(progress):
         return tql.query(text) if query is None else tql.query(text).query(query)
-
-
-export.params += [
-    click.Option([f"{flag}/--no-{flag[2:]}"], default=None, help=each.help)
-    if each.kind is bool
-    else click.Option([flag], type=each.kind, help=each.help)
-    for flag, each in {
-        f"--{name.replace('_', '-')}": option
-        for format in exporting.FORMATS.values()
-        for name, option in format.options.items()
-    }.items()
-]

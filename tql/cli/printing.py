@@ -6,7 +6,6 @@ import sys
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from tql.cli.output import write_csv, write_json
 from tql.handles.display import escaped, format_rows, format_table
 from tql.handles.view import Queryable
 from tql.importers.progress import query_progress_bar
@@ -35,6 +34,8 @@ def print_view(
         with query_progress_bar(False if progress is False else None):
             text = "\n".join(view[view.columns[0]]) if is_plan else format_rows(view._relation(), max_rows)
         return say(text)
+    from tql.cli.output import write_csv, write_json  # slow to import
+
     write_rows = partial(write_csv, escape_formulas=escape_formulas) if format == "csv" else write_json
     if sys.stdout.isatty():
         # Rows that scroll past on the terminal are their own sign of progress, and a bar would garble them.
