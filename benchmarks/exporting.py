@@ -47,7 +47,7 @@ def table_out(title: str, table: str, ending: str, scale: float, folder: Path, r
 
         def export() -> None:
             ours.unlink(missing_ok=True)
-            ds.export(ours, progress=False)
+            ds.export(ours, progress=False, **({"escape_formulas": False} if ending == "csv" else {}))
 
         times = interleaved_medians([export, copy], runs)
         digests = [database.sql(f"SELECT COUNT(*), SUM(HASH(x)) FROM '{path}' x").fetchall() for path in (ours, theirs)]

@@ -61,3 +61,20 @@ def test_loaded_tables_agree_with_their_peer():
     output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
     assert "answers equal" in output
     assert output.count("\n| CSV, ") == 6
+
+
+def test_exports_agree_with_their_peers():
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.exporting",
+        "--scale",
+        "0.002",
+        "--runs",
+        "1",
+        "--only",
+        "flights",
+        "Web",
+    ]
+    output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert "answers equal" in output and output.count(" | DuckDB | ") == 3 and output.count(" | webdataset | ") == 2
