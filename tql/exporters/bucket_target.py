@@ -52,7 +52,7 @@ class BucketTarget(Target):
             return
         if is_file:
             raise self._wrong_kind("a file")
-        self._old, listed = [], set()
+        self._old, listed = [], set[str]()
         # A manifest sorts before most names, so a large foreign folder is refused after its first page.
         for name in names:
             if name.startswith(MANIFEST) and "/" not in name:

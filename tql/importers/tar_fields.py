@@ -57,7 +57,7 @@ class Naming:
 
     def __init__(self, channels: int) -> None:
         self.tensors: dict[str, Mapping[str, Any]] = {}
-        self._options = {"image": {"channels": channels}, "dicom": {"all_axes": True}}
+        self._options: dict[str, dict[str, Any]] = {"image": {"channels": channels}, "dicom": {"all_axes": True}}
         self._kinds, self._names = {KEYS: "", "paths": ""}, dict[str, str]()
 
     def slots_of(self, fields: Iterable[str]) -> dict[str, Slot]:

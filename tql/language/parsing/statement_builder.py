@@ -188,9 +188,9 @@ class StatementBuilder(QueryBuilder):
         if direction.kind == "FROM":
             raise refusal("COPY FROM", span, "Write INSERT INTO t SELECT * FROM 'file'.")
         if isinstance(subject, Name):
-            items = [syntax.SelectItem(name.span, name, None) for name in columns[0] or ()] or [syntax.Star(span)]
+            items = tuple(syntax.SelectItem(name.span, name, None) for name in columns[0] or ())
             source = self.source(subject.span, subject, None, None)
-            subject = syntax.Query(span, syntax.Select(span, tuple(items), source))
+            subject = syntax.Query(span, syntax.Select(span, items or (syntax.Star(span),), source))
         return commands.Copy(span, subject, path, options or ())
 
     def copy_option(self, _span: Span, name: Name | Token, value: Node | None) -> tuple[Name, Node | None]:
