@@ -150,8 +150,8 @@ def test_dead_addresses_are_named_and_skipped_alone_without_their_secrets(server
     assert (list(ds["n"]), ds["url"].tobytes(0), ds["url"][1], ds["url"][2]) == ([13, 14, 15], picture(1), None, None)
     report = ds.info["skipped"]["first"]
     for row, (fault, reason) in enumerate(REASONS.items()):
-        assert report[row].startswith(f"the source, row {row}: ")
-        assert f"{server.url}/p{row}/{fault}" in report[row] and reason in report[row]
+        (line,) = (each for each in report if each.startswith(f"the source, row {row}: "))
+        assert f"{server.url}/p{row}/{fault}" in line and reason in line
     assert "SECRET" not in str(report)
     assert server.requests["/p0/404?sig=SECRET"] <= 2
 

@@ -203,7 +203,7 @@ def test_rows_keep_keys_that_come_late(memory_url):
     rows[-1]["n"] = 0.5
     ds = tql.ingest(rows, memory_url, overwrite=True, columns=["meta", "n"], tensors={"meta": "json"})
     assert ds[1500] == {"meta": {"a": 1}, "n": 0.5}
-    with pytest.raises(tql.SampleError, match=r'row 1024, row 476: tensor "n"'):
+    with pytest.raises(tql.SampleError, match=r'the source, row 1500: tensor "n"'):
         tql.ingest(iter(rows), memory_url, overwrite=True)
 
 

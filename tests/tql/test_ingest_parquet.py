@@ -11,7 +11,7 @@ import pytest
 import tql
 from tests.tql.pictures import picture, sound
 from tql.importers.places import Place
-from tql.importers.tables import parquet
+from tql.importers.tables import adding, parquet
 from tql.importers.tables.table_files import PARQUET_FILES
 from tql.storage.providers import provider_for
 
@@ -202,7 +202,7 @@ def test_damage_is_named_and_skipped_alone_on_request(tmp_path, memory_url):
         tql.ingest(tmp_path, memory_url)
     with pytest.raises(tql.Error, match=r"a.parquet, row group 1: .* cannot be decoded"):
         tql.ingest(path, memory_url)
-    with pytest.warns(UserWarning, match=r"(?s)skipped 3 with errors.*a.parquet, row group 0, row 1: "):
+    with pytest.warns(UserWarning, match=r"(?s)skipped 3 with errors.*a.parquet, row 1: "):
         ds = tql.ingest(tmp_path, memory_url, tensors={"jpg": "image"}, on_error="skip")
     assert list(ds["n"]) == [0, 4, 5]
 
@@ -227,7 +227,7 @@ def test_a_huge_row_group_is_decoded_in_pieces(tmp_path, monkeypatch):
     values = np.random.default_rng(0).random(3_000_000)
     path, held = write(tmp_path / "t.parquet", {"x": values}, row_group_size=len(values), use_dictionary=False), []
     completed, start = parquet.completed, pa.total_allocated_bytes()
-    monkeypatch.setattr(parquet, "PIECE_BYTES", 1 << 20)
+    monkeypatch.setattr(adding, "PIECE_BYTES", 1 << 20)
     monkeypatch.setattr(parquet, "_BUFFERED_BYTES", 1 << 20)
     monkeypatch.setattr(
         parquet, "completed", lambda *given: held.append(pa.total_allocated_bytes()) or completed(*given)
@@ -292,3 +292,38 @@ def test_from_a_bucket(tmp_path, s3, scheduler):
             ds = tql.ingest(f"{s3.url}/{source}", tmp_path / "ds", **options)
         assert (list(ds["n"]), list(ds["split"])) == ([1, 2, 3] * 2, ["test"] * 3 + ["train"] * 3)
         assert ds["image"].tobytes(5) == picture(3)
+
+
+def test_a_dataset_out_and_in_again_is_equal(tmp_path, memory_url):
+    (tmp_path / "a.jpg").write_bytes(picture(1))
+    (tmp_path / "a.wav").write_bytes(sound(40))
+    photo, triangle = tql.read(tmp_path / "a.jpg"), [[0, 0], [4, 0], [0, 3]]
+    tensors = {
+        "images": ({"htype": "image", "channels": 1}, photo),
+        "paths": ({"htype": "text", "hidden": True}, "cats/a.jpg"),
+        "plain": ({"htype": "image"}, np.ones((2, 3, 3), np.uint8)),
+        "deep": ({"htype": "image", "dtype": "float32"}, np.ones((2, 3), np.float32)),
+        "frames": ({"htype": "sequence[image]"}, [photo, photo]),
+        "audio": ({"htype": "audio"}, tql.read(tmp_path / "a.wav")),
+        "mask": ({"htype": "segment_mask", "class_names": ["sky", "road"]}, [[0, 1]]),
+        "objects/kinds": ({"htype": "class_label", "class_names": ["a", "b"], "dtype": "uint8"}, ["b", "a"]),
+        "objects/boxes": ({"htype": "bbox", "box_format": "xyxy"}, [[1, 2, 3, 4]]),
+        "outlines": ({"htype": "polygon"}, [triangle, [*triangle, [1, 1]]]),
+        "steps": ({"htype": "sequence[generic]"}, [[1], [2, 3]]),
+        "notes": ({"htype": "sequence[json]"}, [{"a": 1}, [2]]),
+        "id": ({"htype": "class_label"}, -1),
+        "meta": ({"htype": "json"}, {"a": [None]}),
+        "wave": ({}, [1j]),
+    }
+    with tql.create(tmp_path / "ds") as ds:
+        for name, (arguments, _) in tensors.items():
+            ds.create_tensor(name, **arguments)
+        ds.extend([{name: sample for name, (_, sample) in tensors.items()}, {"id": 0}])
+    ds.export(tmp_path / "out.parquet")
+    copy = tql.ingest(tmp_path / "out.parquet", memory_url)
+    assert copy.columns == ds.columns
+    for name in tensors:
+        ours, theirs = copy[name], ds[name]
+        assert (ours.htype, ours.dtype, ours.class_names) == (theirs.htype, theirs.dtype, theirs.class_names), name
+        np.testing.assert_equal(list(ours), list(theirs), name)
+    assert (copy["images"].tobytes(0), copy["frames"].tobytes(0, 1)) == (picture(1), picture(1))

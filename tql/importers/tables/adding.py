@@ -90,6 +90,7 @@ def _build(read: Read, conversion: Conversion, placed: tuple[Origin, Any]) -> It
     for piece in _chosen_pieces(read, conversion.tensors, data):
         if isinstance(piece, Faulty | Skipped):
             yield piece
+            origin = origin.after(1)  # a fault of more than one row is the last of its item
             continue
         for part in bounded(piece) if isinstance(piece, pa.Table) else [piece]:
             columns = part if isinstance(part, Mapping) else dict(zip(part.column_names, part.columns, strict=True))
@@ -106,11 +107,16 @@ def row_count(piece: pa.Table | Columns) -> int:
     return len(piece) if isinstance(piece, pa.Table) else max(map(len, piece.values()), default=0)
 
 
+def piece_bytes(columns: int) -> int:
+    """More for a wide table, since each column of a piece has a cost of its own."""
+    return PIECE_BYTES * min(4, 1 + columns // 128)
+
+
 def bounded(table: pa.Table) -> Iterator[pa.Table]:
     """In slices that are not too large to copy."""
-    size = table.get_total_buffer_size()
-    size = table.nbytes if size > 2 * PIECE_BYTES else size  # exact for a slice, but slower
-    return _slices(table, len(table) if size <= 2 * PIECE_BYTES else len(table) * PIECE_BYTES // size)
+    size, usual = table.get_total_buffer_size(), piece_bytes(table.num_columns)
+    size = table.nbytes if size > 2 * usual else size  # exact for a slice, but slower
+    return _slices(table, len(table) if size <= 2 * usual else len(table) * usual // size)
 
 
 def _slices(piece: pa.Table | Columns, step: int) -> Iterator[Any]:

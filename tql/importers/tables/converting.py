@@ -15,7 +15,6 @@ import pyarrow.compute as pc
 
 from tql.importers.job import Columns, Faulty
 from tql.importers.places import Place
-from tql.importers.tables.declared import core_htype
 from tql.importers.tables.fetching import Fetcher, linked, located
 from tql.importers.tables.nesting import (
     bare_type,
@@ -29,7 +28,6 @@ from tql.importers.tables.nesting import (
 from tql.importers.tables.planning import Planned, takes_uneven_lists
 from tql.importers.tables.spelling import as_json, as_text
 from tql.importers.tables.web import shown
-from tql.storage.codecs import images
 from tql.storage.codecs.files import FileSample
 from tql.storage.errors import Error, SampleError
 
@@ -44,8 +42,24 @@ class Origin(NamedTuple):
     folder: Place
     """That from which relative paths start."""
 
+    def name_of(self, row: int) -> str:
+        return f"{self.name}, row {self.first_row + row}"
+
     def after(self, rows: int) -> Origin:
         return self._replace(first_row=self.first_row + rows)
+
+
+class _RowNames(Sequence[str]):
+    """Made on demand: there are millions, and few are ever at fault."""
+
+    def __init__(self, origin: Origin, rows: Sequence[int]) -> None:
+        self._origin, self._rows = origin, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._origin.name_of(self._rows[position])
 
 
 class _Address(NamedTuple):
@@ -96,7 +110,7 @@ class Conversion:
                 try:
                     fill = partial(_filled, iter(files))
                     for tensor in tensors:
-                        columns[tensor.name][row] = _mapped(columns[tensor.name][row], partial(fill, tensor))
+                        columns[tensor.name][row] = _mapped(columns[tensor.name][row], fill)
                 except Error as error:
                     faults[row] = error
                 if held >= _FETCHED_BYTES:
@@ -128,16 +142,11 @@ def _mapped(cell: Any, convert: Callable[[Any], Any]) -> Any:
     return [_mapped(each, convert) for each in cell] if isinstance(cell, list) else convert(cell)
 
 
-def _filled(files: Iterator[FileSample | Error], tensor: Planned, cell: Any) -> Any:
+def _filled(files: Iterator[FileSample | Error], cell: Any) -> Any:
     if not isinstance(cell, _Address):
         return cell
     if isinstance(file := next(files), Error):
         raise file
-    if core_htype(tensor.arguments["htype"]) == "image":
-        try:
-            images.inspect(file.data, 3)  # many an address has become a web page, and here its row is known
-        except Error as error:
-            raise error.within(file.path) from None
     return file
 
 
@@ -211,11 +220,13 @@ def _sound_runs(
     """The faults among these rows, and then all the others together."""
     bad = sorted(row for row in faults if row in rows)
     for row in bad:
-        name = f"{origin.name}, row {origin.first_row + row}"
+        name = origin.name_of(row)
         yield Faulty(name, faults[row].within(name))
     runs = [slice(after + 1, stop) for after, stop in pairwise([rows.start - 1, *bad, rows.stop]) if after + 1 < stop]
     if runs:
-        yield Columns({name: _joined([values[run] for run in runs]) for name, values in columns.items()})
+        sound = Columns({name: _joined([values[run] for run in runs]) for name, values in columns.items()})
+        sound.names = _RowNames(origin, np.setdiff1d(rows, bad).tolist() if bad else rows)
+        yield sound
 
 
 def _joined(runs: list[Any]) -> Any:

@@ -21,12 +21,11 @@ from tql.federation.parquet_footers import (
 )
 from tql.importers.job import Item, Job
 from tql.importers.places import Place
-from tql.importers.tables.adding import PIECE_BYTES, add_planned
+from tql.importers.tables.adding import add_planned, piece_bytes
 from tql.importers.tables.file_sets import Constants, FileSet, completed, readable
 from tql.importers.tables.planning import plan_tensors
 from tql.importers.tables.table_files import PARQUET_FILES
 from tql.storage.errors import CorruptionError, Error
-from tql.storage.ids import new_id
 
 _MOST_FETCHED_AT_ONCE = 64 << 20
 _BUFFERED_BYTES = 32 << 20
@@ -36,8 +35,6 @@ _BUFFERED_BYTES = 32 << 20
 class _File(NamedTuple):
     place: Place
     constants: Constants
-    run: str
-    """Keeps the footers that one import has cached from the next."""
 
 
 class _Facts(NamedTuple):
@@ -50,11 +47,11 @@ class _Facts(NamedTuple):
 
 def load(job: Job) -> None:
     found, facts = readable(job, PARQUET_FILES.found_by(job), _inspect)
-    table, run = FileSet(job, found, [each.schema for each in facts]), new_id()
+    table = FileSet(job, found, [each.schema for each in facts])
 
     def items() -> Iterator[Item]:
         for position, (each, fact) in enumerate(zip(found, facts, strict=True)):
-            file = _File(each.place, table.constants(position), run)
+            file = _File(each.place, table.constants(position))
             for number, (rows, size) in enumerate(fact.groups):
                 name = each.place.path + (f", row group {number}" if len(fact.groups) > 1 else "")
                 if rows:
@@ -70,7 +67,7 @@ def load(job: Job) -> None:
         read = functools.partial(_read, table.schema_of({each.column for each in tensors}))
         add_planned(job, tensors, items(), read, sum(rows for each in facts for rows, _ in each.groups))
     finally:
-        _cached_footer.cache_clear()
+        _footer_of.cache_clear()
 
 
 def _inspect(place: Place) -> _Facts:
@@ -81,14 +78,9 @@ def _inspect(place: Place) -> _Facts:
 
 
 @functools.lru_cache(maxsize=4)
-def _cached_footer(path: str, run: str) -> list[Footer]:
-    return []
-
-
-def _footer_of(file: _File) -> Footer:
-    if not (cached := _cached_footer(file.place.path, file.run)):
-        cached.append(read_footer(file.place, file.place.size))
-    return cached[0]
+def _footer_of(place: Place) -> Footer:
+    """Kept by the object and not by its path, so that a later import reads it again."""
+    return read_footer(place, place.size)
 
 
 def _decoded_bytes(group: pq.RowGroupMetaData, chunks: Sequence[int]) -> int:
@@ -103,7 +95,7 @@ def _chunks_by_column(footer: Footer) -> dict[str, range]:
 
 
 def _may_hold_nulls(name: str, file: _File, number: int) -> bool:
-    footer = _footer_of(file)
+    footer = _footer_of(file.place)
     chunks = map(footer.metadata.row_group(number).column, _chunks_by_column(footer).get(name, ()))
     return any(
         not (each.is_stats_set and each.statistics.has_null_count) or each.statistics.null_count for each in chunks
@@ -112,7 +104,7 @@ def _may_hold_nulls(name: str, file: _File, number: int) -> bool:
 
 def _read(schema: pa.Schema, data: tuple[_File, int]) -> Iterator[pa.Table]:
     file, number = data
-    footer, rows = _footer_of(file), 0
+    footer, rows = _footer_of(file.place), 0
     group, by_column = footer.metadata.row_group(number), _chunks_by_column(footer)
     # A file that has none of the columns still has its rows.
     chunks = [chunk for name in by_column if name in schema.names for chunk in by_column[name]] or [0]
@@ -121,7 +113,7 @@ def _read(schema: pa.Schema, data: tuple[_File, int]) -> Iterator[pa.Table]:
         for name, stored in footer.columns.items()
         if name in by_column and not stored.annotation and is_coded_text(stored.type, group.column(stored.chunks.start))
     ]
-    pieces = max(1, _decoded_bytes(group, chunks) // PIECE_BYTES)
+    pieces = 1 + _decoded_bytes(group, chunks) // piece_bytes(len(chunks))
     try:
         with _source(file.place, [span_of(group.column(chunk), footer.size) for chunk in chunks]) as source:
             buffered = max(64 << 10, _BUFFERED_BYTES // len(chunks)) if pieces > 1 else 0

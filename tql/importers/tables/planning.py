@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal
@@ -16,9 +16,12 @@ from tql.importers.tables.file_kinds import htype_of_file
 from tql.importers.tables.metadata import Arguments, exported_tensors, features_of
 from tql.importers.tables.nesting import elements_of, irregular_rows, levels_of, member_of, stored_kind
 from tql.importers.tables.spelling import has_text_form
+from tql.parallel.pieces import spec_from
 from tql.storage.columns.arrow import type_of_arrow
 from tql.storage.errors import ArgumentError, Error
 from tql.storage.htypes import htype_named
+from tql.storage.schema import TensorSpec, check_tensor_name
+from tql.storage.writing.editing import with_specs
 
 Form = Literal["plain", "text", "json", "labels", "files", "addresses", "paths"]
 Survey = Callable[[str, bool], Iterable[pa.ChunkedArray]]
@@ -49,12 +52,20 @@ def plan_tensors(
     planned = _surveyed(planner.chosen(planner.columns(schema)), survey, planner.settled)
     options.check_known("tensors", planner.declared, [each.name for each in planned])
     planned = list(_with_paths(planned))
+    _create(job, planned)
+    return planned
+
+
+def _create(job: Job, planned: Sequence[Planned]) -> None:
+    """In one edit, since each takes time for every tensor that there is."""
+    specs: dict[str, TensorSpec] = {}
     for each in planned:
         try:
-            job.dataset.create_tensor(each.name, **each.arguments)
+            check_tensor_name(each.name, specs)
+            specs[each.name] = spec_from(each.name, each.arguments)
         except Error as error:
             raise error.within(f'column "{each.name}"') from None
-    return planned
+    job.dataset._draft().edit(lambda version: with_specs(version, specs.values()))
 
 
 class _Planner:
