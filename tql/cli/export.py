@@ -25,7 +25,7 @@ class _Export(click.Command):
 
 
 @functools.cache
-def _format_options() -> list[click.Parameter]:
+def _format_options() -> list[click.Option]:
     from tql.exporters.export import FORMATS  # only for this command, so that the others start sooner
 
     options = {name.replace("_", "-"): each for format in FORMATS.values() for name, each in format.options.items()}

@@ -78,7 +78,8 @@ class Lines:
     def _column(self, rows: Batch, expr: Expr) -> pa.Array:
         kind, is_sequence = stored_media_of(rows, expr)
         if kind in MEDIA and is_sequence:
-            lists = [items and [_data_url(kind, each) for each in items] for items in item_files_of(rows, expr)]
+            found = item_files_of(rows, expr)
+            lists = [None if items is None else [_data_url(kind, each) for each in items] for items in found]
             return pa.array(lists, pa.large_list(pa.large_string()))
         if kind in MEDIA:
             return pa.array([each and _data_url(kind, each) for each in files_of(rows, expr)], pa.large_string())

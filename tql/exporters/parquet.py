@@ -134,7 +134,8 @@ def _batch(piece: Relation, files: Mapping[str, _Files], schema: pa.Schema) -> p
             array = read_arrow(Relation(piece.rows, {name: expr})).column(0)
             arrays.append(plain_texts(array) if expr.dtype.kind == "interval" else array)
         elif files[name].is_sequence:
-            lists = [items and [_struct(each, None) for each in items] for items in item_files_of(piece.rows, expr)]
+            found = item_files_of(piece.rows, expr)
+            lists = [None if items is None else [_struct(each, None) for each in items] for items in found]
             arrays.append(pa.array(lists, pa.large_list(_FILE)))
         else:
             paths = [None] * len(piece) if (named := files[name].paths) is None else read_samples(piece.rows, named)
