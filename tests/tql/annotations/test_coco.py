@@ -316,8 +316,3 @@ def test_a_size_that_is_not_stated_or_places_nothing_is_no_fault(tmp_path):
 def test_bad_options(source, option):
     with pytest.raises(tql.ArgumentError, match=next(iter(option))):
         ingest(source, **option)
-
-
-@pytest.mark.slow
-def test_on_processes(source):
-    assert_equals_pycocotools(tql.ingest(source, source.parent / "out", num_workers=2, scheduler="processes"), source)

@@ -184,7 +184,8 @@ def test_edits_of_keypoints_captions_and_hidden_tensors(rich, out):
     assert_same_rows(rich[[1, 2, 0]], again, [*rich.columns, "area", "image_ids", "annotation_ids"])
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 30))])
+@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.slow
 def test_after_random_edits_the_export_imports_as_the_dataset_is(rich, out, seed):
     random = np.random.default_rng(seed)
     for at in random.integers(0, 3, 4).tolist():
@@ -235,7 +236,7 @@ def test_columns_that_are_not_selected_are_not_written(rich, out):
         "SELECT images[:20, :20] AS images, boxes, labels, masks[:20, :20] AS masks, keypoints, iscrowd, captions",
     ],
 )
-@pytest.mark.filterwarnings("ignore:changed")
+@pytest.mark.slow
 def test_repeated_rows_new_splits_and_computed_columns(rich, out, query):
     view = rich.query(query)
     exported(view, out)
@@ -274,6 +275,7 @@ def test_linked_images_with_plain_boxes_and_labels(tmp_path, memory_url, out):
         assert files["images/000000000000.jpg"] == path.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_turned_image_is_written_as_stored_until_it_is_edited(tmp_path, out):
     corner = np.zeros((HEIGHT, WIDTH), bool)
     corner[:2, :5] = True
@@ -352,6 +354,7 @@ def test_no_file_name_leads_out_of_the_folder(tmp_path, name):
         ("images, boxes * 'nan'::FLOAT AS boxes, labels", "row 0: a box is not four finite numbers"),
     ],
 )
+@pytest.mark.slow
 def test_what_coco_cannot_hold_is_refused(rich, out, columns, message):
     with pytest.raises(tql.Error, match=message):
         rich.query(f"SELECT {columns}").export(out, format="coco")

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 
 import tql
@@ -15,6 +17,7 @@ from tests.tql.annotations.making import (
     write,
 )
 from tql.importers.annotations import FORMATS
+from tql.importers.job import Job
 from tql.importers.places import Place
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -148,6 +151,17 @@ def test_other_sources_are_left_to_their_formats(tmp_path, name, content):
     photo(tmp_path / "1.jpg"), photo(tmp_path / "train/cat/1.jpg")
     for source in (Place.at(write(tmp_path / name, content)), Place.at(tmp_path), [{"images": []}]):
         assert not any(each.recognises(source) for each in FORMATS)
+
+
+def test_all_that_workers_get_pickles(tmp_path, monkeypatch):
+    def add_copies(job, items, build, *rest):
+        add(job, *pickle.loads(pickle.dumps((list(items), build))), *rest)
+
+    rich_source(tmp_path / "coco")
+    photo(tmp_path / "yolo/a.jpg"), write(tmp_path / "yolo/a.txt", "0 0.1 0.1 0.9 0.2 0.5 0.8")
+    expected, add = [ingest(tmp_path / name).to_arrow() for name in ("coco", "yolo")], Job.add
+    monkeypatch.setattr(Job, "add", add_copies)
+    assert [ingest(tmp_path / name).to_arrow() for name in ("coco", "yolo")] == expected
 
 
 @pytest.mark.slow
