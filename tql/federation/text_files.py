@@ -133,7 +133,7 @@ class TextReader(ABC):
 
     def guess(self, files: Sequence[TextFile], expected: Collection[str] = ()) -> Plan:
         """Raises a Contradiction if the first blocks are not enough to go by, or lack an expected column."""
-        leading, size = [], 0
+        leading, size = list[Block](), 0
         with closing(self.blocks(files)) as blocks:
             for block in blocks:
                 if leading and size + block.size > 2.5 * text_blocks.BLOCK_BYTES:
