@@ -22,7 +22,7 @@ from benchmarks.ingest_peers import QUIET
 from benchmarks.photos import PAPER_SHAPES, Photos, make_photos
 from benchmarks.timing import markdown_table, seconds
 
-COUNT, GROWTH_COUNT, BATCH = 50_000, 20_000, 1000
+COUNT, GROWTH_COUNT, WARM_UP, BATCH = 50_000, 20_000, 64, 1000
 Row = tuple[bytes, int, str]
 
 
@@ -129,6 +129,7 @@ def run_once(title: str, warm_up: Path, source: Path) -> Run:
         tempfile.TemporaryDirectory(dir=source.parent) as name,
     ):
         importer.write(warm_up, Path(first))  # so that no import of a module is timed
+        sum(1 for _ in rows_in(source))  # into the page cache
         os.sync()
         target = Path(name)
         writing = seconds(lambda: importer.write(source, target))
@@ -188,12 +189,12 @@ def main() -> None:
         size = kept(folder / "photos", lambda inside: in_new_process(make_photos, count, PAPER_SHAPES, inside))["bytes"]
         files = partial(linked, Photos(folder / "photos", count), folder=folder)
         if cases := {title: (title, files(count)) for title in titles if title in IMPORTERS}:
-            results = measured(cases, files(1), options.runs)
+            results = measured(cases, files(WARM_UP), options.runs)
             print(f"\n{count:,} JPEG files, {size / 1e6:,.0f} MB, medians of {options.runs} runs, answers equal\n")
             print(table("Importer", results), flush=True)
         if "Growth" in titles:
             cases = {f"{each:,}": ("TQL", files(each)) for each in (small, 10 * small)}
-            print(f"\n{table('Files', measured(cases, files(1), min(3, options.runs)))}")
+            print(f"\n{table('Files', measured(cases, files(WARM_UP), min(3, options.runs)))}")
 
 
 if __name__ == "__main__":

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
 from tql.engine.kernels import instructions
@@ -78,3 +80,29 @@ def _equal_bytes(builder: Any, address: Any, byte: Any) -> Any:
     repeated = builder.shuffle_vector(first, first, ir.VectorType(_FLAG, 32)(None))
     equal = builder.icmp_unsigned("==", builder.load(builder.bitcast(address, _BYTES.as_pointer()), align=1), repeated)
     return builder.zext(builder.bitcast(equal, _FLAG), _WORD)
+
+
+def _call_c(builder: Any, name: str, result: Any, *arguments: Any, var_arg: bool = False) -> Any:
+    kind = ir.FunctionType(result, [each.type for each in arguments], var_arg)
+    value = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+    return value if result is _WORD else builder.sext(value, _WORD)
+
+
+@_defines(instructions.open_file, types.int64)
+def _open_file(builder: Any, path: Any, flags: Any) -> Any:
+    return _call_c(builder, "open", _FLAG, path, builder.trunc(flags, _FLAG), var_arg=True)
+
+
+@_defines(instructions.file_size, types.int64)
+def _file_size(builder: Any, descriptor: Any) -> Any:
+    return _call_c(builder, "lseek", _WORD, builder.trunc(descriptor, _FLAG), _WORD(0), _FLAG(os.SEEK_END))
+
+
+@_defines(instructions.read_file, types.int64)
+def _read_file(builder: Any, address: Any, descriptor: Any, count: Any, offset: Any) -> Any:
+    return _call_c(builder, "pread", _WORD, builder.trunc(descriptor, _FLAG), address, count, offset)
+
+
+@_defines(instructions.close_file, types.int64)
+def _close_file(builder: Any, descriptor: Any) -> Any:
+    return _call_c(builder, "close", _FLAG, builder.trunc(descriptor, _FLAG))

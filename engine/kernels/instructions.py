@@ -1,4 +1,4 @@
-"""Single instructions that hand-written kernels call. `instruction_code.py` gives them their meaning."""
+"""Instructions and system calls that hand-written kernels make. `instruction_code.py` gives them their meaning."""
 
 from __future__ import annotations
 
@@ -36,4 +36,21 @@ def put_word(data: Array, at: int, word: np.uint64) -> None:
 
 def equal_bytes(data: Array, at: int, byte: np.uint8) -> np.uint64:
     """A bit for each of 32 bytes."""
+    raise NotImplementedError
+
+
+def open_file(names: Array, at: int, flags: int) -> int:
+    """The descriptor of the path that starts there and ends with a 0. Here and below, -1 is a failure."""
+    raise NotImplementedError
+
+
+def file_size(descriptor: int) -> int:
+    raise NotImplementedError
+
+
+def read_file(data: Array, at: int, descriptor: int, count: int, offset: int) -> int:
+    raise NotImplementedError
+
+
+def close_file(descriptor: int) -> int:
     raise NotImplementedError

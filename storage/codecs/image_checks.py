@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from tql.storage.codecs import images
-from tql.storage.codecs.jpeg_segments import Survey
+from tql.storage.codecs.jpeg_segments import SurveyedFiles
 from tql.storage.errors import SampleError
 
 _PNG = b"\x89PNG\r\n\x1a\n"
 
 
-def damaged_images(files: Sequence[bytes], survey: Survey, decode_all: bool) -> Iterator[tuple[int, SampleError]]:
+def damaged_images(files: SurveyedFiles, decode_all: bool) -> Iterator[tuple[int, SampleError]]:
     """Each one's place and fault. Unless `decode_all`, a JPEG or PNG with a sound structure is not decoded."""
-    for at in range(len(files)) if decode_all else np.flatnonzero(~survey.is_whole).tolist():
-        if decode_all or not _is_whole_png(files[at]):
+    for at in range(len(files)) if decode_all else np.flatnonzero(~files.survey.is_whole).tolist():
+        data = bytes(files[at].data)
+        if decode_all or not _is_whole_png(data):
             try:
-                sample = images.inspect(files[at], 3)
-                images.decode_into(files[at], sample.hint, np.empty(sample.shape, np.uint8))
+                sample = images.inspect(data, 3)
+                images.decode_into(data, sample.hint, np.empty(sample.shape, np.uint8))
             except SampleError as error:
                 yield at, error
 

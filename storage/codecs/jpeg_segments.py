@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ _FRAMES = [0xFFC0, 0xFFC1, 0xFFC2]  # baseline, extended and progressive
 _IS_SEGMENT = np.zeros(1 << 16, bool)
 _IS_SEGMENT[[*_FRAMES, 0xFFC4, _SCAN, 0xFFDB, 0xFFDD, 0xFFFE, *range(0xFFE0, 0xFFF0)]] = True
 _HEAD_BYTES = 8 << 10
-_MOST_SEGMENTS = 100
+MOST_SEGMENTS = 100
 _SCANNED_AT_ONCE = 128 << 10  # what stays in the processor's cache
 
 
@@ -29,7 +29,9 @@ class Survey(NamedTuple):
 class SurveyedFiles(list[FileSample]):
     """Files that need not be looked through again."""
 
-    survey: Survey
+    def __init__(self, files: Iterable[FileSample], survey: Survey | None = None) -> None:
+        super().__init__(files)
+        self.survey = survey or survey_of([file.data for file in self])
 
 
 def frames_of(files: Sequence[FileSample]) -> Array:
@@ -44,7 +46,7 @@ def survey_of(files: Sequence[bytes]) -> Survey:
     is_whole, has_scan, is_odd = np.zeros((3, len(files)), bool)
     rows, at = joined.after_start()
     marks = joined.marks() if len(rows) else at
-    for _ in range(_MOST_SEGMENTS):
+    for _ in range(MOST_SEGMENTS):
         if not len(rows):
             break
         stops, mark, following = joined.stops[rows], joined.word(at), at + 2 + joined.word(at + 2)

@@ -125,10 +125,10 @@ class Htype:
             hint = f'Create the tensor with htype="link[{linked}]", or copy the file in with tql.read.'
             raise SampleError(f"{file.url} is a link, which a tensor of htype {self.name} cannot hold", hint=hint)
         try:
-            spec, sample = self.inspect(spec, file.data)
+            spec, sample = self.inspect(spec, data := bytes(file.data))  # an import's files are views of one buffer
             # The first sample decides whether a tensor without a compression holds files or arrays.
             spec = self.admit_shape(replace(spec, encoded=True) if spec.rank is None else spec, sample.shape)
-            self.warn_of_unread_parts(file.data, file.path)
+            self.warn_of_unread_parts(data, file.path)
             codec = self.codec(spec, links)
             if spec.encoded:
                 return spec, tile_file(codec, sample, spec)

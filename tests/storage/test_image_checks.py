@@ -5,9 +5,11 @@ import pytest
 from PIL import Image
 
 import tql
+from tql.engine.execution.settings import configured
+from tql.engine.kernels.file_reading import read_surveyed
 from tql.storage.codecs.files import FileSample
 from tql.storage.codecs.image_checks import damaged_images
-from tql.storage.codecs.jpeg_segments import survey_of
+from tql.storage.codecs.jpeg_segments import SurveyedFiles, survey_of
 
 
 def saved(seed, mode="RGB", format="JPEG", **options):
@@ -28,7 +30,7 @@ JPEGS = [saved(seed, **options) for seed, options in enumerate(JPEG_OPTIONS * 2)
 
 
 def damaged(files, decode_all=False):
-    return [at for at, _ in damaged_images(files, survey_of(files), decode_all)]
+    return [at for at, _ in damaged_images(SurveyedFiles(FileSample("", each) for each in files), decode_all)]
 
 
 def test_sound_files_need_no_decoding():
@@ -36,12 +38,13 @@ def test_sound_files_need_no_decoding():
     assert damaged([*JPEGS, saved(0, format="PNG"), saved(0, format="WEBP")]) == []
 
 
-@pytest.mark.parametrize("verify", ["header", "structure"])
-def test_many_files_at_once_get_the_shapes_and_pixels_that_each_gets_alone(tmp_path, verify):
+@pytest.mark.parametrize(("verify", "fusion"), [("header", "never"), ("structure", "never"), ("structure", "always")])
+def test_many_files_at_once_get_the_shapes_and_pixels_that_each_gets_alone(tmp_path, verify, fusion):
     files = [*JPEGS, saved(1, format="PNG"), *JPEGS]
     for at, data in enumerate(files):
         (tmp_path / f"{at:02}.jpg").write_bytes(data)
-    together = tql.ingest(tmp_path, tmp_path / "together", verify=verify)
+    with configured(fusion=fusion):
+        together = tql.ingest(tmp_path, tmp_path / "together", verify=verify)
     with tql.create(tmp_path / "alone") as alone:
         alone.create_tensor("images", htype="image")
         for data in files:
@@ -70,3 +73,19 @@ def test_no_bytes_lead_the_survey_astray():
         together, alone = survey_of(files), [survey_of([file]) for file in files]
         assert together.frames.tolist() == [each.frames[0].tolist() for each in alone]
         assert together.is_whole.tolist() == [each.is_whole[0] for each in alone]
+
+
+def test_the_kernel_reads_and_surveys_as_numpy_does(tmp_path):
+    rng, files = np.random.default_rng(2), [b"", b"\xff", saved(0, format="PNG"), *JPEGS]
+    for data in JPEGS * 30:
+        files.append(file := bytearray(data[: rng.choice([len(data), rng.integers(1, len(data))])]))
+        for at in rng.integers(0, rng.choice([min(700, len(file)), len(file)]), 2):
+            file[at] = rng.choice([0, 0xFF, 0xC0, 0xDA, 0xD9])
+    paths = [str(tmp_path / f"é{at}") for at in range(len(files))]
+    for at, data in enumerate(files):
+        (tmp_path / f"é{at}").write_bytes(data)
+    with configured(fusion="always"):
+        read, survey = read_surveyed([*paths, str(tmp_path / "missing"), paths[0]], 1 << 24)
+        assert len(read_surveyed(paths, len(files[2]) + 2)[0]) == 3 and not read_surveyed([str(tmp_path)], 99)[0]
+    assert read == files and 0.1 < survey.is_whole.mean() < 0.9
+    assert [each.tolist() for each in survey] == [each.tolist() for each in survey_of(files)]

@@ -66,7 +66,8 @@ def test_a_table_that_does_not_fit_its_files_is_refused(tmp_path, memory_url, ta
 
 
 @pytest.mark.parametrize("schedule", [{}, {"scheduler": "processes"}])
-def test_damaged_files_are_skipped_alone_on_request_and_each_is_named(tmp_path, schedule):
+@pytest.mark.parametrize("mode", ["default", "fused"], indirect=True)
+def test_damaged_files_are_skipped_alone_on_request_and_each_is_named(tmp_path, schedule, mode):
     good = {f"a/{n:03}.jpg": image_bytes(n, format="JPEG") for n in range(300)}
     bad = {f"a/{n:03}.jpg": data for n, data in zip((0, 150, 299), BAD_FILES.values(), strict=True)}
     table = "file_name,n\n" + "".join(f"a/{n:03}.jpg,{n}\n" for n in range(300))

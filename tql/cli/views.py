@@ -11,6 +11,7 @@ from tql.cli.options import (
     formulas_option,
     max_rows_option,
     progress_option,
+    scheduler_option,
     version_option,
     view_option,
 )
@@ -94,6 +95,7 @@ def _save(ds: tql.Dataset, name: str, text: str, progress: bool | None) -> None:
 @view_option
 @version_option
 @click.option("--overwrite", is_flag=True, help="Replace the dataset at TARGET, once the new one is whole.")
+@scheduler_option
 @progress_option
 def materialize(
     url: str,
@@ -102,6 +104,7 @@ def materialize(
     view: str | None,
     version: str | None,
     overwrite: bool,
+    scheduler: str | None,
     progress: bool | None,
 ) -> None:
     """Write rows of a dataset as a new, dense dataset at TARGET.
@@ -109,7 +112,7 @@ def materialize(
     They are those of a query, of a saved view, or else all.
     """
     rows = chosen_rows(url, query, view, version, progress)
-    say(rows.materialize(target, overwrite=overwrite, progress=progress).summary())
+    say(rows.materialize(target, overwrite=overwrite, progress=progress, scheduler=scheduler or "threads").summary())
 
 
 COMMANDS = (views, materialize)

@@ -16,7 +16,7 @@ from tql.importers.parts import Built, Columns, Faulty, NewTensor, Part, Skipped
 from tql.parallel.pieces import Filling, spec_from
 from tql.storage.codecs.files import FileSample
 from tql.storage.codecs.image_checks import damaged_images
-from tql.storage.codecs.jpeg_segments import SurveyedFiles, survey_of
+from tql.storage.codecs.jpeg_segments import SurveyedFiles
 from tql.storage.errors import ArgumentError, Error, SampleError, UnsupportedError
 from tql.storage.transfers import side_by_side
 
@@ -151,14 +151,15 @@ class _Rows:
             htype = self._filling.draft.specs[name].htype
             if self._fill.verify == "header" or not (isinstance(values, list) and _holds_images(htype)):
                 continue
-            is_one_each = set(map(type, values)) == {FileSample}
-            rows = (
-                range(len(values)) if is_one_each else [at for at, each in enumerate(values) for _ in _files_in(each)]
-            )
-            files = SurveyedFiles(values if is_one_each else (file for each in values for file in _files_in(each)))
-            files.survey = survey_of(data := [file.data for file in files])
-            columns[name] = files if is_one_each else values
-            for at, error in damaged_images(data, files.survey, self._fill.verify == "decode"):
+            rows: Sequence[int] = range(len(values))
+            if isinstance(values, SurveyedFiles):
+                files = values
+            elif set(map(type, values)) == {FileSample}:
+                files = columns[name] = SurveyedFiles(values)
+            else:
+                rows = [at for at, each in enumerate(values) for _ in _files_in(each)]
+                files = SurveyedFiles(file for each in values for file in _files_in(each))
+            for at, error in damaged_images(files, self._fill.verify == "decode"):
                 yield rows[at], error.within(files[at].path)
 
     def _extend(self, columns: Mapping[str, Any], rows: range, name_of: Callable[[int], str]) -> None:

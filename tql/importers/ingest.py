@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from tql.handles import opening
 from tql.handles.arguments import check_flags
 from tql.handles.dataset import Dataset
-from tql.importers.places import Place, Source
 from tql.storage.building import building
 from tql.storage.errors import ArgumentError, Error, SampleError, StorageError, suggest
 from tql.storage.lifecycle import Location, StorageOptions, store_at
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from tql.importers.job import Job
 
 VERIFICATIONS = ("header", "structure", "decode")
-_PATTERN_MARKS = frozenset("*?{")
 
 
 def ingest(
@@ -47,6 +45,7 @@ def ingest(
     """
     from tql.importers.formats import choose_format  # these are slow to import
     from tql.importers.job import Job, Settings
+    from tql.importers.places import Source
     from tql.parallel.assembly import StaleCheckpointError, checked_seconds
     from tql.parallel.skips import skips_faults
     from tql.parallel.workers import Workers
@@ -58,7 +57,7 @@ def ingest(
     settings = Settings(storage_options, progress, skips_faults(on_error), verify, workers, resume, seconds)
     store = store_at(url, storage_options)
     if isinstance(source, str | os.PathLike):
-        source = _existing_place(source, storage_options, store.url)
+        source = Source.existing(source, storage_options, store.url)
     chosen = choose_format(source, format)
     options = _all_options(chosen, options)
     if isinstance(source, Source):
@@ -91,13 +90,6 @@ def _load(chosen: Format, job: Job) -> None:
                 f"nothing could be imported. The first of {skips.fault_count:,} errors: {skips.faults[0]}"
             )
         job.dataset.info["skipped"] = skips.record()
-
-
-def _existing_place(source: Location, storage_options: StorageOptions, target: str) -> Place:
-    place = Source(Place.at(source, storage_options), target)
-    if not (place.is_file() or place.is_folder() or _PATTERN_MARKS & set(place.path)):
-        place.read(0, 1)  # which says why not
-    return place
 
 
 def _all_options(chosen: Format, given: dict[str, Any]) -> dict[str, Any]:

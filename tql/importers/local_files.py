@@ -12,7 +12,7 @@ from itertools import groupby, islice
 
 from tql.storage.errors import StorageError
 
-LONGEST_RUN = 512
+LONGEST_RUN = 1024
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
 _READ_AT_ONCE = 120 << 10  # below what the allocator takes straight from the system
 

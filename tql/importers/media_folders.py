@@ -13,13 +13,13 @@ from tql.importers.folder_metadata import Metadata, is_table, metadata_of
 from tql.importers.format import Format, Option
 from tql.importers.job import Columns, Faulty, Item, Job, Part
 from tql.importers.media_kinds import IMAGES, KINDS, Kind
-from tql.importers.places import Place, Run, Source
+from tql.importers.places import MANY_FILES, Place, Run, Source
 from tql.importers.progress import progress_bar
 from tql.storage.codecs.files import FileSample, link
+from tql.storage.codecs.jpeg_segments import SurveyedFiles
 from tql.storage.errors import ArgumentError, Error, StorageError
 
 _FILES_TO_JUDGE_BY = 500
-_FEWEST_FOR_COLUMNS = 128  # fewer are gathered with the rows of other folders
 _MOST_FETCHED = 64 << 20
 
 
@@ -109,7 +109,9 @@ def _rows(tensor: str, is_linked: bool, data: tuple[Run, dict[str, Any]]) -> Ite
     paths, done = run.paths(), 0
     for samples in [[link(file.path) for file in run.places()]] if is_linked else run.read():
         named, done = paths[done : done + len(samples)], done + len(samples)
-        if len(samples) >= _FEWEST_FOR_COLUMNS and set(map(type, samples)) == {FileSample}:
+        if isinstance(samples, SurveyedFiles) or (
+            len(samples) >= MANY_FILES and set(map(type, samples)) == {FileSample}
+        ):
             columns = Columns(
                 {tensor: samples, "paths": named} | {key: [each] * len(named) for key, each in common.items()}
             )

@@ -11,6 +11,7 @@ from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any, BinaryIO, NamedTuple
 
+from tql.engine.kernels.file_reading import read_surveyed
 from tql.importers.local_files import (
     LONGEST_RUN,
     Skip,
@@ -23,6 +24,7 @@ from tql.importers.local_files import (
     whole_file,
 )
 from tql.storage.codecs.files import FileSample
+from tql.storage.codecs.jpeg_segments import SurveyedFiles
 from tql.storage.errors import StorageError
 from tql.storage.lifecycle import StorageOptions
 from tql.storage.providers import provider_for
@@ -30,6 +32,8 @@ from tql.storage.providers.provider import MissingObjectError, Provider
 from tql.storage.transfers import side_by_side
 
 _READ_AHEAD = 8 << 20
+MANY_FILES = 32
+"""So many are worth reading and writing as a column of their own."""
 
 __all__ = ["Place", "Run", "Skip", "Source", "as_text"]
 
@@ -177,6 +181,14 @@ class Source(Place):
         self._target = target
         self.notes: dict[str, Any] = {}
 
+    @staticmethod
+    def existing(location: str | os.PathLike[str], storage_options: StorageOptions, target: str) -> Source:
+        """A pattern of names passes too."""
+        source = Source(Place.at(location, storage_options), target)
+        if not (source.is_file() or source.is_folder() or set("*?{") & set(source.path)):
+            source.read(0, 1)  # which says why not
+        return source
+
     def children(self) -> list[tuple[Place, bool]]:
         if "children" not in self.notes:
             self.notes["children"] = [each for each in super().children() if each[0].path != self._target]
@@ -206,22 +218,17 @@ class Run(NamedTuple):
         stamps = [(size, 0) for size in self.sizes] if self.sizes else [None] * len(self.names)
         return [Place(f"{start}/{name}", bucket, stamp) for name, stamp in zip(self.names, stamps, strict=True)]
 
-    def read(self) -> Iterator[list[FileSample | StorageError]]:
+    def read(self) -> Iterator[Sequence[FileSample | StorageError]]:
         """Some megabytes at a time. A bucket's files are fetched side by side, and all at once."""
         if not self.folder.is_local:
             yield side_by_side(_sample_or_error, self.places())
             return
-        samples, size = list[FileSample | StorageError](), 0
-        for path in map(f"{self.folder.path.removesuffix('/')}/".__add__, self.names):
-            if size >= _READ_AHEAD:
-                yield samples
-                samples, size = [], 0
-            try:
-                samples.append(FileSample(path, data := whole_file(path)))
-                size += len(data)
-            except OSError as error:
-                samples.append(unreadable(path, error))
-        yield samples
+        paths = list(map(f"{self.folder.path.removesuffix('/')}/".__add__, self.names))
+        while paths:
+            read = read_surveyed(paths, _READ_AHEAD) if len(paths) >= MANY_FILES else None
+            samples = SurveyedFiles(map(FileSample, paths, read[0]), read[1]) if read else None  # type: ignore[arg-type]
+            yield (some := samples or _first_samples(paths))
+            del paths[: len(some)]
 
     def only(self, chosen: Sequence[int]) -> Run:
         return self._replace(
@@ -235,6 +242,19 @@ class Run(NamedTuple):
                 if os.stat(file.path).st_ctime_ns >= nanoseconds:
                     return True
         return False
+
+
+def _first_samples(paths: Sequence[str]) -> list[FileSample | StorageError]:
+    samples, size = list[FileSample | StorageError](), 0
+    for path in paths:
+        try:
+            samples.append(FileSample(path, data := whole_file(path)))
+        except OSError as error:
+            samples.append(unreadable(path, error))
+            continue
+        if (size := size + len(data)) >= _READ_AHEAD:
+            break
+    return samples
 
 
 def _sample_or_error(file: Place) -> FileSample | StorageError:
