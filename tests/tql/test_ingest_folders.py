@@ -172,3 +172,17 @@ def test_each_folder_of_other_peoples_files_imports_with_one_command(samples, tm
     assert done.exit_code == 0, done.stderr
     ds = tql.open(tmp_path)
     assert len([row["images"].shape for row in ds]) == (rows or len(list((samples / name).glob("*.png"))))
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_exported_folder_comes_back_with_its_further_files(tmp_path, memory_url):
+    rng = np.random.default_rng(0)
+    with tql.create(f"{memory_url}-made") as made:
+        made.create_tensor("images", htype="image", sample_compression="jpeg")
+        made.create_tensor("labels", htype="class_label")
+        made.create_tensor("masks", htype="segment_mask")
+        for name, mask in [("cat", rng.integers(0, 9, (6, 8))), ("cat", None), ("dog", np.full((6, 8), 300))]:
+            made.append({"images": rng.integers(0, 256, (6, 8, 3), np.uint8), "labels": name, "masks": mask})
+    made.export(tmp_path / "out", format="image_folder")
+    ds = tql.ingest(tmp_path / "out", memory_url)
+    assert rows_of(ds, "*") == rows_of(made, "*") and ds["labels"].class_names == ["cat", "dog"]

@@ -58,9 +58,7 @@ def test_partitions_become_columns_and_other_files_are_reported(tmp_path, memory
     assert list(ds) == [{"n": n, "shop": "a b", "year": 2020 + n % 2} for n in (0, 2, 1, 3)]
     assert ds["filename"][0] == "year=2020/shop=a%20b/data_0.parquet"
     assert list(tql.ingest(tmp_path / "t/year=2021", memory_url, overwrite=True)["year"]) == [2021, 2021]
-    assert list(
-        tql.ingest(tmp_path / "t/*/*/*", memory_url, format="parquet", overwrite=True, columns=["year"])["year"]
-    )[1:3] == [
+    assert list(tql.ingest(tmp_path / "t/*/*/*", memory_url, overwrite=True, columns=["year"])["year"])[1:3] == [
         2020,
         2021,
     ]
@@ -82,7 +80,7 @@ def test_splits_come_from_names(tmp_path, memory_url, names, splits):
         write(tmp_path / f"{name}.parquet", {"n": [1]})
     for source in (tmp_path, tmp_path / "**/*.parquet"):
         assert PARQUET_FILES.are_at(Place.at(source))
-        ds = tql.ingest(source, memory_url, overwrite=True, format="parquet")
+        ds = tql.ingest(source, memory_url, overwrite=True)
         assert (list(ds["split"]) if "split" in ds else None) == splits
 
 

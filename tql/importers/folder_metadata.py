@@ -13,8 +13,11 @@ import pyarrow as pa
 from tql.handles.outside_tables import as_arrow_table
 from tql.importers.folder_layout import SPLIT
 from tql.importers.job import Job
+from tql.importers.media_kinds import Kind, htype_of_file
 from tql.importers.places import Place, as_text
 from tql.importers.text_tables import read_table
+from tql.storage.codecs.image_checks import damaged_images
+from tql.storage.codecs.jpeg_segments import SurveyedFiles
 from tql.storage.columns.arrow import type_of_arrow
 from tql.storage.errors import ArgumentError, Error, SampleError
 
@@ -37,6 +40,9 @@ class Metadata:
     rows: dict[str, int] = field(default_factory=dict)
     """By the path of their file."""
     columns: dict[str, pa.ChunkedArray] = field(default_factory=dict)
+    companions: dict[str, dict[int, Place]] = field(default_factory=dict)
+    """By tensor and row, the further files that columns such as mask_file_name name."""
+    companion_paths: set[str] = field(default_factory=set)
 
     def create_tensors(self) -> None:
         for name, values in self.columns.items():
@@ -44,27 +50,48 @@ class Metadata:
                 self.job.dataset.create_tensor(name, **_arguments(name, values))
             except Error as error:
                 raise error.within(f'the column "{name}" of {", ".join(sorted(self.tables))}') from None
+        for name, files in self.companions.items():
+            htype = htype_of_file(next(iter(files.values())).name, b"")
+            self.job.dataset.create_tensor(name, htype="segment_mask" if htype == "image" and "mask" in name else htype)
 
     def fill(self) -> None:
         """Once the files are in, since some may have been skipped."""
         dataset = self.job.dataset
-        for start in range(0, len(dataset) if self.columns else 0, _ROWS_AT_ONCE):
+        for start in range(0, len(dataset) if self.tables else 0, _ROWS_AT_ONCE):
             paths = dataset["paths"][start : start + _ROWS_AT_ONCE]
             rows = pa.array([self.rows.get(path) for path in paths], pa.int64())
             for name, values in self.columns.items():
                 dataset[name][start : start + len(rows)] = values.take(rows)
+            for name, files in self.companions.items():
+                for at, row in enumerate(rows.to_pylist(), start):
+                    if row in files:
+                        self._fill_file(name, at, files[row])
+
+    def _fill_file(self, name: str, row: int, file: Place) -> None:
+        try:
+            sample = file.sample()
+            if self.job.dataset[name].htype in ("image", "segment_mask") and self.job.settings.verify != "header":
+                for _, damage in damaged_images(SurveyedFiles([sample]), self.job.settings.verify == "decode"):
+                    raise damage
+        except Error as error:
+            return self.job.fault(file.path, error)
+        try:
+            self.job.dataset[name][row] = sample
+        except SampleError as error:
+            self.job.fault(file.path, error)
 
 
-def metadata_of(job: Job, found: Mapping[str, Place], paths: Iterable[str], tensor: str) -> Metadata:
-    """`found` has the tables near the top of the folder, and `paths` are those of its files."""
+def metadata_of(job: Job, found: Mapping[str, Place], files: Iterable[tuple[str, Place]], kind: Kind) -> Metadata:
+    """`found` has the tables near the top of the folder, and `files` are all of any kind that a tensor holds."""
     metadata, given = Metadata(job), job.options["metadata"]
     chosen = _chosen(job, given, found) if given is not None else dict(filter(_is_evident, found.items()))
-    names, parts = _FileNames(paths if chosen else ()), list[pa.Table]()
+    names, parts = _FileNames(dict(files) if chosen else {}, kind), list[pa.Table]()
     for path, place in chosen.items():
         table = as_arrow_table(_read(place), path, ())
         if (key := _key_column(table, names, path)) is not None:
             job.depends_on(place)
             _add_rows(metadata, table.column(key), names, path, sum(map(len, parts)))
+            table = _without_companions(metadata, table, key, names, path, sum(map(len, parts)))
             metadata.tables.add(path)
             parts.append(table.drop_columns([key]) if key.lower() in _KEY_COLUMNS else table)
         elif given is not None or _stem(path) == "metadata":
@@ -75,7 +102,7 @@ def metadata_of(job: Job, found: Mapping[str, Place], paths: Iterable[str], tens
             whole = pa.concat_tables(parts, promote_options="permissive")
         except pa.ArrowException as error:
             raise SampleError(f"the columns of {', '.join(sorted(metadata.tables))} do not agree: {error}") from None
-        metadata.columns = _named(whole, tensor)
+        metadata.columns = _named(whole, kind.tensor)
     return metadata
 
 
@@ -114,9 +141,10 @@ def _read(place: Place) -> pa.Table:
 class _FileNames:
     """Finds a file by its path, its name or its name without the ending, within a table's folder or split first."""
 
-    def __init__(self, paths: Iterable[str]) -> None:
-        self._paths, self._by_name = set(paths), dict[tuple[str, str], str]()
-        for path in self._paths:
+    def __init__(self, files: Mapping[str, Place], kind: Kind) -> None:
+        self.files, self._by_name = files, dict[tuple[str, str], str]()
+        self.own = {path for path, file in files.items() if kind.has(file)}
+        for path in self.own:
             name, top = posixpath.basename(path), path.partition("/")[0] if "/" in path else ""
             for key in {(scope, each) for scope in (top, "") for each in (name, posixpath.splitext(name)[0])}:
                 self._by_name[key] = _AMBIGUOUS if key in self._by_name else path
@@ -125,7 +153,7 @@ class _FileNames:
         name, folder = as_text(str(value)).replace("\\", "/"), posixpath.dirname(table)
         scope = folder or posixpath.splitext(table)[0]
         for start in (folder, scope, ""):
-            if (path := posixpath.normpath(posixpath.join(start, name))) in self._paths:
+            if (path := posixpath.normpath(posixpath.join(start, name))) in self.files:
                 return path
         return self._by_name.get((scope, name), None if folder else self._by_name.get(("", name)))
 
@@ -137,19 +165,34 @@ def _key_column(table: pa.Table, names: _FileNames, path: str) -> str | None:
         values = table.column(name).slice(0, 1000)
         if _is_text(values) or (pa.types.is_integer(values.type) and name.lower().endswith(("id", *_KEY_COLUMNS))):
             found[name] = sum(names.find(each, path) is not None for each in set(values.drop_null().to_pylist()))
-    return next((name for name, count in found.most_common(1) if count), None)
+    return "file_name" if found["file_name"] else next((name for name, count in found.most_common(1) if count), None)
 
 
 def _add_rows(metadata: Metadata, keys: pa.ChunkedArray, names: _FileNames, table: str, first: int) -> None:
     for row, value in enumerate(keys.to_pylist()):
         place, path = f"{table}, row {row + 1}", None if value is None else names.find(value, table)
-        if path is None:
+        if path is None or (path and path not in names.own):
             metadata.job.fault(place, SampleError(f"there is no file {value!r}"))
         elif path == _AMBIGUOUS:
             metadata.job.fault(place, SampleError(f"several files are named {value!r}", hint="Give its whole path."))
         elif metadata.rows.setdefault(path, first + row) != first + row:
             hint = 'For a row each, import the table itself, with tensors={"file_name": "image"}.'
             raise SampleError(f"{place}: {path} is described twice", hint=hint)
+
+
+def _without_companions(
+    metadata: Metadata, table: pa.Table, key: str, names: _FileNames, path: str, first: int
+) -> pa.Table:
+    """A column of which some name is no such file stays text."""
+    for column in table.column_names:
+        if column != key and (name := column.removesuffix("_file_name")) not in ("", column):
+            values = enumerate(table[column].to_pylist(), first)
+            found = {row: names.find(value, path) or "" for row, value in values if value is not None}
+            if found and all(found.values()):
+                metadata.companions.setdefault(name, {}).update({row: names.files[each] for row, each in found.items()})
+                metadata.companion_paths.update(found.values())
+                table = table.drop_columns([column])
+    return table
 
 
 def _named(table: pa.Table, tensor: str) -> dict[str, pa.ChunkedArray]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from typing import Any
 
 from tql.cluster import importing as ray_data
@@ -9,16 +10,18 @@ from tql.importers import annotations as annotated
 from tql.importers import media_folders, tables, text_tables, webdataset
 from tql.importers.format import Format
 from tql.importers.places import Place
-from tql.storage.errors import ArgumentError, UnsupportedError, suggest
+from tql.storage.errors import ArgumentError, UnsupportedError
 
 _MODULES = (ray_data, annotated, webdataset, text_tables, tables, media_folders)
 FORMATS = {each.name: each for module in _MODULES for each in module.FORMATS}
 """In the order in which they are tried."""
+_NAMES = ", ".join(sorted(FORMATS))
 
 
 def choose_format(source: Any, name: str | None) -> Format:
     if name is not None and not (isinstance(name, str) and name in FORMATS):
-        raise ArgumentError(f'no format named "{name}"', hint=suggest(str(name), FORMATS, "formats"))
+        near = "".join(f'Did you mean "{each}"?' for each in difflib.get_close_matches(str(name), FORMATS, 1))
+        raise ArgumentError(f'no format named "{name}"', hint=near or f"The formats: {_NAMES}.")
     for candidate in FORMATS.values() if name is None else [FORMATS[name]]:
         if (candidate.accepts if name and candidate.accepts else candidate.recognises)(source):
             return candidate
@@ -28,5 +31,5 @@ def choose_format(source: Any, name: str | None) -> Format:
         described = f"a value of type {type(source).__name__}"
     if name is not None:
         raise ArgumentError(f"the format {name} takes {FORMATS[name].takes}, not {described}")
-    hint = f'If it is in one of these formats, name that, as in format="csv": {", ".join(sorted(FORMATS))}.'
+    hint = f'If it is in one of these formats, name that, as in format="csv": {_NAMES}.'
     raise UnsupportedError(f"cannot ingest {described}: its format is not recognised", hint=hint)

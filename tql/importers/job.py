@@ -95,11 +95,12 @@ class Job:
         self.assembly, self._skips = None, Skips()
 
     def _description(self) -> object:
-        """A run that stopped at a fault can go on with on_error="skip", so that is no part of it."""
+        """A run that stopped at a fault can go on with on_error="skip" or more patience, so those are no part of it."""
         version = self.dataset._draft().version()
         tensors = [replace(spec, id="").to_json() for spec in version.specs.values()]
         source = self.source.path if isinstance(self.source, Place) else type(self.source).__name__
-        return source, self.options, self.settings.verify, self._files, tensors, version.info
+        options = {name: each for name, each in self.options.items() if not name.startswith("fetch_")}
+        return source, options, self.settings.verify, self._files, tensors, version.info
 
 
 def _entry_of(item: Item) -> Entry:

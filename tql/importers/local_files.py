@@ -45,6 +45,11 @@ def is_hidden(name: str) -> bool:
     return name[:1] == "." or name.lower() in _SYSTEM_NAMES
 
 
+def skip_hidden(skip: Skip, path: str) -> None:
+    if not path.startswith(".tql-export"):  # an export's list of its own files
+        skip(path, "hidden or system file")
+
+
 def listing(folder: str) -> tuple[list[str], set[str]]:
     """The names in order, with a slash after each folder's, and those that are not of regular files."""
     try:
@@ -82,7 +87,7 @@ def runs_on_disk(
         for name in (each.removesuffix("/") for each in group):
             inner, relative = os.path.join(folder, name), posixpath.join(path, as_text(name))
             if is_hidden(name):
-                skip(relative, "hidden or system file")
+                skip_hidden(skip, relative)
             elif os.path.isdir(inner):
                 yield from runs_on_disk(inner, relative, (*above, real), skip, left_out)
             elif _is_special(inner):

@@ -45,10 +45,12 @@ def _load(kind: Kind, job: Job) -> None:
     options = {name: job.options[name] for name in _FOR_THE_TENSOR.get(kind.htype, ())}
     options |= {"all_axes": True} if kind.htype == "dicom" else {}
     dataset.create_tensor(kind.tensor, htype=f"link[{kind.htype}]" if is_linked else kind.htype, **options)
-    layout, tables = _surveyed(kind, job)
-    metadata = metadata_of(
-        job, tables, (path for run in job.source.runs() for path in kind.among(run)[0].paths()), kind.tensor
-    )
+    folders, tables = _surveyed(kind, job)
+    files = (each for each in job.source.walk() if any(other.has(each[1]) for other in KINDS))
+    metadata = metadata_of(job, tables, files, kind)
+    metadata.companion_paths -= metadata.rows.keys()
+    taken = (path.rpartition("/")[0] for path in metadata.companion_paths if kind.has(job.source / path))
+    layout = Layout(folders - Counter(taken))
     classes = [] if "labels" in metadata.columns or (metadata.tables and len(layout.classes) == 1) else layout.classes
     if classes:
         dataset.create_tensor("labels", htype="class_label", class_names=classes)
@@ -61,7 +63,7 @@ def _load(kind: Kind, job: Job) -> None:
     metadata.fill()
 
 
-def _surveyed(kind: Kind, job: Job) -> tuple[Layout, dict[str, Place]]:
+def _surveyed(kind: Kind, job: Job) -> tuple[Counter[str], dict[str, Place]]:
     """The folders are walked twice, so that the names of all files are never held at once."""
     folders, tables = Counter[str](), dict[str, Place]()
     with progress_bar("Listing", None, "files", job.progress) as advance:
@@ -76,11 +78,13 @@ def _surveyed(kind: Kind, job: Job) -> tuple[Layout, dict[str, Place]]:
     if not folders:
         hint = f"Expected files such as cat/1{kind.endings[0]}, ending in {', '.join(kind.endings)}."
         raise ArgumentError(f"no {kind.plural} in {job.source}", hint=hint)
-    return Layout(folders), tables
+    return folders, tables
 
 
 def _items(kind: Kind, job: Job, layout: Layout, ids: Mapping[str, int], metadata: Metadata) -> Iterator[Item]:
     for whole in job.source.runs(job.skip):
+        if metadata.companion_paths:
+            whole = whole.only([at for at, path in enumerate(whole.paths()) if path not in metadata.companion_paths])
         run, others = kind.among(whole)
         for path in others.paths():
             if not is_table(path):

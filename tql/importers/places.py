@@ -20,6 +20,7 @@ from tql.importers.local_files import (
     is_hidden,
     listing,
     runs_on_disk,
+    skip_hidden,
     unreadable,
     whole_file,
 )
@@ -165,7 +166,7 @@ class Place:
         for key, size in self._bucket.objects(self._key) if self._bucket else ():
             relative = key[len(self._key) :].lstrip("/")
             if any(map(is_hidden, relative.split("/"))):
-                skip(relative, "hidden or system file")
+                skip_hidden(skip, relative)
             elif not f"{self.path}/{relative}".startswith(left_out):
                 yield *relative.rpartition("/")[::2], size
 
@@ -191,7 +192,8 @@ class Source(Place):
 
     def children(self) -> list[tuple[Place, bool]]:
         if "children" not in self.notes:
-            self.notes["children"] = [each for each in super().children() if each[0].path != self._target]
+            found = super().children() if self.is_folder() else []
+            self.notes["children"] = [each for each in found if each[0].path != self._target]
         return list(self.notes["children"])
 
     def _left_out(self) -> str:

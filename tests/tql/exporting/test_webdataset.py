@@ -66,7 +66,7 @@ def test_shards_of_the_library_become_tensors():
     with webdataset.ShardWriter("shard-%02d.tar", maxcount=12, verbose=0) as writer:
         for sample in samples:
             writer.write(sample)
-    ds = tql.ingest("shard-{00..02}.tar", "ds", format="webdataset")
+    ds = tql.ingest("shard-{00..02}.tar", "ds")
     htypes = {"images": "image", "labels": "class_label", "captions": "text", "metadata": "json"}
     assert {name: ds[name].htype for name in ds.columns} == htypes | dict.fromkeys(["index", "pose", "pyd"], "generic")
     assert originals(ds["images"]) == [each.get("jpg") or each["webp"] for each in samples]
@@ -184,7 +184,7 @@ def test_every_way_of_naming_shards(source):
     Path("both.tar").write_bytes(b"".join(parts))  # as `cat` joins them
     Path("both.tar.gz").write_bytes(gzip.compress(b"".join(parts)))
     assert names_shards(Place.at(source)) == (source != "in/*.t*")
-    assert list(tql.ingest(source, "ds", format="webdataset")["labels"]) == list(range(6))
+    assert list(tql.ingest(source, "ds")["labels"]) == list(range(6))
 
 
 @pytest.mark.slow
@@ -333,7 +333,7 @@ def test_damage_is_named():
         with pytest.raises(tql.Error, match=message):
             tql.ingest("bad.tar", "ds")
     with pytest.raises(tql.StorageError, match=r"whole1\.tar does not exist"):
-        tql.ingest("whole{,1}.tar", "ds", format="webdataset")
+        tql.ingest("whole{,1}.tar", "ds")
     write_tar("photo.tar", numbered(range(3)) | {"0001.jpg": picture(1)[:-200]})
     with pytest.raises(tql.SampleError, match=r"photo\.tar: 0001"):
         tql.ingest("photo.tar", "ds")

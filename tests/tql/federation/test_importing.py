@@ -170,9 +170,9 @@ def test_folders_and_globs():
     ds, report = with_report("in")
     assert ds.to_arrow().to_pydict() == {"x": [1, 0.5], "new": [None, "y"], "year": [2023, 2024]}
     assert "README.md" in report
-    assert ingested("in/*/*.csv", format="csv") == ingested("in/**/b.*", format="csv") == everything("in/*/*.csv")
+    assert ingested("in/*/*.csv") == ingested("in/**/b.*") == everything("in/*/*.csv")
     with pytest.raises(tql.StorageError, match="no file matches"):
-        ingested("in/*.csv", format="csv")
+        ingested("in/*.csv")
     write("in/model.bin", "")
     with pytest.raises(tql.Error):
         ingested("in")
