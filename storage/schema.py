@@ -95,4 +95,5 @@ def check_tensor_name(name: object, existing: Mapping[str, object]) -> None:
 
 def clashing_name(name: str, existing: Iterable[str]) -> str | None:
     """An existing tensor that is this name's group, or lies in a group of this name."""
-    return next((other for other in existing if other.startswith(f"{name}/") or name.startswith(f"{other}/")), None)
+    inside, groups = f"{name}/", {name[:at] for at, letter in enumerate(name) if letter == "/"}
+    return next((other for other in existing if other in groups or other.startswith(inside)), None)

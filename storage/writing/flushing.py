@@ -13,7 +13,7 @@ import numpy as np
 
 from tql.storage.chunks.packing import lie_end_to_end
 from tql.storage.codecs.tiling import needs_tiles
-from tql.storage.columns.column import Column, typed_if_empty
+from tql.storage.columns.column import Column, DenseColumn, typed_if_empty
 from tql.storage.columns.encoded import EncodedColumn, Stored, Tiles
 from tql.storage.columns.python import stacked
 from tql.storage.commits.version import TensorVersion
@@ -75,6 +75,12 @@ class _Packer:
             self._add(typed_if_empty(column, self._spec.dtype).compact() if isinstance(column, Column) else column)
 
     def _add(self, column: Stored) -> None:
+        if isinstance(column, DenseColumn) and column.dictionary is None:  # whose size is known without offsets
+            size = held(self._spec, column).raw_size
+            if 0 < size <= self._spec.max_chunk_size - self._size:
+                self._open.setdefault(len(self._leaves) - 1, []).append(column)
+                self._size += size
+                return
         offsets, start = byte_offsets(self._spec, column), 0
         while start < len(column):
             stop = int(np.searchsorted(offsets, offsets[start] + self._spec.max_chunk_size - self._size, "right")) - 1

@@ -38,15 +38,10 @@ def names_shards(source: Any) -> bool:
 
 def shards_of(job: Job) -> list[Found]:
     source: Place = job.source
-
-    def skip(path: str, reason: str) -> None:
-        if not path.startswith(".tql-export"):
-            job.skip(path, reason)
-
     if source.is_file():
         return [Found(source.name, source)]
     if source.is_folder() or not _BRACES.search(source.path):
-        found = files_named_by(source, skip)
+        found = files_named_by(source, job.skip)
     else:
         found = _in_braces(source)
     shards = []

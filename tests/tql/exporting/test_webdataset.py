@@ -184,7 +184,9 @@ def test_every_way_of_naming_shards(source):
     Path("both.tar").write_bytes(b"".join(parts))  # as `cat` joins them
     Path("both.tar.gz").write_bytes(gzip.compress(b"".join(parts)))
     assert names_shards(Place.at(source)) == (source != "in/*.t*")
-    assert list(tql.ingest(source, "ds")["labels"]) == list(range(6))
+    assert list(tql.ingest(source, "ds", format="webdataset" if source.endswith("*") else None)["labels"]) == list(
+        range(6)
+    )
 
 
 @pytest.mark.slow
