@@ -49,7 +49,7 @@ def shards_of(job: Job) -> list[Found]:
         if is_tar(path):
             shards.append(Found(path, file))
         else:
-            skip(path, "not a tar")
+            job.skip(path, "not a tar")
     if not shards:
         raise ArgumentError(f"no tars at {source}", hint=f"Expected files that end in {', '.join(_ENDINGS)}.")
     return shards
