@@ -21,6 +21,7 @@ from tql.storage.providers.caching import CacheArgument, check_cache
 from tql.storage.providers.provider import MissingObjectError
 from tql.storage.store import Store
 from tql.storage.upkeep.collection import DATED_KEY, cutoff_now, sweep
+from tql.storage.upkeep.reachability import Reach
 from tql.storage.writing.editing import finished
 from tql.storage.writing.writer import Writer
 
@@ -45,6 +46,8 @@ def found_dataset(writer: Writer, version: Version, message: str) -> None:
     """Make a dataset where there is none, and remove what unfinished attempts have left."""
     store, version = writer.store, finished(writer, version, Version.empty())
     store.uploads.finish()
+    if store.first_key("refs") is None:  # or another process has been faster, which is said below
+        _require_present(store, version)
     refs = _founded(store, message, version, cutoff_now()).refs
     with suppress(StorageError):  # the dataset is whole, and gc would remove them too
         sweep(store, refs, refs.cutoff)
@@ -69,6 +72,7 @@ def replace_dataset(writer: Writer, version: Version, message: str, cutoff: int)
     while head is None:
         newest = listed_sequence(store)
         _require_uncollected(writer, newest)
+        _require_present(store, version)
         head = _start_history(
             store, Refs(dataset_id, -1 if newest is None else newest, {}, cutoff=cutoff), message, version
         )
@@ -83,6 +87,20 @@ def _require_uncollected(writer: Writer, sequence: int | None) -> None:
     with suppress(CorruptionError, MissingObjectError, UnsupportedError):  # a broken dataset can be replaced too
         if sequence is not None and writer.began_before(read_refs(writer.store, sequence).cutoff):
             raise ConflictError(f"gc() has removed, or is removing, the new chunks at {writer.store.url}")
+
+
+def _require_present(store: Store, version: Version) -> None:
+    """Removing a dataset takes the chunks that are being written beside it, and leaves no log that would tell."""
+    store.uploads.finish()
+    reach = Reach(store, lambda use, error: None)  # a page that is gone is still among the keys
+    for tensor in version.tensors.values():
+        list(reach.new_chunks(tensor))
+    if missing := reach.keys.difference(store.provider.list("tensors")):
+        store.for_each(store.provider.delete, list(store.provider.list(CHECKPOINTS)))
+        raise ConflictError(
+            f"new files at {store.url}, such as {min(missing)}, were removed before they became a dataset",
+            hint="Run it again, and let nothing else create or delete a dataset there meanwhile.",
+        )
 
 
 def _start_history(store: Store, before: Refs, message: str, version: Version) -> Head | None:
