@@ -84,6 +84,20 @@ def test_it_starts_again_after_a_change(tmp_path, reads, change):
     assert "00/0.png" in reads and ds.gc(older_than=0, dry_run=True).files == ()
 
 
+@pytest.mark.parametrize("moved", ["folder", "link"])
+def test_it_starts_again_if_older_files_take_the_place_of_those_that_were_read(tmp_path, reads, moved):
+    other = write_tree(tmp_path / "other", **{f"{n}.png": image_bytes(90 + n) for n in range(3)})
+    os.utime(other / "0.png", (1, 1))
+    source = interrupted(tmp_path, reads)
+    if moved == "folder":
+        (source / "00").rename(tmp_path / "before")
+        other.rename(source / "00")
+    else:
+        (source / "00/1.png").unlink()
+        (source / "00/1.png").symlink_to(other / "1.png")
+    assert_has_the_files_of(source, tql.ingest(source, tmp_path / "ds"))
+
+
 def test_after_a_damaged_file_it_goes_on_with_the_repair_or_by_skipping(tmp_path, reads):
     source = write_tree(tmp_path / "in", *NAMES, **{"04/1.png": b"", "09/1.png": b""})
     time.sleep(0.02)

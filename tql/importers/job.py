@@ -110,5 +110,5 @@ def _entry_of(item: Item) -> Entry:
         stamp, is_remote = file.stamp, not file.is_local
         identity, stated = f"{identity}\1{stamp[0]}\1{stamp[1]}", stated + stamp[0]
     size = stated if size is None else size if files or run else size * _WEIGHT_IN_MEMORY
-    identity += f"{run.names}{run.sizes}" if run else ""
+    identity += f"{run.names}{run.sizes}{run.first_stamp()}" if run else ""
     return Entry((name, data, is_remote and size <= _SMALL_FILE), identity, size, count, run and run.changed_since)

@@ -237,11 +237,15 @@ class Run(NamedTuple):
             names=[self.names[at] for at in chosen], sizes=self.sizes and [self.sizes[at] for at in chosen]
         )
 
+    def first_stamp(self) -> tuple[int, int] | None:
+        """It tells another folder that has been moved here, whose files' own times that does not change."""
+        return (self.folder / self.names[0]).stamp if self.names and self.folder.is_local else None
+
     def changed_since(self, nanoseconds: int) -> bool:
         """A bucket does not tell."""
         for file in self.places() if self.folder.is_local else ():
             with suppress(OSError):  # a broken link, which was skipped
-                if os.stat(file.path).st_ctime_ns >= nanoseconds:
+                if max(os.stat(file.path).st_ctime_ns, os.lstat(file.path).st_ctime_ns) >= nanoseconds:
                     return True
         return False
 
