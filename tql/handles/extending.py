@@ -31,7 +31,7 @@ from tql.storage.versions.samples import class_conversion
 from tql.storage.writing.conforming import conform_column
 from tql.storage.writing.copying import Copied
 
-_MEANINGS = ("box_format", "dimensions", "ignore_index", "keypoint_names", "sample_rate")
+MEANINGS = ("box_format", "dimensions", "ignore_index", "keypoint_names", "sample_rate")
 """The options under which the same numbers mean something else."""
 _FOR_NEW_SAMPLES = ("channels", "downsample", "fps")
 """The options on which a sample that is already stored does not depend."""
@@ -96,7 +96,7 @@ class CopiedColumn(Copied):
 
     def _check_meaning(self, spec: TensorSpec) -> None:
         source = self._source_spec()
-        for option in _MEANINGS:
+        for option in MEANINGS:
             if (ours := spec.options.get(option)) is not None:
                 for theirs in self._values_of(option, source) - {repr(None), repr(ours)}:
                     message = f'its {option} is {ours!r}, but that of "{self._name}" is {theirs}'

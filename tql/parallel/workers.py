@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -100,17 +101,28 @@ class _Processes:
 
 class _Answer:
     def __init__(self, work: Work) -> None:
-        self._work = work
+        self._work, self._is_seeded = work, False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _loaded_answer, (_pickled(self._work, "the work"),)
 
     def __call__(self, request: bytes) -> bytes:
+        if not self._is_seeded:
+            self._is_seeded = True
+            _seed_afresh()
         try:
             with on_this_thread():
                 return pickle.dumps((False, self._work(pickle.loads(request))), protocol=5)
         except Exception as error:
             return pickle.dumps((True, portable(error)))
+
+
+def _seed_afresh() -> None:
+    """Forked processes would all draw the numbers that their parent was about to."""
+    if random := sys.modules.get("numpy.random"):
+        random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
 
 
 def _loaded_answer(work: bytes) -> _Answer:

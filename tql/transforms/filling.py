@@ -9,6 +9,7 @@ from typing import Any
 
 from tql.engine.execution.pool import stop_if_abandoned
 from tql.engine.tables.relation import Relation
+from tql.handles.extending import CopiedColumn
 from tql.handles.groups import spread_over_groups
 from tql.parallel.pieces import Filling, spec_from
 from tql.storage.errors import ArgumentError, Error, ExecutionError, SampleError
@@ -84,10 +85,16 @@ class TransformFill:
             return outcome
         if self.in_place and len(outcome) > 1:
             raise ArgumentError(f"in place, a row cannot become {len(outcome)} rows", hint="Give eval a target.")
-        undo = filling.draft.savepoint() if len(outcome) > 1 else None
+        draft = filling.draft
+        undo = draft.savepoint() if len(outcome) > 1 else None
         try:
             for result in outcome or [{}] * self.in_place:
-                filling.draft.append(self._stored(filling, passing, source, result))
+                row = self._stored(filling, passing, source, result)
+                copies = {name: row.pop(name) for name in list(row) if type(row[name]) is CopiedColumn}
+                undo = undo or (draft.savepoint() if copies else None)
+                draft.append(row)
+                for name, copy in copies.items():
+                    draft.assign(name, range(draft.rows - 1, draft.rows), copy)
         except SampleError as error:
             if undo:
                 undo()

@@ -40,13 +40,14 @@ class Window:
                 self._columns[name] = None  # so that a damaged sample fails by itself
         column = self._columns[name]
         value = read_samples(self.relation.rows.take(range(at, at + 1)), expr)[0] if column is None else column[at]
-        return value.copy() if isinstance(value, np.ndarray) else value
+        return _copied(value)
 
     def origin_of(self, value: Any, at: int, likely: str) -> str | None:
         """The column of which this is the row's sample, unchanged."""
         given = self._given.get(at, {})
         names = [name for name, (sample, _) in given.items() if sample is value]
-        name = likely if likely in names else names[0] if names and isinstance(value, np.ndarray | np.number) else None
+        is_unshared = isinstance(value, np.ndarray | np.number | list)
+        name = likely if likely in names else names[0] if names and is_unshared else None
         return name if name is not None and given[name][1] == _mark(value) else None
 
 
@@ -137,8 +138,17 @@ def windows_of(relation: Relation, unit: int) -> Iterator[list[Row]]:
         yield [Row(window, at) for at in range(len(window.relation))]
 
 
+def _copied(value: Any) -> Any:
+    """Polygons, and sequences whose items differ, are lists of arrays."""
+    if isinstance(value, list):
+        return list(map(_copied, value))
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
 def _mark(value: Any) -> object:
     """Equal for as long as the value has not changed. Where that cannot be told, it equals nothing."""
     if isinstance(value, np.ndarray) and value.dtype != object:
         return value.shape, value.dtype, xxh3_64_intdigest(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+    if isinstance(value, list) and all(isinstance(each, np.ndarray | list) for each in value):
+        return list(map(_mark, value))
     return object() if isinstance(value, np.ndarray | list | dict) else None

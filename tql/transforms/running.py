@@ -8,8 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from xxhash import xxh3_64_hexdigest
-
 from tql.handles import opening
 from tql.handles.arguments import check_flags
 from tql.handles.dataset import Dataset
@@ -34,6 +32,7 @@ from tql.storage.writing.writer import Writer
 from tql.transforms.compute import Stage
 from tql.transforms.filling import TransformFill
 from tql.transforms.in_place import in_stored_order, own_columns, write_in_place
+from tql.transforms.sources import identity_of
 
 _PLAIN = (str, bytes, int, float, os.PathLike, type(None))
 
@@ -117,6 +116,8 @@ class Run:
             if in_place and (target._draft() is not draft or draft.version() is not start):
                 raise ConflictError(f"the handle of {target.url} was changed while the transform ran in place")
             undo = (draft := target._draft()).savepoint()
+            draft.writer.begin()
+            began = draft.writer.began
             try:
                 draft.writer.go_on_from(writer.began or 0)
                 write_in_place(draft, results.version(), rows) if in_place else append_piece(draft, results.version())
@@ -124,6 +125,7 @@ class Run:
                 target.commit(self._message)
             except BaseException:
                 undo()
+                draft.writer.began = began  # or a cleanup that took the results would count against the handle's own
                 raise
         return assembly
 
@@ -136,7 +138,9 @@ class Run:
         batches: Batches = EntryBatches(_entries(source)) if relation is None else RowBatches(relation)
         for version in versions_of(source.origin) if isinstance(source, Traced) else ():
             self._workers.require_reachable(version.store.url)
-        job = [_described(stage) for stage in self._stages], _identity(source), in_place, _tensors_of(draft)
+        is_needed = self._resume or self._seconds is not None
+        identity = identity_of(source) if isinstance(source, Traced) and is_needed else None
+        job = [_described(stage) for stage in self._stages], identity, in_place, _tensors_of(draft)
         assembly = Assembly(draft, self._workers, Resuming(job, self._resume, self._seconds))
         own = own_columns(relation, draft) if in_place and relation is not None else ()
         fill = TransformFill(self._stages, relation, numbers, self._skips, in_place, own)
@@ -201,15 +205,6 @@ def _described(stage: Stage) -> object:
 
 def _is_plain(value: Any) -> bool:
     return all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, _PLAIN)
-
-
-def _identity(source: Traced | Iterable[Any]) -> object:
-    if not isinstance(source, Traced):
-        return None
-    relation = source.relation
-    positions = [each.rows for each in relation.rows.tables()]
-    digests = [repr(each) if isinstance(each, range) else xxh3_64_hexdigest(each.tobytes()) for each in positions]
-    return lineage_of(source.origin), list(relation.columns), len(relation), digests
 
 
 def _tensors_of(draft: Draft) -> object:

@@ -9,9 +9,11 @@ import numpy as np
 from PIL import Image
 
 from tql.engine.execution.reading import has_files
-from tql.engine.tables.relation import Relation
+from tql.engine.operators.union import branches_of
+from tql.engine.tables.relation import Relation, stored_tensor
 from tql.exporters.files import MEDIA, files_of
 from tql.handles.copied_tensors import spec_of_copy
+from tql.handles.extending import MEANINGS, CopiedColumn
 from tql.handles.renumbering import takes_class_names
 from tql.importers.media_kinds import htype_of_file
 from tql.parallel.pieces import spec_from
@@ -71,7 +73,10 @@ def _htype_of(value: Any) -> str:
 
 
 class Passing:
-    """Turns `Unchanged` into what a tensor takes: a file stays that file, and a class stays that class."""
+    """Turns `Unchanged` into what a tensor takes: a file stays that file, and a class stays that class.
+
+    Where no value can say that, it gives a `CopiedColumn` of one row, which is slower to write.
+    """
 
     def __init__(self) -> None:
         self._sources: dict[str, TensorSpec] = {}
@@ -81,10 +86,15 @@ class Passing:
         if name not in self._sources:
             self._sources[name] = _copied(name, relation, name)
         source = self._sources[name]
+        if _means_otherwise(source, target) or (source.encoded and "link[" in target.htype):
+            return _copy_of(sample)
+        if source.encoded and source.htype.startswith("sequence[") and _decodes_alike(source, target):
+            return _copy_of(sample)
         if source.encoded and source.htype in MEDIA and _decodes_alike(source, target):
             row, expr = relation.rows.take(range(sample.at, sample.at + 1)), relation.column(name)
             if has_files(row, expr) and (file := files_of(row, expr)[0]) and file.is_original:
                 return FileSample(name, file.data)
+            return _copy_of(sample)
         value = sample.value()
         is_named = source.class_names and source.htype == target.htype == "class_label" and takes_class_names(target)
         if is_named and value is not None and source.class_names != target.class_names[: len(source.class_names)]:
@@ -94,6 +104,22 @@ class Passing:
                 .tolist()
             )
         return value
+
+
+def _copy_of(sample: Unchanged) -> CopiedColumn | None:
+    relation = sample.window.relation.take(range(sample.at, sample.at + 1))
+    branch = next(each for each in branches_of(relation.rows, relation.column(sample.name)) if len(each.rows))
+    stored = stored_tensor(branch.rows, branch.expr)
+    is_there = stored[0].validity(stored[1])[0] if stored else sample.value() is not None
+    return CopiedColumn(relation, sample.name) if is_there else None
+
+
+def _means_otherwise(source: TensorSpec, target: TensorSpec) -> bool:
+    """Whether the same numbers may. Plain labels are renumbered faster by their names."""
+    if source.class_names != target.class_names[: len(source.class_names)] and takes_class_names(target):
+        return not source.htype == target.htype == "class_label"
+    stated = [(source.options.get(each), target.options.get(each)) for each in MEANINGS]
+    return any(None not in pair and pair[0] != pair[1] for pair in stated)
 
 
 def _decodes_alike(source: TensorSpec, target: TensorSpec) -> bool:
