@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -64,6 +65,9 @@ def _survey(data: Array, at: int, stop: int, segments: int, frame: Array) -> boo
     """As `survey_of`, for one file."""
     if at + 2 > stop or data[at] != 0xFF or data[at + 1] != 0xD8:
         return False
+    following: Any
+    components: Any
+    bits: Any
     at, height, width, components, bits = at + 2, 0, 0, 0, 0
     is_whole = has_scan = is_odd = False
     for _ in range(segments):
