@@ -18,6 +18,10 @@ FORMATS = {each.name: each for module in _MODULES for each in module.FORMATS}
 _NAMES = ", ".join(sorted(FORMATS))
 
 
+def is_media_folder(format: Format) -> bool:
+    return format in media_folders.FORMATS
+
+
 def choose_format(source: Any, name: str | None) -> Format:
     if name is not None and not (isinstance(name, str) and name in FORMATS):
         near = "".join(f'Did you mean "{each}"?' for each in difflib.get_close_matches(str(name), FORMATS, 1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -43,9 +44,10 @@ def ingest(
     If the import fails, `url` stays as it was, and the same call goes on from the last checkpoint.
     What is left out is named in a warning.
     """
-    from tql.importers.formats import choose_format  # these are slow to import
+    from tql.importers.formats import choose_format, is_media_folder  # these are slow to import
     from tql.importers.job import Job, Settings
     from tql.importers.places import Source
+    from tql.importers.wrappers import wrapped_folder
     from tql.parallel.assembly import StaleCheckpointError, checked_seconds
     from tql.parallel.skips import skips_faults
     from tql.parallel.workers import Workers
@@ -59,6 +61,9 @@ def ingest(
     if isinstance(source, str | os.PathLike):
         source = Source.existing(source, storage_options, store.url)
     chosen = choose_format(source, format)
+    if format is None and "metadata" not in options and is_media_folder(chosen) and (inner := wrapped_folder(source)):
+        warnings.warn(f"importing {inner}, since the source is only a folder around it", stacklevel=2)
+        chosen = choose_format(source := Source(inner, store.url), None)
     options = _all_options(chosen, options)
     if isinstance(source, Source):
         source.notes.clear()

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from tql.importers.places import Place, Run
+from tql.storage.codecs import images
+from tql.storage.codecs.containers import first_stream
+from tql.storage.errors import Error
 
 _SIGNATURE_BYTES = 132
 
@@ -40,7 +44,7 @@ class Kind:
 
 
 _IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP", re.DOTALL)
-_IMAGE_ENDINGS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+_IMAGE_ENDINGS = (".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".png", ".bmp", ".gif", ".tif", ".tiff")
 IMAGES = Kind("image", "images", "an image", "images", _IMAGE_ENDINGS, _IMAGE_SIGNATURE)
 # On a tie the first wins: a picture beside each recording is its cover.
 KINDS = (
@@ -60,5 +64,22 @@ KINDS = (
 
 def htype_of_file(name: str, data: bytes) -> str:
     """A file that gives no sign is taken for an image, whose check then names it."""
-    signed = [kind for kind in KINDS if kind.signature and kind.signature.match(data)]
-    return next(iter(signed or [kind for kind in KINDS if name.lower().endswith(kind.endings)]), IMAGES).htype
+    named = next((kind.htype for kind in KINDS if name.lower().endswith(kind.endings)), None)
+    return _signed_htype(data) or named or htype_of_bytes(data) or IMAGES.htype
+
+
+def htype_of_bytes(data: bytes) -> str | None:
+    """None for what is no such file."""
+    if (signed := _signed_htype(data)) or not data:
+        return signed
+    with suppress(Error):
+        images.inspect(data, 3)
+        return IMAGES.htype
+    for htype in ("video", "audio"):
+        with suppress(Error), first_stream(data, htype):
+            return htype
+    return None
+
+
+def _signed_htype(data: bytes) -> str | None:
+    return next((kind.htype for kind in KINDS if kind.signature and kind.signature.match(data)), None)

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from tql.importers import media_kinds
 from tql.storage.errors import SampleError
 
 DESCRIPTION = "__tql__"
@@ -15,20 +16,17 @@ NOTHING = "null"
 KEYS = "keys"
 
 _ENDINGS = {
-    "image": "jpg jpeg jpe jfif webp png bmp gif tif tiff",
     "class_label": "cls",
     "text": "txt text transcript",
     "json": "json jsn",
     "array": "npy",
     "integer": "cls2 class count index inx id",
-    "audio": "wav flac mp3 ogg oga opus m4a mka",
-    "video": "mp4 m4v mov mkv webm avi",
-    "dicom": "dcm dicom",
 }
-KINDS = {ending: kind for kind, endings in _ENDINGS.items() for ending in endings.split()}
+KINDS = {ending[1:]: kind.htype for kind in media_kinds.KINDS for ending in kind.endings}
+KINDS |= {ending: kind for kind, endings in _ENDINGS.items() for ending in endings.split()}
 """By ending. Any other is kept as bytes, and so nothing is ever unpickled."""
-USUAL_NAMES = {"image": "images", "class_label": "labels", "text": "captions", "json": "metadata", "array": "arrays"}
-USUAL_NAMES |= {"audio": "audio", "video": "videos", "dicom": "dicom"}
+USUAL_NAMES = {"class_label": "labels", "text": "captions", "json": "metadata", "array": "arrays"}
+USUAL_NAMES |= {kind.htype: kind.tensor for kind in media_kinds.KINDS}
 
 _RANKS = {ending: rank for rank, ending in enumerate(KINDS)}
 _PLAIN: dict[str, dict[str, Any]] = {"array": {}, "integer": {"dtype": "int64"}, "bytes": {"dtype": "bytes"}}

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -20,7 +19,7 @@ from tql.importers.job import Faulty, Item, Job, Skipped
 from tql.importers.places import Place
 from tql.importers.progress import progress_bar
 from tql.importers.tables.schema import TABLE_OPTIONS, add_tables
-from tql.importers.tables.table_files import Found
+from tql.importers.tables.table_files import DOCUMENT, Found
 from tql.storage.errors import ArgumentError, Error, StorageError
 
 # The readers are imported on first use, because the parts of pyarrow that they need are slow to load.
@@ -73,13 +72,29 @@ def _recognises(name: str, source: Any) -> bool:
         return False
     if is_pattern(source) and split_name(source.path)[1] in _EXTENSIONS[name]:
         return True
-    files = (file for path, file in files_named_by(source) if source.is_file() or not _ABOUT_THE_DATA.search(path))
-    if (first := next(files, None)) is None:
-        return False
-    if not all(split_name(file.path)[1] in _EXTENSIONS[name] for file in chain([first], files)):
-        return False
-    # One JSON object alone is a configuration, or annotations of some unknown kind.
-    return not first.name.lower().endswith(".json") or bool(_MANY_OBJECTS.search(first.read(0, _SNIFFED_BYTES)))
+    is_folder, has_table, is_first_json = source.is_folder(), False, True
+    for path, file in files_named_by(source):
+        if not _is_table(name, path, is_folder):
+            if not (is_folder and (DOCUMENT.search(path) or _ABOUT_THE_DATA.search(path))):
+                return False
+        elif not _is_json(path):
+            has_table = True
+        elif is_first_json:
+            has_table, is_first_json = has_table or _has_many_objects(file), False
+    return has_table
+
+
+def _is_table(name: str, path: str, is_in_folder: bool) -> bool:
+    return split_name(path)[1] in _EXTENSIONS[name] and not (is_in_folder and _ABOUT_THE_DATA.search(path))
+
+
+def _is_json(path: str) -> bool:
+    return path.lower().endswith(".json")
+
+
+def _has_many_objects(file: Place) -> bool:
+    """One JSON object alone is a configuration, or annotations of some unknown kind."""
+    return bool(_MANY_OBJECTS.search(file.read(0, _SNIFFED_BYTES)))
 
 
 def _load(name: str, job: Job) -> None:
@@ -130,10 +145,14 @@ def _named_in(options: Mapping[str, Any]) -> list[str]:
 def _files_of(job: Job, name: str) -> dict[str, Place]:
     files, is_folder = {}, job.source.is_folder()
     for path, place in files_named_by(job.source, job.skip):
-        if is_folder and (split_name(path)[1] not in _EXTENSIONS[name] or _ABOUT_THE_DATA.search(path)):
+        if is_folder and not _is_table(name, path, is_folder):
             job.skip(path, f"not a table in the format {name}")
         else:
             files[path] = place
+    if is_folder and not all(map(_is_json, files)):
+        for path in [path for path in files if _is_json(path) and not _has_many_objects(files[path])]:
+            job.skip(path, "one JSON object beside files of rows")
+            del files[path]
     if not files:
         endings = ", ".join(_EXTENSIONS[name])
         raise StorageError(

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tql.importers.job import Job
+from tql.importers.media_kinds import htype_of_bytes
 from tql.importers.tables import declared as options
-from tql.importers.tables.file_kinds import htype_of_file
 from tql.importers.tables.metadata import Arguments, exported_tensors, features_of
 from tql.importers.tables.nesting import elements_of, irregular_rows, levels_of, member_of, stored_kind
 from tql.importers.tables.spelling import has_text_form
@@ -173,7 +173,7 @@ class _Planner:
             files = elements_of(member_of(values, ["bytes"])).drop_null() if values is not None else None
             if files is not None and not len(files):
                 return None
-            if files is not None and (htype := htype_of_file(files[0].as_py())):
+            if files is not None and (htype := htype_of_bytes(files[0].as_py())):
                 return [self._files(tensor, {"htype": htype, **self.declared.get(tensor.name, {})})]
             return list(self._members(replace(tensor, doubt=None)))
         if values is None:

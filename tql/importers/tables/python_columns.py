@@ -17,8 +17,8 @@ from PIL import Image
 
 from tql.handles.outside_tables import as_sequence
 from tql.importers.job import Columns, Item, Job
+from tql.importers.media_kinds import htype_of_bytes
 from tql.importers.tables.adding import PIECE_BYTES, Held, add_planned, row_count
-from tql.importers.tables.file_kinds import htype_of_file
 from tql.importers.tables.metadata import Arguments
 from tql.importers.tables.nesting import irregular_rows, levels_of, stored_kind
 from tql.importers.tables.planning import Planned, plan_tensors
@@ -151,7 +151,7 @@ def _described_cells(cells: Sequence[Any]) -> tuple[pa.DataType, Arguments, tupl
 def _file_arguments(file: Any, is_listed: bool) -> Arguments:
     if isinstance(file, LinkSample):
         return {}  # its bytes are not at hand, and the tensor's refusal says what to declare
-    htype = "image" if isinstance(file, Image.Image) else htype_of_file(file.data) or "image"
+    htype = "image" if isinstance(file, Image.Image) else htype_of_bytes(file.data) or "image"
     return {"htype": f"sequence[{htype}]" if is_listed else htype}
 
 

@@ -16,7 +16,7 @@ from tql.storage.errors import StorageError, UnsupportedError
 _FILES_LOOKED_AT = 500
 _SHARD = re.compile(r"(.+?)-\d{5}-of-\d{5}\b.*")
 _DESCRIPTION = re.compile(r"(^|/)(dataset_dict|dataset_infos?|state)\.json$")  # of Hugging Face's save_to_disk
-_DOCUMENT = re.compile(r"\.(md|txt|json|ya?ml|py|ipynb|pdf|cff)$|(^|/)(readme|licen[sc]e|notice)[^/]*$", re.IGNORECASE)
+DOCUMENT = re.compile(r"\.(md|txt|json|ya?ml|py|ipynb|pdf|cff)$|(^|/)(readme|licen[sc]e|notice)[^/]*$", re.IGNORECASE)
 _VERSIONED = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
@@ -41,7 +41,7 @@ class FileKind(NamedTuple):
         first = itertools.islice(files_named_by(source), _FILES_LOOKED_AT)
         names = [name for name, _ in first]
         ours = [name for name in names if self._ends(name) and not re.search(r"(^|/)metadata\.\w+$", name)]
-        others = [name for name in names if not self._ends(name) and not _DOCUMENT.search(name)]
+        others = [name for name in names if not self._ends(name) and not DOCUMENT.search(name)]
         return bool(ours) and (len(ours) >= len(others) or any(map(_SHARD.fullmatch, ours)))
 
     def _ends(self, name: str) -> bool:
