@@ -186,3 +186,14 @@ def test_an_exported_folder_comes_back_with_its_further_files(tmp_path, memory_u
     made.export(tmp_path / "out", format="image_folder")
     ds = tql.ingest(tmp_path / "out", memory_url)
     assert rows_of(ds, "*") == rows_of(made, "*") and ds["labels"].class_names == ["cat", "dog"]
+
+
+def test_the_tables_of_splits_are_typed_together(tmp_path):
+    tables = {
+        "test/metadata.csv": b"file_name,zip,size,day,age\na.png,10001,1.50,,\n",
+        "train/metadata.csv": b"file_name,zip,size,day,age\na.png,00123,big,2024-01-31,3\n",
+    }
+    ds = tql.ingest(write_tree(tmp_path / "in", "test/a.png", "train/a.png", **tables), tmp_path / "ds")
+    ds.export(tmp_path / "out", format="image_folder")
+    for each in (ds, tql.ingest(tmp_path / "out", tmp_path / "again")):
+        assert rows_of(each, "zip, size, YEAR(day), age") == [("10001", "1.50", None, None), ("00123", "big", 2024, 3)]

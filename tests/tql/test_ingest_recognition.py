@@ -54,3 +54,37 @@ def test_a_damaged_first_file_does_not_make_plain_bytes_of_a_column(memory_url):
     with pytest.warns(UserWarning, match="skipped 1 with errors"):
         ds = tql.ingest(pa.table({"image": files}), memory_url, on_error="skip")
     assert (ds["image"].htype, len(ds)) == ("image", 1)
+
+
+def test_a_folder_without_images_is_no_class(tmp_path, memory_url):
+    with pytest.warns(UserWarning, match="Annotations/a.xml"):
+        ds = tql.ingest(write_tree(tmp_path, "cat/a.png", **{"Annotations/a.xml": b"<a/>"}), memory_url)
+    assert labels_of(ds) == ds["labels"].class_names == ["cat"]
+
+
+def test_images_and_masks_are_not_taken_for_classes_in_silence(tmp_path, memory_url):
+    with pytest.warns(UserWarning, match="images, masks for classes.*mask_file_name"):
+        tql.ingest(write_tree(tmp_path, "images/a.png", "masks/a.png"), memory_url)
+
+
+@pytest.mark.parametrize("folder", ["", "embeddings/"])
+def test_an_array_for_each_image_leaves_it_a_folder_of_images(tmp_path, memory_url, folder):
+    with pytest.warns(UserWarning, match=r"a\.npy"):
+        ds = tql.ingest(write_tree(tmp_path, "a.png", **{f"{folder}a.npy": b"\x93NUMPY"}), memory_url)
+    assert ds.columns == ["images"]
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [
+        ("a.zip", "Unpack"),
+        ("a.xlsx", "as CSV"),
+        ("a.png", "the folder"),
+        ("*.png", "the folder"),
+        ("", "as plain UTF-8"),
+    ],
+)
+def test_what_cannot_be_read_comes_with_a_way_on(tmp_path, memory_url, source, advice):
+    write_tree(tmp_path, "a.png", **{"a.zip": b"PK", "a.xlsx": b"PK", "metadata.csv": b"file_name,x\na.png,Zo\xe9"})
+    with pytest.raises(tql.Error, match=advice):
+        tql.ingest(tmp_path / source, memory_url)

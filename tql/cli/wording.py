@@ -62,6 +62,11 @@ def _with_options(hint: str, commands: click.Group) -> str:
         if (value := keyword[2]) in ("True", "False"):
             return flag if value == "True" else flag.replace("--", "--no-")
         values = [value] if value[0] not in "\"'" else [each[1:-1] for each in value.split(" or ")]
-        return f"{flag} {' or '.join(map(shlex.quote, values))}"
+        return f"{flag} {' or '.join(map(_quoted, values))}"
 
     return _KEYWORD.sub(option, hint)
+
+
+def _quoted(value: str) -> str:
+    """A bare comma or point would read as part of the sentence."""
+    return f"'{value}'" if value in (",", ".") else shlex.quote(value)

@@ -24,6 +24,7 @@ _DELIMITERS = ("\t", ";", ",", "|")
 
 _SAMPLE_RECORDS = 64
 _HEADER_SAMPLE = 1024
+_PERIOD = re.compile(r"(1[5-9]|20)\d\d|\d+(-\w+-|/\d+/)\d+.*|\d\d?\.\d\d?\.\d{4}.*")
 _EXCEL_HINT = re.compile(rb'"?sep=([^"\r\n\x80-\xff])"?(?:\r\n?|\n)', re.IGNORECASE)
 
 
@@ -128,6 +129,8 @@ def _starts_with_header(data: bytes, dialect: Dialect, first: Record, options: R
         for each in islice(dialect.records(data, first.stop), _HEADER_SAMPLE)
         if len(each.cells) == len(cells)
     ]
+    if _counts_columns(cells, rows) or _names_periods(cells, rows):
+        return True
     marks = (*MISSING_MARKS, *(options.nullstr or ()))
     for at, cell in enumerate(cells):
         if cell and cell not in marks and not is_value(cell) and not re.fullmatch(NOT_FINITE, cell):
@@ -135,6 +138,25 @@ def _starts_with_header(data: bytes, dialect: Dialect, first: Record, options: R
             if (holding := readings_of(bare(below, marks_of(options)), options)) and NO_VALUE not in holding:
                 return True
     return False
+
+
+def _counts_columns(cells: list[str], rows: list[list[str]]) -> bool:
+    """As pandas heads unnamed columns: 0,1,2 after a blank for the index, or above nothing but fractions."""
+    numbers = cells[not cells[0] :]
+    if len(cells) < 2 or not rows or numbers != list(map(str, range(len(numbers)))):
+        return False
+    return all(row[0] if not cells[0] else all("." in cell or not cell for cell in row) for row in rows)
+
+
+def _names_periods(cells: list[str], rows: list[list[str]]) -> bool:
+    """Whether its values are several years or dates, above columns that are mostly something else."""
+    places = [at for at, cell in enumerate(cells) if is_value(cell)]
+    if len({cells[at] for at in places}) < max(2, len(places)) or not all(
+        _PERIOD.fullmatch(cells[at]) for at in places
+    ):
+        return False
+    below = [cell for row in rows for at in places if is_value(cell := row[at].strip())]
+    return 2 * sum(bool(_PERIOD.fullmatch(cell)) for cell in below) < len(below)
 
 
 def _names_of(cells: Sequence[str]) -> list[str]:

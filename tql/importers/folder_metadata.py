@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,11 +99,32 @@ def metadata_of(job: Job, found: Mapping[str, Place], files: Iterable[tuple[str,
             raise ArgumentError(f"no column of {place} names the files in {job.source}", hint=hint)
     if parts:
         try:
-            whole = pa.concat_tables(parts, promote_options="permissive")
+            whole = pa.concat_tables(
+                _alike(parts, [chosen[each] for each in chosen if each in metadata.tables]),
+                promote_options="permissive",
+            )
         except pa.ArrowException as error:
             raise SampleError(f"the columns of {', '.join(sorted(metadata.tables))} do not agree: {error}") from None
         metadata.columns = _named(whole, kind.tensor)
     return metadata
+
+
+def _alike(tables: list[pa.Table], places: list[Place]) -> Iterator[pa.Table]:
+    """Each file was typed alone. A column without values takes the others' type, and text in one is text in all."""
+    filled = [{name: each[name] for name in each.column_names if each[name].null_count < len(each)} for each in tables]
+    known = {name for each in filled for name in each}
+    texts = {name for each in filled for name, values in each.items() if _is_text(values)}
+    for table, place, own in zip(tables, places, filled, strict=True):
+        changed = {name: pa.nulls(len(table)) for name in table.column_names if name in known and name not in own}
+        if not _is_parquet(place) and (others := [name for name in own if name in texts and not _is_text(own[name])]):
+            changed |= dict(zip(others, read_table(place, others).select(others).columns, strict=True))
+        for name, values in changed.items():
+            table = table.set_column(table.column_names.index(name), name, values)
+        yield table
+
+
+def _is_parquet(place: Place) -> bool:
+    return place.name.lower().endswith(".parquet")
 
 
 def _chosen(job: Job, given: object, found: Mapping[str, Place]) -> dict[str, Place]:
@@ -128,7 +149,7 @@ def _stem(path: str) -> str:
 
 
 def _read(place: Place) -> pa.Table:
-    if not place.name.lower().endswith(".parquet"):
+    if not _is_parquet(place):
         return read_table(place)
     import pyarrow.parquet as pq  # slow to import
 

@@ -9,6 +9,7 @@ from tql.cluster import importing as ray_data
 from tql.importers import annotations as annotated
 from tql.importers import media_folders, tables, text_tables, webdataset
 from tql.importers.format import Format
+from tql.importers.media_kinds import KINDS
 from tql.importers.places import Place
 from tql.storage.errors import ArgumentError, UnsupportedError
 
@@ -16,6 +17,11 @@ _MODULES = (ray_data, annotated, webdataset, text_tables, tables, media_folders)
 FORMATS = {each.name: each for module in _MODULES for each in module.FORMATS}
 """In the order in which they are tried."""
 _NAMES = ", ".join(sorted(FORMATS))
+_ADVICE = {
+    (".zip", ".7z", ".rar", ".bz2", ".xz"): "Unpack it first.",
+    (".xlsx", ".xls", ".ods", ".numbers"): "Save the sheet as CSV first.",
+    **{kind.endings: f"Name the folder that holds the {kind.plural}." for kind in KINDS},
+}
 
 
 def is_media_folder(format: Format) -> bool:
@@ -30,10 +36,15 @@ def choose_format(source: Any, name: str | None) -> Format:
         if (candidate.accepts if name and candidate.accepts else candidate.recognises)(source):
             return candidate
     if isinstance(source, Place):
-        described = f"the {'folder' if source.is_folder() else 'file'} {source}"
+        described = f"the {'folder' if source.is_folder() else 'file' if source.is_file() else 'glob'} {source}"
     else:
         described = f"a value of type {type(source).__name__}"
     if name is not None:
         raise ArgumentError(f"the format {name} takes {FORMATS[name].takes}, not {described}")
-    hint = f'If it is in one of these formats, name that, as in format="csv": {_NAMES}.'
+    hint = _advice(source) or f'If it is in one of these formats, name that, as in format="csv": {_NAMES}.'
     raise UnsupportedError(f"cannot ingest {described}: its format is not recognised", hint=hint)
+
+
+def _advice(source: Any) -> str | None:
+    name = source.name.lower() if isinstance(source, Place) else ""
+    return next((advice for endings, advice in _ADVICE.items() if name.endswith(endings)), None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -21,6 +22,8 @@ from tql.storage.errors import ArgumentError, Error, StorageError
 
 _FILES_TO_JUDGE_BY = 500
 _MOST_FETCHED = 64 << 20
+_CALLER_OF_INGEST = 4
+_PICTURES = {"image", "images", "img", "imgs", "jpegimages"}
 
 
 def _is_folder(source: Any) -> bool:
@@ -52,6 +55,9 @@ def _load(kind: Kind, job: Job) -> None:
     taken = (path.rpartition("/")[0] for path in metadata.companion_paths if kind.has(job.source / path))
     layout = Layout(folders - Counter(taken))
     classes = [] if "labels" in metadata.columns or (metadata.tables and len(layout.classes) == 1) else layout.classes
+    if len(classes) > 1 and not _PICTURES.isdisjoint(map(str.lower, classes)):
+        advice = "To pair their files instead, add a metadata.csv with columns such as file_name and mask_file_name."
+        warnings.warn(f"took the folders {', '.join(classes[:5])} for classes. {advice}", stacklevel=_CALLER_OF_INGEST)
     if classes:
         dataset.create_tensor("labels", htype="class_label", class_names=classes)
     if layout.has_splits and "split" not in metadata.columns:
@@ -77,6 +83,7 @@ def _surveyed(kind: Kind, job: Job) -> tuple[Counter[str], dict[str, Place]]:
             advance(len(run.names))
     if not folders:
         hint = f"Expected files such as cat/1{kind.endings[0]}, ending in {', '.join(kind.endings)}."
+        hint += ' For other data, name its file, or its format as in format="csv".'
         raise ArgumentError(f"no {kind.plural} in {job.source}", hint=hint)
     return folders, tables
 
@@ -98,7 +105,7 @@ def _items(kind: Kind, job: Job, layout: Layout, ids: Mapping[str, int], metadat
         split, label = layout.split_and_class(run.path)
         if run.names and ids and label and label not in ids:
             raise StorageError(f"{run.folder} got its first file during the import", hint="Run it again.")
-        common: dict[str, Any] = {"labels": ids[label]} if label and ids else {}
+        common: dict[str, Any] = {"labels": ids[label]} if label and label in ids else {}
         if layout.has_splits and "split" not in metadata.columns:
             common["split"] = split
         # Other kinds of file are decoded as they are written, and a link is read then.

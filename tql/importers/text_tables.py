@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -52,12 +52,20 @@ _CSV_OPTIONS = {
 }
 
 
-def read_table(place: Place) -> pa.Table:
+def read_table(place: Place, as_text: Iterable[str] = ()) -> pa.Table:
     """A small CSV, TSV or JSON Lines file, whole. It is typed as in FROM, but a column that is in doubt is text."""
     from tql.federation.text_blocks import LoadedFile
 
     name = "jsonl" if split_name(place.path)[1] in _EXTENSIONS["jsonl"] else "csv"
-    return _reader(name, ReadOptions()).read_whole([LoadedFile(place.path, place.read())])[0]
+    options = ReadOptions(types=dict.fromkeys(as_text, pa.large_string()) or ())
+    try:
+        return _reader(name, options).read_whole([LoadedFile(place.path, place.read())])[0]
+    except Error as error:
+        tensors = 'tensors={"file_name": "image"}'
+        error.hint = (
+            error.hint or f"Save it as plain UTF-8, or import the table itself, with its options and {tensors}."
+        )
+        raise
 
 
 def _reader(name: str, options: ReadOptions) -> TextReader:

@@ -173,3 +173,19 @@ def test_bytes_that_are_not_utf8_are_not_guessed_at():
 def test_json_keys_that_first_appear_late(read, save):
     rows = [{"id": n, "name": 'Zoë "},\n{'} for n in range(9)] + [{"id": 0.5, "late": [1, 2]}]
     assert read(save(rows), "t.json") == {key: [row.get(key) for row in rows] for key in ("id", "name", "late")}
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("country,2020,2021\nDE,1,2\nFR,2000,4\n", ["country", "2020", "2021"]),
+        ("shop,2024-01-01,2024-01-02\na,1.5,2\nb,3,\n", ["shop", "2024-01-01", "2024-01-02"]),
+        (",0,1\n0,5,6\n1,7,8\n", ["column0", "0", "1"]),
+        ("0,1,2\n1.5,2.0,3.5\n0.1,,0.3\n", ["0", "1", "2"]),
+        ("Ann,2020,2021\nBo,1999,2004\n", ["column0", "column1", "column2"]),
+        ("0,1,2\n3,4,5\n", ["column0", "column1", "column2"]),
+    ],
+)
+def test_numbers_and_dates_may_name_columns(read, content, names):
+    found = read(content)
+    assert (list(found), len(found[names[0]])) == (names, 2)

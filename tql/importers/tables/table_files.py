@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tql.importers.folder_layout import SPLIT
 from tql.importers.globs import files_named_by, is_pattern
 from tql.importers.job import Job
+from tql.importers.media_kinds import KINDS
 from tql.importers.places import Place
 from tql.storage.errors import StorageError, UnsupportedError
 
@@ -42,6 +43,8 @@ class FileKind(NamedTuple):
         names = [name for name, _ in first]
         ours = [name for name in names if self._ends(name) and not re.search(r"(^|/)metadata\.\w+$", name)]
         others = [name for name in names if not self._ends(name) and not DOCUMENT.search(name)]
+        media = {_stem(name) for name in others if any(name.lower().endswith(kind.endings) for kind in KINDS)}
+        ours = [name for name in ours if _stem(name) not in media]  # such as a photo's embedding
         return bool(ours) and (len(ours) >= len(others) or any(map(_SHARD.fullmatch, ours)))
 
     def _ends(self, name: str) -> bool:
@@ -72,6 +75,10 @@ class FileKind(NamedTuple):
 PARQUET_FILES = FileKind("Parquet", (".parquet", ".pq", ".parq"), (b"PAR1",))
 ARROW_FILES = FileKind("Feather", (".arrow", ".arrows", ".feather", ".ipc"), (b"ARROW1",))
 NUMPY_FILES = FileKind("NumPy", (".npy", ".npz"), (b"\x93NUMPY",))
+
+
+def _stem(path: str) -> str:
+    return path.rpartition("/")[2].rpartition(".")[0]
 
 
 def _refuse_versioned(folder: Place, files: Sequence[Found]) -> None:
