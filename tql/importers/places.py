@@ -33,6 +33,7 @@ from tql.storage.providers.provider import MissingObjectError, Provider
 from tql.storage.transfers import side_by_side
 
 _READ_AHEAD = 8 << 20
+_READ_TOGETHER = 4 << 20
 MANY_FILES = 32
 """So many are worth reading and writing as a column of their own."""
 
@@ -227,7 +228,7 @@ class Run(NamedTuple):
             return
         paths = list(map(f"{self.folder.path.removesuffix('/')}/".__add__, self.names))
         while paths:
-            read = read_surveyed(paths, _READ_AHEAD) if len(paths) >= MANY_FILES else None
+            read = read_surveyed(paths, _READ_TOGETHER) if len(paths) >= MANY_FILES else None
             samples = SurveyedFiles(map(FileSample, paths, read[0]), read[1]) if read else None  # type: ignore[arg-type]
             yield (some := samples or _first_samples(paths))
             del paths[: len(some)]
@@ -258,7 +259,7 @@ def _first_samples(paths: Sequence[str]) -> list[FileSample | StorageError]:
         except OSError as error:
             samples.append(unreadable(path, error))
             continue
-        if (size := size + len(data)) >= _READ_AHEAD:
+        if (size := size + len(data)) >= _READ_TOGETHER:
             break
     return samples
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,8 @@ from tql.parallel.skips import Skips
 from tql.storage.commits.version import TensorVersion, Version
 from tql.storage.errors import Error
 from tql.storage.htypes import define_tensor
-from tql.storage.index.entries import ChunkEntry
+from tql.storage.index import tree
+from tql.storage.index.entries import ChunkEntry, Entry, HeldEntry
 from tql.storage.providers.memory import MemoryProvider
 from tql.storage.schema import DEFAULT_CHUNK_SIZE, TensorSpec
 from tql.storage.store import Store
@@ -113,7 +114,16 @@ def _with_chunks(writer: Writer, tensor: TensorVersion) -> TensorVersion:
     """Few rows go back as they are, to share a chunk with those of other pieces."""
     held = sum(entry.raw_size for entry in tensor.index.held)
     has_chunks = any(isinstance(entry, ChunkEntry) for entry in tensor.index.entries)
-    return flushed(writer, tensor) if held * (8 if has_chunks else 2) >= tensor.spec.max_chunk_size else tensor
+    if held * (8 if has_chunks else 2) >= tensor.spec.max_chunk_size:
+        return flushed(writer, tensor)
+    return (
+        replace(tensor, index=tree.rebuilt(tensor.index, _detached, held_only=True)) if tensor.spec.encoded else tensor
+    )
+
+
+def _detached(entries: Sequence[Entry]) -> list[Entry]:
+    """A few files would keep all of the buffer that they were read into."""
+    return [replace(each, column=each.column.compact()) if isinstance(each, HeldEntry) else each for each in entries]
 
 
 def _sent_home(store: Store, keys: Iterable[str]) -> dict[str, bytes]:
