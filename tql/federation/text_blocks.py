@@ -25,6 +25,11 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
+_NO_TEXT = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+    b"\x1f\x8b": "compressed by gzip",
+}
 
 
 class TextFile(Protocol):
@@ -80,6 +85,8 @@ class Window:
         self.file, self._stored, self._stream, self._options = file, stored, stream, options
         self.data, self.line, self.is_last = b"", 1, False
         head = stream.read(4)
+        if kind := next((kind for start, kind in _NO_TEXT.items() if head.startswith(start)), None):
+            raise SampleError(f"{file.path} is {kind}, not text", hint="Give it its own ending, or save it as text.")
         mark = next((each for each in _BYTE_ORDER_MARKS if head.startswith(each)), b"")
         self._encoding = _BYTE_ORDER_MARKS.get(mark, options.encoding)
         self._decoder = None if self._encoding == "utf-8" else codecs.getincrementaldecoder(self._encoding)()

@@ -1,6 +1,7 @@
 """Files as people save them: each gives what the clean file does, or says which option it needs."""
 
 import datetime as dt
+import gzip
 import io
 import json
 import re
@@ -189,3 +190,11 @@ def test_json_keys_that_first_appear_late(read, save):
 def test_numbers_and_dates_may_name_columns(read, content, names):
     found = read(content)
     assert (list(found), len(found[names[0]])) == (names, 2)
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"), [(zipped(t=TEXT), "a spreadsheet"), (gzip.compress(b"a"), "gzip")], ids=["zip", "gzip"]
+)
+def test_a_renamed_file_is_not_blamed_on_its_encoding(read, content, kind):
+    with pytest.raises(tql.Error, match=rf"t\.csv is .*{kind}, not text"):
+        read(content)
