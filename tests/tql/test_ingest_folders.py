@@ -197,3 +197,11 @@ def test_the_tables_of_splits_are_typed_together(tmp_path):
     ds.export(tmp_path / "out", format="image_folder")
     for each in (ds, tql.ingest(tmp_path / "out", tmp_path / "again")):
         assert rows_of(each, "zip, size, YEAR(day), age") == [("10001", "1.50", None, None), ("00123", "big", 2024, 3)]
+
+
+def test_further_files_are_no_rows_even_if_their_column_stays_text(tmp_path, memory_url):
+    table = b"file_name,mask_file_name\na.png,masks/a.png\nb.png,masks/b.npy\n"
+    source = write_tree(tmp_path, "a.png", "b.png", "masks/a.png", **{"metadata.csv": table})
+    with pytest.warns(UserWarning, match="stays text.*masks/a.png"):
+        ds = tql.ingest(source, memory_url)
+    assert rows_of(ds, "paths, mask_file_name") == [("a.png", "masks/a.png"), ("b.png", "masks/b.npy")]

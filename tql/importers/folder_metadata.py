@@ -204,15 +204,18 @@ def _add_rows(metadata: Metadata, keys: pa.ChunkedArray, names: _FileNames, tabl
 def _without_companions(
     metadata: Metadata, table: pa.Table, key: str, names: _FileNames, path: str, first: int
 ) -> pa.Table:
-    """A column of which some name is no such file stays text."""
+    """A column of which some name is no such file stays text. Its files are no rows either way."""
     for column in table.column_names:
         if column != key and (name := column.removesuffix("_file_name")) not in ("", column):
             values = enumerate(table[column].to_pylist(), first)
             found = {row: names.find(value, path) or "" for row, value in values if value is not None}
             if found and all(found.values()):
                 metadata.companions.setdefault(name, {}).update({row: names.files[each] for row, each in found.items()})
-                metadata.companion_paths.update(found.values())
                 table = table.drop_columns([column])
+            else:
+                for each in sorted(set(found.values()) - {""} - metadata.rows.keys()):
+                    metadata.job.skip(each, f'named by "{column}", which stays text since it also names other files')
+            metadata.companion_paths.update(filter(None, found.values()))
     return table
 
 
