@@ -117,6 +117,10 @@ class LinkCodec(Codec):
     def __init__(self, inner: Codec, links: LinkedFiles) -> None:
         self._inner, self._links, self.reads_parts = inner, links, inner.reads_parts
 
+    def followed(self, data: ByteRanges) -> tuple[Codec, ByteRanges]:
+        """The codec and the bytes that the sample would have if it were not linked."""
+        return self._inner, LinkedBytes.of(data[:], self._links)
+
     def decode_into(self, data: bytes | memoryview, hint: int, out: Array) -> None:
         self._inner.decode_into(LinkedBytes.of(data, self._links)[:], hint, out)
 

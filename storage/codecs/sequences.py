@@ -54,7 +54,7 @@ class SequenceCodec(Codec):
         self._encodes_arrays, self._is_ragged = encodes_arrays, is_ragged
         self.coded_type, self.reads_parts = dtype if dtype.is_coded else None, not dtype.is_coded
 
-    def _table(self, data: ByteRanges, count: int) -> list[tuple[int, int, int, tuple[int, ...]]]:
+    def item_table(self, data: ByteRanges, count: int) -> list[tuple[int, int, int, tuple[int, ...]]]:
         """Each item's start, stop, hint and shape."""
         size = 8 * count * (2 + self._item_rank)
         if not 0 <= size <= len(data):
@@ -67,10 +67,10 @@ class SequenceCodec(Codec):
 
     def items(self, data: ByteRanges, hint: int) -> list[EncodedSample]:
         whole = memoryview(data[:])
-        return [EncodedSample(whole[a:b], shape, own) for a, b, own, shape in self._table(whole, hint)]
+        return [EncodedSample(whole[a:b], shape, own) for a, b, own, shape in self.item_table(whole, hint)]
 
     def decode_into(self, data: bytes | memoryview, hint: int, out: Array) -> None:
-        table = self._table(data, hint)
+        table = self.item_table(data, hint)
         if len(table) != len(out):
             raise SampleError(f"the sequence has {len(table)} items, but {len(out)} were stored")
         self._fill(data, table, range(len(table)), out)
@@ -79,10 +79,10 @@ class SequenceCodec(Codec):
         self, data: ByteRanges, hint: int, shape: tuple[int, ...], dtype: np.dtype[Any], key: tuple[Any, ...]
     ) -> Array:
         wanted, rest = split_key(key, shape)
-        table = self._table(data, hint)
+        table = self.item_table(data, hint)
         if rest and isinstance(rest[0], int) and (item := table[wanted[0]])[2] != PLAIN:
             start, stop, own, item_shape = item
-            return self._file_codec().decode_part(Window(data, start, stop), own, item_shape, dtype, rest[1:])
+            return self.file_codec().decode_part(Window(data, start, stop), own, item_shape, dtype, rest[1:])
         item_shape = table[wanted[0]][3] if wanted else shape[1:]
         out = np.empty((len(wanted), *item_shape), object if self.coded_type else dtype)
         self._fill(data, table, wanted, out)
@@ -95,7 +95,7 @@ class SequenceCodec(Codec):
 
     def _decode_item(self, item: EncodedSample, stored: memoryview, dtype: np.dtype[Any]) -> Any:
         if item.hint != PLAIN:
-            return self._file_codec().decode_items(stored, item.hint, item.shape, dtype)
+            return self.file_codec().decode_items(stored, item.hint, item.shape, dtype)
         out = np.empty(item.shape, object if self.coded_type else dtype)
         self._plain_into(stored, out)
         return out
@@ -113,7 +113,7 @@ class SequenceCodec(Codec):
                 if table[at][2] == PLAIN:
                     self._plain_into(piece, out[position, ...])
                 else:
-                    self._file_codec().decode_into(piece, table[at][2], out[position, ...])
+                    self.file_codec().decode_into(piece, table[at][2], out[position, ...])
             except SampleError as error:
                 raise error.within(f"item {at}") from error.__cause__
 
@@ -130,7 +130,7 @@ class SequenceCodec(Codec):
         except ValueError as error:
             raise SampleError(f"the item's bytes do not fit its shape {out.shape}") from error
 
-    def _file_codec(self) -> Codec:
+    def file_codec(self) -> Codec:
         if self._files is None:
             raise SampleError("an item is a file, which its htype cannot hold")
         return self._files
@@ -147,7 +147,7 @@ class SequenceCodec(Codec):
 
     def encode(self, array: Array, lossless: bool = False) -> EncodedSample:
         if self._encodes_arrays:
-            return pack_items([self._file_codec().encode(item, lossless) for item in array], array.shape[1:])
+            return pack_items([self.file_codec().encode(item, lossless) for item in array], array.shape[1:])
         return pack_items([plain_item(item, self._dtype) for item in array], array.shape[1:])
 
     def reencode(self, array: Array, data: bytes | memoryview, hint: int) -> EncodedSample:
@@ -156,20 +156,20 @@ class SequenceCodec(Codec):
             assert isinstance(old.data, memoryview)
             is_plain = old.hint == PLAIN
             items.append(
-                plain_item(item, self._dtype) if is_plain else self._file_codec().reencode(item, old.data, old.hint)
+                plain_item(item, self._dtype) if is_plain else self.file_codec().reencode(item, old.data, old.hint)
             )
         return pack_items(items, array.shape[1:])
 
     def describe(self, data: ByteRanges, hint: int) -> dict[str, Any]:
         def facts(item: EncodedSample, stored: memoryview) -> dict[str, Any]:
             return {"shape": item.shape} | (
-                {} if item.hint == PLAIN else self._file_codec().describe(stored, item.hint)
+                {} if item.hint == PLAIN else self.file_codec().describe(stored, item.hint)
             )
 
         return {"items": self._each(data, hint, facts)}
 
     def original(self, data: bytes | memoryview, hint: int) -> bytes:
-        if self.coded_type or any(own != PLAIN for _, _, own, _ in self._table(data, hint)):
+        if self.coded_type or any(own != PLAIN for _, _, own, _ in self.item_table(data, hint)):
             raise UnsupportedError("a sequence of files or texts is not one file", hint="Use tobytes(row, item).")
         return bytes(data[8 * hint * (2 + self._item_rank) :])
 
@@ -178,7 +178,7 @@ class SequenceCodec(Codec):
         item = self.items(data, hint)[position]
         assert isinstance(item.data, memoryview)
         if item.hint != PLAIN:
-            return self._file_codec().original(item.data, item.hint)
+            return self.file_codec().original(item.data, item.hint)
         if not self.coded_type:
             return bytes(item.data)
         strings = self._decode_item(item, item.data, np.dtype(object)).reshape(-1).tolist()

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tql.storage.chunks.chunk import Chunk
-from tql.storage.codecs.codec import Codec
+from tql.storage.codecs.codec import ByteRanges, Codec
 from tql.storage.codecs.decoding import decode_column
 from tql.storage.codecs.tiling import needs_tiles
 from tql.storage.columns.buffers import untouched
@@ -25,7 +25,7 @@ from tql.storage.columns.column import (
     typed_if_empty,
     unpadded_null_column,
 )
-from tql.storage.columns.encoded import EncodedColumn, Stored
+from tql.storage.columns.encoded import EncodedColumn, Stored, Tiles
 from tql.storage.columns.rows import runs_of, shifted
 from tql.storage.columns.types import Array, ColumnType, narrowest_integer
 from tql.storage.commits.version import TensorVersion
@@ -202,6 +202,16 @@ class TensorReader:
     def read_part(self, row: int, key: tuple[Any, ...]) -> Column | None:
         """One row under a basic index. None where that would save nothing over reading the row."""
         return self._for_each(partial(self._read_part, key), self.pieces(range(row, row + 1))[0])[0]
+
+    def ranged_file(self, row: int) -> tuple[ByteRanges, int, tuple[int, ...]] | None:
+        """An encoded row's bytes, read only when they are sliced, its hint and its shape. None for NULL or tiles."""
+        (piece,) = self.pieces(range(row, row + 1))[0]
+        if isinstance(entry := piece.leaf, ChunkEntry):
+            chunk, at = self._open(entry), entry.start + int(piece.rows[0])
+            is_null = chunk.valid is not None and not chunk.valid[at]
+            return None if is_null else (chunk.file(at), int(chunk.hints[at]), tuple(chunk.shapes[at].tolist()))
+        sample = self.read_files(range(row, row + 1)).sample(0) if isinstance(entry, HeldEntry) else None
+        return None if sample is None or isinstance(sample.data, Tiles) else (sample.data, sample.hint, sample.shape)
 
     def pieces(self, rows: Rows) -> tuple[list[Piece], Array | None]:
         return self._locator.pieces(self.deletions.positions_of(rows))

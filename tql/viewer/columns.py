@@ -1,0 +1,132 @@
+"""What a column means to the page, whether it is stored or computed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tql.engine.execution.reading import stored_readers
+from tql.engine.functions.box_formats import FORMATS, box_format_of
+from tql.engine.functions.items import item_type
+from tql.engine.operators.sequences import collected
+from tql.engine.operators.union import Derived
+from tql.engine.plan.expressions import Columnwise, Expr, Subscript
+from tql.engine.tables.batch import Batch
+from tql.engine.tables.fields import unpadded
+from tql.engine.tables.relation import Relation, stored_tensor
+from tql.handles.thumbnails import has_thumbnails
+from tql.storage.columns.types import ColumnType
+from tql.storage.reading.tensor_reader import TensorReader
+from tql.storage.schema import TensorSpec
+from tql.viewer.replies import Json
+
+PICTURED = ("image", "video", "binary_mask", "segment_mask")
+_NAMES_OF_NOTHING = ("background", "__background__", "_background_", "unlabeled", "unlabelled", "void")
+
+
+def is_listed(column_type: ColumnType) -> bool:
+    """Whether it is a sequence. A video is not."""
+    return bool(column_type.rank) and column_type.htype.startswith("sequence[")
+
+
+def plain_htype(column_type: ColumnType) -> str:
+    return column_type.htype[5:-1] if column_type.htype.startswith("link[") else column_type.htype
+
+
+def kind_of(own: ColumnType, expr: Expr) -> str:
+    """Of the expression's values or items. An htype counts only while the shape and the dtype still fit it."""
+    own = item_type(own) if is_listed(own) else own
+    htype, rank, dtype, last = plain_htype(own), own.rank, own.dtype, own.shape[-1] if own.rank else 0
+    if is_listed(own):
+        return "tensor"
+    if own.holds_labels and dtype.is_integer and (rank <= 1 or htype == "segment_mask"):
+        return "label" if rank <= 1 else "segment_mask" if rank == 2 else "tensor"
+    if dtype.kind in ("text", "json") and rank <= 1:
+        return dtype.kind
+    if not rank:
+        return "number" if dtype.is_number or dtype.kind == "decimal" else "bool" if dtype.kind == "bool" else "other"
+    if dtype.is_number:
+        if (htype == "bbox" or own.box_format) and rank <= 2 and last == 4:
+            return "boxes" if box_format_of(expr) in FORMATS else "tensor"
+        if htype == "keypoints" and rank in (2, 3) and last in (None, 2, 3, 4):
+            return "keypoints"
+        if htype == "polygon" and rank == 2 and last in (None, 3, 4):
+            return "polygons"
+        if (htype, rank) in (("video", 4), ("audio", 2)):
+            return htype
+    if rank in (2, 3, 4 if htype == "dicom" else 3) and has_thumbnails(expr):
+        return "binary_mask" if dtype.kind == "bool" else "image"
+    return "tensor"
+
+
+def option_of(rows: Batch, expr: Expr, name: str) -> Any:
+    """That of the tensors from which the column is made, if those that have it agree."""
+    values = [spec.options[name] for spec in _specs_behind(rows.take(range(0)), expr) if name in spec.options]
+    return values[0] if values and values.count(values[0]) == len(values) else None
+
+
+def _specs_behind(rows: Batch, expr: Expr) -> list[TensorSpec]:
+    specs = []
+    for column in expr.columns:
+        source = rows.source_of(column.id)
+        if stored := stored_tensor(rows, column):
+            specs.append(stored[0].spec)
+        elif source and isinstance(field := unpadded(source.fields[column.id]), Derived):
+            for branch in field.made_from(np.zeros(0, np.int64)):
+                specs += _specs_behind(branch.rows, branch.expr)
+        elif source and isinstance(field, TensorReader):
+            specs.append(field.spec)
+    return specs
+
+
+def clear_ids_of(rows: Batch, expr: Expr) -> list[int]:
+    """The classes of a segment mask that stand for nothing. Without names, that is 0."""
+    names, ignored = expr.type.class_names, option_of(rows, expr, "ignore_index")
+    named = [number for number, name in enumerate(names) if name.lower() in _NAMES_OF_NOTHING]
+    return sorted({*(named if names else [0]), *([] if ignored is None else [ignored])})
+
+
+def columns_of(relation: Relation) -> list[Json]:
+    rows = relation.rows.take(range(0))
+    return [_described(name, rows, expr) for name, expr in relation.columns.items()]
+
+
+def _described(name: str, rows: Batch, expr: Expr) -> Json:
+    kind, points = kind_of(expr.type, expr), dict[str, Any].fromkeys(("keypoint_names", "connections"))
+    if kind == "keypoints" and _has_all_points(rows, expr):
+        points = {option: option_of(rows, expr, option) for option in points}
+    return {
+        "name": name,
+        "kind": kind,
+        "is_sequence": is_listed(expr.type),
+        "htype": expr.type.htype,
+        "dtype": expr.dtype.name,
+        "shape": expr.type.shape,
+        "is_stored": _is_stored(rows, expr),
+        "class_names": expr.type.class_names or None,
+        "box_format": box_format_of(expr) if kind == "boxes" else None,
+        "clear_ids": clear_ids_of(rows, expr) if kind == "segment_mask" else None,
+        **points,
+    }
+
+
+def _has_all_points(rows: Batch, expr: Expr) -> bool:
+    """Names and connections go by position, so they hold only if no subscript chooses among the points."""
+    if isinstance(expr, Subscript):
+        steps = [step for step in expr.steps if step != "new"]
+        if len(steps) != expr.args[0].rank or (len(steps) > 1 and steps[-2] != "all"):
+            return False
+    if isinstance(expr, Columnwise) and expr.name == "index":  # by a mask or a list, which may choose objects
+        return expr.args[0].rank == 3 and expr.rank == 3 and _has_all_points(rows, expr.args[0])
+    return all(_has_all_points(rows, each) for each in expr.args if each.rank > 1)
+
+
+def _is_stored(rows: Batch, expr: Expr) -> bool:
+    if sequences := collected(rows, expr):
+        return _is_stored(sequences.items, sequences.expr)
+    return bool(stored_readers(rows, expr))
+
+
+def is_aggregate(relation: Relation, columns: list[Json]) -> bool:
+    return not relation.rows.tables() and not any(each["kind"] in (*PICTURED, "audio") for each in columns)
