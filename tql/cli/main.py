@@ -14,6 +14,7 @@ from tql.cli.importing import ingest
 from tql.cli.options import format_option, formulas_option, max_rows_option, progress_option, version_option
 from tql.cli.printing import print_view, say
 from tql.cli.reporting import reported
+from tql.cli.serving import serve
 from tql.cluster.choice import SCHEDULERS
 from tql.engine.execution.memory import limited, size_in_bytes
 from tql.importers.progress import query_progress_bar
@@ -91,5 +92,5 @@ def demo(folder: str | None) -> None:
     run_demo(folder)
 
 
-for _command in (ingest, export, *history.COMMANDS, *names.COMMANDS, *views.COMMANDS, *upkeep.COMMANDS):
+for _command in (ingest, export, serve, *history.COMMANDS, *names.COMMANDS, *views.COMMANDS, *upkeep.COMMANDS):
     main.add_command(_command)

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from tql.handles.dataset import Dataset
+    from tql.viewer.server import Viewer
 
 
 class Queryable(ABC):
@@ -157,6 +158,16 @@ class Queryable(ABC):
             notes = export(self._traced(), path, format, overwrite, storage_options, progress, options)
         if notes:
             warnings.warn("\n".join(notes), stacklevel=2)
+
+    def show(self, *, port: int = 0, time_limit: float = 30, memory_limit: int | str = "2GB") -> Viewer:
+        """Open the viewer on these rows: inline in a notebook, and elsewhere in a browser.
+
+        It serves in the background until the result's `close()`, or the end of the program; `wait()` holds that off.
+        The limits are those of each query that is typed into it.
+        """
+        from tql.viewer.server import show  # slow to import
+
+        return show(self, port, time_limit, memory_limit)
 
     def explain(self) -> str:
         """The plan of the query that chose these rows."""
