@@ -162,9 +162,7 @@ class SequenceCodec(Codec):
 
     def describe(self, data: ByteRanges, hint: int) -> dict[str, Any]:
         def facts(item: EncodedSample, stored: memoryview) -> dict[str, Any]:
-            return {"shape": item.shape} | (
-                {} if item.hint == PLAIN else self.file_codec().describe(stored, item.hint)
-            )
+            return {"shape": item.shape} | ({} if item.hint == PLAIN else self.file_codec().describe(stored, item.hint))
 
         return {"items": self._each(data, hint, facts)}
 

@@ -36,7 +36,9 @@ def media_of(sample: Sample) -> tuple[ByteRanges, str] | None:
         return None
     if sample.file is None:
         rate = option_of(sample.row, sample.expr, "sample_rate") if kind == "audio" else None
-        fits = rate and 0 < sample.shape[1] < 2**15 and 2 * max(rate, sample.shape[0]) * sample.shape[1] < _MOST_WAV_BYTES
+        fits = (
+            rate and 0 < sample.shape[1] < 2**15 and 2 * max(rate, sample.shape[0]) * sample.shape[1] < _MOST_WAV_BYTES
+        )
         return (_Wav(sample, *sample.shape, rate), "audio/wav") if rate and fits else None
     _, data, hint, _ = sample.file.followed()
     if kind == "video":

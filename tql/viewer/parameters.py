@@ -35,7 +35,7 @@ class Selection:
     def decoded(text: str) -> Selection:
         try:
             match json.loads(base64.urlsafe_b64decode(text + "==")):
-                case [str(commit), str(view), str(query), int(names), int(run)] if 0 <= names and 0 <= run < 10**18:
+                case [str(commit), str(view), str(query), int(names), int(run)] if names >= 0 and 0 <= run < 10**18:
                     return Selection(commit, view, checked_query(query), names, run)
         except (ValueError, RecursionError):
             pass

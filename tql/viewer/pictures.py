@@ -93,7 +93,9 @@ def overlay(sample: Sample, side: int | None, colours: list[int] | None, hidden:
     if colours and not all(0 <= each < 1 << 24 for each in colours):
         raise ArgumentError("a colour is six hexadecimal digits")
     size = fitted(height, width, side or _LONGEST_SIDE)
-    rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip((height, width), size, strict=True))
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip((height, width), size, strict=True)
+    )
     mask = sample.array()[rows[:, None], columns]
     if mask.dtype == np.bool_:
         mask, hidden = _object_numbers(np.atleast_3d(mask), hidden or ()), ()

@@ -151,5 +151,7 @@ def _listener(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, TypeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise OperationalError(f"the port {port} is in use", hint="Choose another, or 0 for any free one.") from None
+            raise OperationalError(
+                f"the port {port} is in use", hint="Choose another, or 0 for any free one."
+            ) from None
         raise OperationalError(f"the viewer cannot listen on {host}, port {port}: {error}") from None
