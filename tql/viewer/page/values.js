@@ -1,0 +1,88 @@
+// Cells as text: in a line for cards and tables, and in full for the open row.
+
+import { count, html } from "./dom.js";
+
+const MOST_CHIPS = 12;
+const LONGEST_LINE = 400;
+
+export const className = (column, id) => column.class_names?.[id] ?? String(id);
+
+export const typeOf = ({ htype, dtype }) => (htype && htype !== "generic" ? htype : dtype);
+
+/** With the fewest digits that stand for the same number, which for a float32 are fewer than JavaScript prints. */
+export function numberText(value, dtype) {
+  if (typeof value !== "number" || Number.isInteger(value) || dtype !== "float32") return String(value ?? "NULL");
+  const shorter = [6, 7, 8, 9].map((digits) => Number(value.toPrecision(digits)));
+  return String(shorter.find((each) => Math.fround(each) === Math.fround(value)));
+}
+
+function nested(value, column, separator = ", ") {
+  if (!Array.isArray(value)) return numberText(value, column.dtype);
+  return `[${value.map((each) => nested(each, column)).join(Array.isArray(value[0]) ? separator : ", ")}]`;
+}
+
+/** Each name once, with how often it occurs. */
+function classCounts(column, value) {
+  const counts = new Map();
+  for (const id of [value].flat(Infinity)) counts.set(id, (counts.get(id) ?? 0) + 1);
+  return Array.from(counts, ([id, times]) => [className(column, id), times]);
+}
+
+function chips(column, value) {
+  const counts = classCounts(column, value);
+  const shown = counts
+    .slice(0, MOST_CHIPS)
+    .map(([name, times]) => html("span", { class: "chip" }, name, times > 1 && html("small", {}, ` ×${times}`)));
+  const more = counts.length > MOST_CHIPS && html("small", {}, `+${counts.length - MOST_CHIPS}`);
+  return html("span", { class: "chips" }, counts.length ? [shown, more] : html("span", { class: "null" }, "none"));
+}
+
+function sizeText(column, cell) {
+  if (cell.length !== undefined) return count(cell.length, "item");
+  if (cell.frames) return `${cell.width} × ${cell.height}, ${count(cell.frames, "frame")}`;
+  if (cell.width !== undefined) return `${cell.width} × ${cell.height}`;
+  return cell.shape ? `${column.dtype} (${cell.shape.join(", ")})` : "";
+}
+
+export function plainText(column, cell) {
+  if (cell === null) return "NULL";
+  if (cell.error) return cell.error.message;
+  if (cell.value === undefined) {
+    const head = cell.head?.length ? ` [${cell.head.map((each) => nested(each, column)).join(", ")}, …]` : "";
+    return sizeText(column, cell) + head;
+  }
+  if (column.kind === "label") return [cell.value].flat(Infinity).map((id) => className(column, id)).join(", ");
+  const text = column.kind === "text" ? [cell.value].flat(Infinity).join(" · ") : nested(cell.value, column);
+  return cell.is_cut ? `${text}…` : text;
+}
+
+export function brief(column, cell) {
+  if (column.kind === "label" && cell?.value !== undefined) return chips(column, cell.value);
+  const whole = plainText(column, cell);
+  const text = whole.length > LONGEST_LINE ? `${whole.slice(0, LONGEST_LINE)}…` : whole;
+  const tone = cell === null ? "null" : cell.error ? "failure" : cell.value === undefined ? "muted" : "";
+  return html("span", { class: `clip ${tone}`, title: text.length > 16 && text }, text);
+}
+
+function facts(info) {
+  const entries = Object.entries(info ?? {}).filter(([key, value]) => value !== null && !["ids", "media_type"].includes(key));
+  const line = ([key, value]) => `${key}: ${typeof value === "object" ? JSON.stringify(value, null, 1) : value}`;
+  return entries.length > 0 && html("pre", { class: "muted" }, entries.map(line).join("\n"));
+}
+
+export function full(column, cell) {
+  if (cell === null || cell.error) return html("span", { class: cell ? "failure" : "null" }, plainText(column, cell));
+  if (cell.items && cell.items.every((item) => item === null || item.value !== undefined)) {
+    const lines = cell.items.map((item, index) => `${index}: ${plainText(column, item)}`);
+    const rest = cell.length > lines.length ? ["…"] : [];
+    return [html("small", {}, sizeText(column, cell)), html("pre", {}, [...lines, ...rest].join("\n"))];
+  }
+  if (cell.value === undefined) return [html("span", {}, plainText(column, cell)), facts(cell.info)];
+  if (column.kind === "label") {
+    const names = [cell.value].flat(Infinity).map((id) => html("span", { class: "chip", title: `id ${id}` }, className(column, id)));
+    return html("span", { class: "chips" }, names.length ? names : html("span", { class: "null" }, "none"));
+  }
+  const cut = cell.is_cut && html("small", {}, "Only the start is shown.");
+  if (column.kind === "text") return [[cell.value].flat(Infinity).map((text) => html("p", {}, text)), cut];
+  return [html("pre", {}, nested(cell.value, column, ",\n ")), cut];
+}
