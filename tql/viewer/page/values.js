@@ -9,16 +9,9 @@ export const className = (column, id) => column.class_names?.[id] ?? String(id);
 
 export const typeOf = ({ htype, dtype }) => (htype && htype !== "generic" ? htype : dtype);
 
-/** With the fewest digits that stand for the same number, which for a float32 are fewer than JavaScript prints. */
-export function numberText(value, dtype) {
-  if (typeof value !== "number" || Number.isInteger(value) || dtype !== "float32") return String(value ?? "NULL");
-  const shorter = [6, 7, 8, 9].map((digits) => Number(value.toPrecision(digits)));
-  return String(shorter.find((each) => Math.fround(each) === Math.fround(value)));
-}
-
-function nested(value, column, separator = ", ") {
-  if (!Array.isArray(value)) return numberText(value, column.dtype);
-  return `[${value.map((each) => nested(each, column)).join(Array.isArray(value[0]) ? separator : ", ")}]`;
+function nested(value, separator = ", ") {
+  if (!Array.isArray(value)) return String(value);
+  return `[${value.map((each) => nested(each)).join(Array.isArray(value[0]) ? separator : ", ")}]`;
 }
 
 /** Each name once, with how often it occurs. */
@@ -48,11 +41,11 @@ export function plainText(column, cell) {
   if (cell === null) return "NULL";
   if (cell.error) return cell.error.message;
   if (cell.value === undefined) {
-    const head = cell.head?.length ? ` [${cell.head.map((each) => nested(each, column)).join(", ")}, …]` : "";
+    const head = cell.head?.length ? ` [${cell.head.join(", ")}, …]` : "";
     return sizeText(column, cell) + head;
   }
   if (column.kind === "label") return [cell.value].flat(Infinity).map((id) => className(column, id)).join(", ");
-  const text = column.kind === "text" ? [cell.value].flat(Infinity).join(" · ") : nested(cell.value, column);
+  const text = column.kind === "text" ? [cell.value].flat(Infinity).join(" · ") : nested(cell.value);
   return cell.is_cut ? `${text}…` : text;
 }
 
@@ -84,5 +77,5 @@ export function full(column, cell) {
   }
   const cut = cell.is_cut && html("small", {}, "Only the start is shown.");
   if (column.kind === "text") return [[cell.value].flat(Infinity).map((text) => html("p", {}, text)), cut];
-  return [html("pre", {}, nested(cell.value, column, ",\n ")), cut];
+  return [html("pre", {}, nested(cell.value, ",\n ")), cut];
 }
