@@ -76,6 +76,11 @@ def test_the_wheel_installs_one_package_and_the_command(installed, tmp_path):
     )
 
 
+def test_the_wheel_holds_every_file_of_the_viewers_page(installed):
+    ours, theirs = ({path.name for path in (root / "tql/viewer/page").rglob("*")} for root in (ROOT, installed))
+    assert theirs == ours >= {"index.html", "main.js"}
+
+
 def test_the_main_job_runs_beside_a_users_own_modules(installed, tmp_path):
     for name in ("engine", "loader", "storage"):
         (tmp_path / f"{name}.py").write_text("OWNER = 'user'")
