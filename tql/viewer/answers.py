@@ -93,7 +93,7 @@ class Answers:
         return {
             "rows": len(result.relation),
             "columns": columns,
-            "tensors": columns if result.source is result.relation else columns_of(result.source),
+            "tensors": columns_of(result.source, with_hidden=True),
             "is_aggregate": bool(self._query or not self._served.history or self._selection.view)
             and is_aggregate(result.relation, columns),
             "seconds": self._seconds,

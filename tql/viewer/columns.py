@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tql.engine.execution.reading import stored_readers
 from tql.engine.functions.box_formats import FORMATS, box_format_of
-from tql.engine.functions.items import item_type
 from tql.engine.operators.sequences import collected
 from tql.engine.operators.union import Derived
 from tql.engine.plan.expressions import Columnwise, Expr, Subscript
@@ -30,13 +30,18 @@ def is_listed(column_type: ColumnType) -> bool:
     return bool(column_type.rank) and column_type.htype.startswith("sequence[")
 
 
+def stored_item(sequence: ColumnType) -> ColumnType:
+    """Unlike an item that a query takes, it stays a polygon or a link."""
+    return replace(sequence, shape=sequence.shape[1:], htype=sequence.htype.removeprefix("sequence[")[:-1])
+
+
 def plain_htype(column_type: ColumnType) -> str:
     return column_type.htype[5:-1] if column_type.htype.startswith("link[") else column_type.htype
 
 
 def kind_of(own: ColumnType, expr: Expr) -> str:
     """Of the expression's values or items. An htype counts only while the shape and the dtype still fit it."""
-    own = item_type(own) if is_listed(own) else own
+    own = stored_item(own) if is_listed(own) else own
     htype, rank, dtype, last = plain_htype(own), own.rank, own.dtype, own.shape[-1] if own.rank else 0
     if is_listed(own):
         return "tensor"
@@ -87,9 +92,10 @@ def clear_ids_of(rows: Batch, expr: Expr) -> list[int]:
     return sorted({*(named if names else [0]), *([] if ignored is None else [ignored])})
 
 
-def columns_of(relation: Relation) -> list[Json]:
+def columns_of(relation: Relation, with_hidden: bool = False) -> list[Json]:
+    hidden = {name: each for name, each in relation.hidden.items() if with_hidden and not name.startswith("_tql/")}
     rows = relation.rows.take(range(0))
-    return [_described(name, rows, expr) for name, expr in relation.columns.items()]
+    return [_described(name, rows, expr) for name, expr in {**relation.columns, **hidden}.items()]
 
 
 def _described(name: str, rows: Batch, expr: Expr) -> Json:

@@ -23,7 +23,8 @@ api/diff  a?, b?
     `{a, b}`, their commits; b is null for uncommitted changes.
 api/query  q?, version?, view?, run?
     Runs q, or else takes all rows, of a version or a saved view. `{result, rows, columns: [COLUMN], tensors: [COLUMN],
-    is_aggregate, seconds, commit, run, python}`. `tensors` is what q could name. `python` is the text to copy.
+    is_aggregate, seconds, commit, run, python}`. `tensors` is what q could name, the hidden ones too.
+    `python` is the text to copy.
     `is_aggregate` is true where rows are computed and no samples, and so belong in a table.
     `result` stands for exactly these rows, for good, and goes to the routes below as it is.
     `run` is null unless the query draws or reads the clock; passing it again gives the same draws.

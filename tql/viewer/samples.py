@@ -23,7 +23,7 @@ from tql.storage.columns.column import Column, DenseColumn
 from tql.storage.columns.python import column_of_samples
 from tql.storage.columns.types import INT64, Array, ColumnType
 from tql.storage.errors import ArgumentError, OutOfRangeError
-from tql.viewer.columns import is_listed, kind_of
+from tql.viewer.columns import is_listed, kind_of, stored_item
 
 
 class File(NamedTuple):
@@ -54,7 +54,7 @@ class Sample:
 
     @property
     def type(self) -> ColumnType:
-        return self.expr.type if self.position is None else item_type(self.expr.type)
+        return self.expr.type if self.position is None else stored_item(self.expr.type)
 
     @property
     def kind(self) -> str:
@@ -94,8 +94,8 @@ class Sample:
 
     @cached_property
     def _item_places(self) -> list[tuple[int, int, int, tuple[int, ...]]]:
-        assert self._whole_file is not None and isinstance(codec := self._whole_file.codec, SequenceCodec)
-        return codec.item_table(self._whole_file.data, self._whole_file.hint)
+        assert self._whole_file is not None and isinstance(self._whole_file.codec, SequenceCodec)
+        return self._whole_file.codec.item_table(self._whole_file.data, self._whole_file.hint)
 
     @cached_property
     def file(self) -> File | None:

@@ -16,6 +16,8 @@ import webbrowser
 from numbers import Real
 from typing import Self
 
+from PIL import Image
+
 from tql.engine.execution.memory import size_in_bytes
 from tql.engine.functions.registry import all_functions
 from tql.handles.dataset import Dataset
@@ -95,7 +97,7 @@ def start(
     if token is not None and not _TOKEN.fullmatch(token):
         raise ArgumentError('a token has 16 to 200 letters, digits, "-" and "_"', hint="Leave it out for a random one.")
     limits, served, owner = Limits(float(time_limit), size_in_bytes(memory_limit)), _served(rows), os.getpid()
-    all_functions(), parse("SELECT 1")  # or each worker would load these anew
+    _load_for_workers()
     with _listener(host, port) as listener:
         address, port = listener.getsockname()[:2]
         bound = ipaddress.ip_address(address)
@@ -125,6 +127,14 @@ def show(rows: Queryable, port: int, time_limit: float, memory_limit: int | str)
 
 def new_token() -> str:
     return secrets.token_urlsafe(24)
+
+
+def _load_for_workers() -> None:
+    """What is loaded on first use, and would be again for each query."""
+    all_functions()
+    parse("SELECT 1")
+    importlib.import_module("pyarrow.compute")
+    Image.preinit()
 
 
 def _served(rows: Queryable) -> Served:
