@@ -32,6 +32,15 @@ def pixels_of(data: bytes | memoryview) -> Array:
         return file.pixel_array.reshape(-1, file.Rows, file.Columns, file.SamplesPerPixel)
 
 
+def first_frame_of(data: bytes | memoryview) -> Array:
+    """For people to look at, so that greater is always brighter. No other frame is decoded."""
+    with _opened(data) as file:
+        pixels = require("pydicom", "dicom").pixels.pixel_array(file, index=0)
+        if file.PhotometricInterpretation != "MONOCHROME1":
+            return pixels
+        return -pixels if pixels.dtype.kind == "f" else ~pixels
+
+
 class DicomCodec(Codec):
     def decode_into(self, data: bytes | memoryview, hint: int, out: Array) -> None:
         pixels = pixels_of(data)

@@ -54,7 +54,7 @@ def test_stored_images(memory_url, compression, options, commit):
     picture, null = pictures(ds)
     assert_shows(picture, gradient())
     assert null is None
-    ds.commit() if ds.has_changes else None
+    ds.commit()
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -73,7 +73,7 @@ def test_a_jpeg_is_decoded_small_and_upright(memory_url, tmp_path, monkeypatch, 
 
 def test_a_downsampled_copy_is_read_if_it_is_large_enough(tmp_path):
     noise = np.random.default_rng(0).integers(256, size=(4, 400, 400, 3), dtype=np.uint8)
-    dataset_of(tmp_path, noise, htype="image", sample_compression="png", downsample=[2, 8]).delete(range(0))
+    dataset_of(tmp_path, noise, htype="image", sample_compression="png", downsample=[2, 8])
 
     def bytes_read(side):
         ds = tql.open(tmp_path)
@@ -164,8 +164,9 @@ def test_a_sequence_shows_its_first_item(memory_url, compression, commit):
     first, *others = pictures(ds)
     assert_shows(first, gradient())
     assert others == [None, None]
-    assert pictures(ds.query("SELECT x[1] AS x LIMIT 1"))[0].size == (30, 20)
-    ds.commit() if ds.has_changes else None
+    ds["x"][1] = [gradient(), gradient()[::-1]]
+    assert_shows(pictures(ds[1:2].query("SELECT x[1:] AS x"))[0], gradient()[::-1])
+    ds.commit()
 
 
 @pytest.mark.parametrize("htype", ["video", "link[video]", "sequence[video]"])
@@ -204,3 +205,34 @@ def test_a_damaged_sample_fails_alone(memory_url, tmp_path):
     assert first.width == 50
     assert isinstance(second, tql.SampleError)
     assert 'tensor "x": row 1' in str(second)
+
+
+@pytest.mark.parametrize("htype", ["dicom", "link[dicom]"])
+def test_monochrome1_is_inverted(memory_url, tmp_path, htype):
+    pydicom = pytest.importorskip("pydicom")
+    file = pydicom.dcmread(Path(pydicom.__file__).parent / "data" / "test_files" / "CT_small.dcm")
+    file.PhotometricInterpretation, pixels = "MONOCHROME1", file.pixel_array
+    file.save_as(path := tmp_path / "a.dcm")
+    (picture,) = pictures(
+        dataset_of(memory_url, [(tql.read if htype == "dicom" else tql.link)(path)], htype=htype), 200
+    )
+    assert_shows(picture, np.round((pixels.max() - pixels) / np.ptp(pixels) * 255).astype("u1"), (128, 128))
+
+
+def test_the_rows_that_an_outer_join_adds_have_none(memory_url):
+    ds = dataset_of(memory_url, [gradient()], htype="image", sample_compression="jpeg", downsample=2)
+    found, missing = pictures(ds.query("SELECT x FROM (VALUES (1), (2)) t(n) LEFT JOIN dataset ON n = 1 ORDER BY n"))
+    assert_shows(found, gradient())
+    assert missing is None
+
+
+@pytest.mark.slow
+def test_only_the_chosen_rows_are_fetched_from_a_bucket(s3):
+    noise = np.random.default_rng(0).integers(256, size=(40, 200, 200, 3), dtype=np.uint8)
+    with tql.create(s3.url, storage_options=s3.options) as ds:
+        ds.create_tensor("x", htype="image", sample_compression="png")
+        ds.extend({"x": noise})
+    ds = tql.open(s3.url, storage_options=s3.options)
+    for row, picture in zip([30, 7], pictures(ds[[30, 7]], 50), strict=True):
+        assert_shows(picture, noise[row], (50, 50), tolerance=8)
+    assert ds.io_stats().bytes_read < noise.nbytes / 8

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,13 +11,15 @@ import numpy as np
 
 from tql.engine.execution.columns import read_column
 from tql.engine.execution.pool import parallel_map
-from tql.engine.execution.reading import naming_place, origin_of_row, read_shapes
+from tql.engine.execution.reading import naming_place, origin_of_row, read_files, read_shapes
 from tql.engine.functions.items import is_sequence, item_type
 from tql.engine.operators.sequences import collected
 from tql.engine.plan.expressions import ColumnRef, Constant, Expr, Subscript
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.relation import Relation, stored_tensor
+from tql.engine.vectorized.image_chains import is_cut
 from tql.engine.vectorized.image_sources import file_sources, holds_images, patch_of
+from tql.storage.codecs.dicom import first_frame_of
 from tql.storage.codecs.thumbnails import Thumbnail, fitted, image_thumbnail, mask_thumbnail, sampling_steps
 from tql.storage.columns.python import samples_of
 from tql.storage.columns.types import INT64, Array, ColumnType
@@ -40,8 +43,13 @@ def has_thumbnails(column: Expr) -> bool:
     return is_from_pictures and picture.rank <= 3 and _kind(picture) in ("generic", "class_label")
 
 
-def thumbnails(relation: Relation, column: str, rows: Sequence[int], side: int) -> list[Thumbnail | Error | None]:
-    """For each row: a picture whose longer side is at most `side`, None for NULL or an empty sample, or its error."""
+def thumbnails(
+    relation: Relation, column: str, rows: Sequence[int], side: int, most_elements: float = math.inf
+) -> list[Thumbnail | Error | None]:
+    """For each row: a picture whose longer side is at most `side`, None for NULL or an empty sample, or its error.
+
+    A sample for which more than `most_elements` would have to be decoded is None too.
+    """
     expr = relation.column(column)
     if not has_thumbnails(expr):
         raise ArgumentError(f'"{column}" holds {expr.type}, of which there is no picture')
@@ -50,7 +58,7 @@ def thumbnails(relation: Relation, column: str, rows: Sequence[int], side: int) 
 
     def attempt(row: int) -> Thumbnail | Error | None:
         try:
-            return _thumbnail(relation.rows.take(range(row, row + 1)), expr, side)
+            return _thumbnail(relation.rows.take(range(row, row + 1)), expr, side, most_elements)
         except Error as error:
             return error
 
@@ -68,34 +76,49 @@ def _picture_type(column_type: ColumnType) -> ColumnType:
     return _picture_type(item_type(column_type)) if is_sequence(column_type) else column_type
 
 
-def _thumbnail(row: Batch, expr: Expr, side: int) -> Thumbnail | None:
+def _thumbnail(row: Batch, expr: Expr, side: int, most_elements: float) -> Thumbnail | None:
     row, expr = origin_of_row(row, expr)
     if sequence := collected(row, expr):
-        return _thumbnail(sequence.items.take(range(1)), sequence.expr, side) if len(sequence.items) else None
+        items = sequence.items
+        return _thumbnail(items.take(range(1)), sequence.expr, side, most_elements) if len(items) else None
     picture, stored = _picture_type(expr.type), stored_tensor(row, expr)
     depth = expr.rank - picture.rank
     if stored is None:
+        if most_elements < math.inf and _elements_of_inputs(row, expr) > most_elements:
+            return None
         pixels, shape = _computed(row, expr, depth), None
     else:
         reader, position = stored[0], int(stored[1][0])
         shape = tuple(read_shapes(row, expr)[0].tolist())
-        if min(shape[: depth + 2]) <= 0:
+        reader, least_shape = (reader, shape[depth:]) if depth else _least_copy(row, expr, reader, shape, side)
+        if min(shape[: depth + 2]) <= 0 or math.prod(least_shape) > most_elements:
             return None
-        with naming_place(reader, position):
-            if depth or _kind(picture) == "dicom":
+        with naming_place(stored[0], position):
+            if depth:
                 pixels, shape = _part(reader, position, (0,) * depth), None
+            elif _kind(picture) == "dicom":
+                pixels, shape = first_frame_of(read_files(row, expr)[0] or b""), None
             else:
-                pixels = _reduced(*_least_copy(row, expr, reader, shape, side), position, side)
+                pixels = _reduced(reader, least_shape, position, side)
     if pixels is None:
         return None
     pixels = _with_channels_last(pixels, picture)
     if not pixels.shape[0] or not pixels.shape[1] or not (pixels.size or pixels.dtype == np.bool_):
         return None
-    size = fitted(*(shape or pixels.shape)[:2], side)
+    height, width = (shape or pixels.shape)[:2]
+    size = fitted(height, width, side)
     if pixels.dtype == np.bool_ or picture.holds_labels:
         return mask_thumbnail(pixels, size, _clear_ids(picture, stored and stored[0]))
-    pixels = pixels.astype(picture.dtype.numpy, copy=False)  # integers may be held narrower
-    return image_thumbnail(pixels, size, stretch=_kind(picture) == "dicom" and pixels.shape[2:] in ((), (1,)))
+    if _kind(picture) == "dicom":
+        return image_thumbnail(pixels, size, stretch=pixels.shape[2:] in ((), (1,)))
+    return image_thumbnail(pixels.astype(picture.dtype.numpy, copy=False), size)  # integers may be held narrower
+
+
+def _elements_of_inputs(row: Batch, expr: Expr) -> int:
+    """None are counted where a part may be all that is read, as for a crop of a tiled image or a video's frame."""
+    if is_cut(expr) or isinstance(expr, Subscript):
+        return 0
+    return sum(math.prod(read_shapes(row, each)[0].tolist()) for each in expr.columns if each.shapes is not None)
 
 
 def _computed(row: Batch, expr: Expr, depth: int) -> Array | None:
@@ -135,7 +158,7 @@ def _part(reader: TensorReader, position: int, key: tuple[Any, ...]) -> Array:
     one = range(position, position + 1)
     if (part := reader.read_part(position, key)) is not None:
         return part.row(0)
-    if not (reader.spec.encoded and key):
+    if not reader.spec.encoded:
         return np.asarray(reader.read(one).row(0)[key])
     sample: Any = reader.read_files(one).sample(0)  # it has not been written to a chunk yet
     return reader.codec.decode_part(sample.data, sample.hint, sample.shape, reader.type.dtype.numpy, key)
