@@ -87,6 +87,9 @@ class Dataset(Queryable, Versioned):
     def __repr__(self) -> str:
         return f"Dataset({self.url!r}, {count_of(len(self), 'row')}, tensors={self.columns})"
 
+    def _title(self) -> str:
+        return f"{self.url} at {self.branch or self.commit_id}" + ", with uncommitted changes" * self.has_changes
+
     @property
     def url(self) -> str:
         return self._store.url

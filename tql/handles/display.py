@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tql.engine.execution.columns import read_column
-from tql.engine.execution.reading import read_shapes, read_values
+from tql.engine.execution.reading import in_lists, read_shapes, read_values
 from tql.engine.operators.sequences import collected
 from tql.engine.plan.expressions import Expr
 from tql.engine.tables.batch import Batch
@@ -19,7 +20,9 @@ from tql.storage.columns.types import format_shape
 from tql.storage.htypes import htype_named
 from tql.storage.schema import TensorSpec
 
+GAP = "  "
 _WIDEST_CELL = 60
+_MOST_MARKS = 4  # characters to a column, since an accent takes none
 _MOST_ELEMENTS_SHOWN = 8
 
 
@@ -27,13 +30,17 @@ def format_rows(relation: Relation, most_rows: int) -> str:
     """The first rows, and the number of all."""
     rows = relation.rows.take(range(min(most_rows, len(relation))))
     exprs = list(relation.columns.values())
-    numeric = [
-        (expr.dtype.is_number or expr.dtype.kind == "decimal") and not expr.rank and not expr.type.class_names
-        for expr in exprs
-    ]
-    table = format_table(list(relation.columns), [_cells(rows, expr) for expr in exprs], numeric)
-    shown = f", the first {len(rows)} shown" if len(rows) < len(relation) else ""
-    return f"{table}\n({count_of(len(relation), 'row')}{shown})"
+    columns = [cells_of(rows, expr) for expr in exprs]
+    table = format_table(list(relation.columns), columns, list(map(is_numeric, exprs)))
+    return f"{table}\n({rows_shown(len(rows), len(relation))})"
+
+
+def is_numeric(expr: Expr) -> bool:
+    return (expr.dtype.is_number or expr.dtype.kind == "decimal") and not expr.rank and not expr.type.class_names
+
+
+def rows_shown(shown: int, total: int) -> str:
+    return count_of(total, "row") + f", the first {shown:,} shown" * (shown < total)
 
 
 def format_schema(relation: Relation, specs: Sequence[TensorSpec]) -> str:
@@ -58,31 +65,33 @@ def _notes(spec: TensorSpec) -> list[str | None]:
         "hidden" if spec.hidden else None,
         spec.sample_compression or ("files" if holds_files else None),
         spec.chunk_compression and f"{spec.chunk_compression} chunks",
-        _class_list(spec.class_names) if spec.class_names else None,
+        class_list(spec.class_names) if spec.class_names else None,
     ]
 
 
-def _class_list(names: Sequence[str]) -> str:
+def class_list(names: Sequence[str]) -> str:
     return f"{len(names)} {'class' if len(names) == 1 else 'classes'}: {', '.join(names[:_WIDEST_CELL])}"
 
 
-def _cells(rows: Batch, expr: Expr) -> list[str]:
+def cells_of(rows: Batch, expr: Expr) -> list[str]:
     if not expr.rank:
-        return [_format_value(value, expr) for value in _samples(rows, expr)]
-    cells = []
-    for row, shape in enumerate(read_shapes(rows, expr)):
-        if shape[0] < 0:
-            cells.append("NULL")
-        elif expr.rank == 1 and shape[0] <= _MOST_ELEMENTS_SHOWN:
-            sequence = collected(one := rows.take(range(row, row + 1)), expr)
-            sample = _samples(sequence.items, sequence.expr) if sequence else _samples(one, expr)[0]
-            cells.append(f"[{', '.join(_format_value(value, expr) for value in sample)}]")
-        else:
-            cells.append(f"{expr.dtype} {format_shape(tuple(shape.tolist()))}")
+        return [_format_value(value, expr) for value in values_of(rows, expr)]
+    shapes = read_shapes(rows, expr)
+    cells = ["NULL" if shape[0] < 0 else f"{expr.dtype} {format_shape(tuple(shape))}" for shape in shapes.tolist()]
+    if expr.rank == 1 and len(short := np.flatnonzero((shapes[:, 0] >= 0) & (shapes[:, 0] <= _MOST_ELEMENTS_SHOWN))):
+        for row, sample in zip(short.tolist(), _vectors(rows.take(short), expr), strict=True):
+            cells[row] = f"[{', '.join(_format_value(value, expr) for value in sample)}]"
     return cells
 
 
-def _samples(rows: Batch, expr: Expr) -> list[Any]:
+def _vectors(rows: Batch, expr: Expr) -> list[Any]:
+    """A collected one may have NULL among its items."""
+    if sequences := collected(rows, expr):
+        return in_lists(values_of(sequences.items, sequences.expr), sequences.members)
+    return values_of(rows, expr)
+
+
+def values_of(rows: Batch, expr: Expr) -> list[Any]:
     return samples_of(read_values(rows, expr) if expr.dtype.is_basic else spelled(read_column(rows, expr), expr.dtype))
 
 
@@ -101,11 +110,12 @@ def format_table(
 ) -> str:
     padded = []
     for title, cells, right in zip(titles, columns, right_aligned, strict=True):
-        texts = [_cut(text) if is_cut else escaped(text) for text in (title, *cells)]
-        width = max(map(len, texts))
+        texts = [cut(text, _WIDEST_CELL) if is_cut else escaped(text) for text in (title, *cells)]
+        width = max(map(width_of, texts))
         texts.insert(1, "-" * width)
-        padded.append([text.rjust(width) if right else text.ljust(width) for text in texts])
-    return "\n".join("  ".join(line).rstrip() for line in zip(*padded, strict=True))
+        gaps = (" " * (width - width_of(text)) for text in texts)
+        padded.append([gap + text if right else text + gap for text, gap in zip(texts, gaps, strict=True)])
+    return "\n".join(GAP.join(line).rstrip() for line in zip(*padded, strict=True))
 
 
 def escaped(line: str) -> str:
@@ -113,6 +123,19 @@ def escaped(line: str) -> str:
     return line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
-def _cut(text: str) -> str:
-    shown = escaped(text[: _WIDEST_CELL + 1])
-    return shown if len(shown) <= _WIDEST_CELL else shown[: _WIDEST_CELL - 3] + "..."
+def width_of(text: str) -> int:
+    """The terminal's columns that escaped text takes."""
+    if text.isascii():
+        return len(text)
+    from wcwidth import wcswidth  # slow to import
+
+    return wcswidth(text)
+
+
+def cut(text: str, width: int) -> str:
+    """Escaped, and no wider than `width`, which is at least 3."""
+    most = _MOST_MARKS * width
+    shown = escaped(text[: most + 1])
+    if len(text) <= most and width_of(shown) <= width:
+        return shown
+    return shown[: bisect_right(range(1, len(shown) + 1), width - 3, key=lambda end: width_of(shown[:end]))] + "..."

@@ -79,6 +79,12 @@ class Tensor:
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, {self._expr.type}, htype={self.htype}, {len(self)} rows)"
 
+    def _repr_html_(self) -> str:
+        from tql.handles.notebook import html_table  # which `import tql` need not wait for
+
+        with working(self._owner._memory_limit):
+            return html_table(replace(self._owner._relation(), columns={self.name: self._expr}))
+
     def __getitem__(self, key: Any) -> Any:
         rows, within = (key[0], key[1:]) if isinstance(key, tuple) and key else (key, ())
         batch, expr = self._resolve(rows)

@@ -17,7 +17,7 @@ from tql.exporters.arrow_stream import arrow_stream, arrow_table
 from tql.handles.arguments import check_flags
 from tql.handles.catalog import OWN_NAME, Table, TableCatalog
 from tql.handles.display import format_rows
-from tql.handles.groups import Group, has_group
+from tql.handles.groups import Group, groups_among, has_group
 from tql.handles.info import Info
 from tql.handles.materializing import inherited_options, materialize
 from tql.handles.origins import Traced, with_rows
@@ -103,6 +103,18 @@ class Queryable(ABC):
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and (name in self._names() or has_group(self._names(), name))
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return [*self.columns, *groups_among(self.columns)]
+
+    def _repr_html_(self) -> str:
+        from tql.handles.notebook import html_table  # which `import tql` need not wait for
+
+        with working(self._memory_limit):
+            return html_table(self._relation(), self._title())
+
+    def _title(self) -> str:
+        return ""
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for rows in stepwise(read_rows, self._relation(), self._memory_limit, most_rows=1024):
