@@ -15,6 +15,7 @@ from tql.cli.options import format_option, formulas_option, max_rows_option, pro
 from tql.cli.printing import print_view, say
 from tql.cli.reporting import reported
 from tql.cli.serving import serve
+from tql.cli.shell import shell
 from tql.cluster.choice import SCHEDULERS
 from tql.engine.execution.memory import limited, size_in_bytes
 from tql.importers.progress import query_progress_bar
@@ -92,5 +93,5 @@ def demo(folder: str | None) -> None:
     run_demo(folder)
 
 
-for _command in (ingest, export, serve, *history.COMMANDS, *names.COMMANDS, *views.COMMANDS, *upkeep.COMMANDS):
+for _command in (ingest, export, shell, serve, *history.COMMANDS, *names.COMMANDS, *views.COMMANDS, *upkeep.COMMANDS):
     main.add_command(_command)

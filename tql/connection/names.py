@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tql.connection.schemas import Schema
@@ -28,6 +28,8 @@ class Names:
     def __init__(self, main: Schema, storage_options: StorageOptions) -> None:
         self.main, self.temporary, self.storage_options = main, Schema(), storage_options
         self.registered: dict[str, tuple[str, catalog.Table]] = {}
+        self.default: Callable[[], Table] | None = None
+        """Gives the table of a statement that names none."""
 
     def find(self, name: syntax.Name) -> tuple[Schema, Entry] | None:
         """Among the tables and views that statements have made."""
@@ -78,6 +80,9 @@ class Lookup:
             yield origin
 
     def _look_up(self, source: syntax.Source | None) -> tuple[str, tuple[Relation | StoredQuery, Origin]]:
+        if source is None and self._names.default:
+            table = self._names.default()
+            return table.name, (table.relation(), table.origin())
         if source is None or source.call is not None or not isinstance(name := source.table, syntax.Name):
             return self._elsewhere(source)
         if registered := self._names.registered.get(plain_name(name).casefold()):

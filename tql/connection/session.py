@@ -159,6 +159,8 @@ class Session:
         return Result()
 
     def _table_of(self, command: commands.Write) -> Table:
+        if command.table is None and self.names.default:
+            return self.names.default()
         if command.table is None:
             raise BindError("the statement names no table", command.span, "Only ds.query can leave it out.")
         return self.names.table(command.table)
