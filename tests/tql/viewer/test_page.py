@@ -18,7 +18,7 @@ from tests.conftest import ROOT
 from tql.viewer.server import start
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=4_000)
 
 SCRIPT = "<script>window.ran = 1</script>"
 TENSOR = "<img src=x onerror=ran=1>"
@@ -51,7 +51,8 @@ def photos(request):
     if request.param == "generated":
         yield request.getfixturevalue("pets")
         return
-    ds = tql.ingest(request.getfixturevalue("samples") / "coco", request.getfixturevalue("memory_url"))
+    annotations = request.getfixturevalue("samples") / "coco/annotations/instances_val2017.json"
+    ds = tql.ingest(annotations, request.getfixturevalue("memory_url"))
     ds.tag("v1")
     ds.delete(len(ds) - 1)
     ds.commit("second")
@@ -167,7 +168,7 @@ def test_no_module_turns_text_into_markup():
 def test_history_diff_saved_views_and_python(pets, visit):
     page = visit(pets[1])
     click(page, "History")
-    page.get_by_text("Changes", exact=True).click()
+    page.get_by_text("Changes", exact=True).first.click()
     expect(page.locator(".diff pre")).to_have_text(str(pets[0].diff("v1")))
     click(page, "1 row deleted")
     expect(page.locator(".item dd:last-child")).to_have_text(["5"])
@@ -322,6 +323,29 @@ def test_video_sound_and_sequences_seek_and_their_boxes_follow(memory_url, visit
             assert figure.locator("img").evaluate(gray) == pytest.approx(216, abs=3)
             page.get_by_role("button", name="Play").click()
             expect(figure.locator("rect")).to_have_attribute("x", "29")
+
+
+def test_uncommitted_rows_behind_a_token_with_a_lost_file_and_then_a_lost_server(tmp_path, visit):
+    ds = tql.create(tmp_path / "data")
+    ds.create_tensor("images", htype="link[image]")
+    for name in ("lost.png", "kept.png"):
+        Image.new("RGB", (40, 30)).save(tmp_path / name)
+        ds.commit()
+        ds.append({"images": tql.link(tmp_path / name)})
+    (tmp_path / "lost.png").unlink()
+    with start(ds, token="t" * 20) as viewer:
+        page = visit(viewer)
+        expect(page.locator("#row-0")).to_contain_text("lost.png")
+        assert page.locator("#row-1 img").evaluate("(image) => image.naturalWidth") == 40
+        expect(page.locator("#version :checked")).to_have_text("Uncommitted changes")
+        click(page, "History")
+        page.get_by_text("Changes", exact=True).first.click()
+        click(page, "1 row added")
+        expect(page.locator("#status strong")).to_have_text("1 row")
+    ds.reset()
+    run(page, "")
+    expect(page.locator("#results")).to_contain_text("the server does not answer")
+    page.refusals = 3  # the image, the reason for that, and the last query
 
 
 def test_the_benchmark_sees_the_data(browser, tmp_path):

@@ -2,34 +2,41 @@
 
 import { ask, wasAborted } from "./api.js";
 import { html, notice, replace } from "./dom.js";
-import { plainText } from "./values.js";
+import { plainText, shortText } from "./values.js";
 
 const MOST_BARS = 100;
 
 const measuresOf = ({ columns }) => columns.filter((column) => column.kind === "number" && !column.is_sequence);
 
+const isWord = (column) => ["label", "text", "bool", "other"].includes(column.kind);
+
 export const hasChart = (result) => result.is_aggregate && result.columns.length > 1 && measuresOf(result).length > 0;
 
-function bars({ columns }, rows, measure) {
-  const others = columns.filter((column) => column !== measure);
-  const words = others.filter((column) => ["label", "text", "bool", "other"].includes(column.kind));
-  // Keys mostly come first, and a number among them is not to be told from a measure.
-  const keys = columns[0] === measure && words.length ? words : [...new Set([others[0], ...words])];
+/** Keys mostly come first. So it is the first number after the last word, or else the last number. */
+function likeliestMeasure(result) {
+  const lastWord = result.columns.findLastIndex(isWord);
+  const later = lastWord < 0 ? [] : measuresOf({ columns: result.columns.slice(lastWord) });
+  return later[0] ?? measuresOf(result).at(-1);
+}
+
+function bars(result, rows, measure) {
+  const { columns } = result;
+  const before = columns.slice(0, columns.indexOf(likeliestMeasure(result)));
+  const keys = columns.filter((column) => column !== measure && (before.includes(column) || isWord(column)));
   const cellOf = (cells, column) => cells[columns.indexOf(column)];
   const values = rows.map((cells) => Number(cellOf(cells, measure)?.value)).map((value) => (Number.isFinite(value) ? value : 0));
   const least = Math.min(0, ...values);
   const span = Math.max(0, ...values) - least || 1;
   return rows.map((cells, index) => {
     const [value, exact] = [values[index], plainText(measure, cellOf(cells, measure))];
-    const name = keys.map((key) => plainText(key, cellOf(cells, key))).join(", ");
+    const name = keys.map((key) => shortText(key, cellOf(cells, key))).join(", ") || `row ${index}`;
     const style = { left: `${(100 * (Math.min(value, 0) - least)) / span}%`, width: `${(100 * Math.abs(value)) / span}%` };
-    const rounded = Number.isInteger(value) ? exact : String(Number(value.toPrecision(Math.abs(value) < 1000 ? 4 : 7)));
     return html(
       "li",
       { title: `${name}: ${exact}` },
       html("span", { class: "clip" }, name),
       html("span", { class: "track" }, html("span", { class: "bar", style })),
-      html("span", { class: "muted" }, rounded),
+      html("span", { class: "muted" }, shortText(measure, cellOf(cells, measure))),
     );
   });
 }
@@ -37,7 +44,7 @@ function bars({ columns }, rows, measure) {
 export function chart(result, signal) {
   const measures = measuresOf(result);
   const choice = html("select", { "aria-label": "Column to chart" }, measures.map(({ name }) => html("option", {}, name)));
-  choice.selectedIndex = measures.length - 1;
+  choice.selectedIndex = measures.indexOf(likeliestMeasure(result));
   const list = html("ol", { tabindex: 0, "aria-label": "Bars" });
   const note = result.rows > MOST_BARS && html("small", {}, `The first ${MOST_BARS} rows`);
   const heading = measures.length > 1 ? choice : html("strong", { class: "clip" }, measures[0].name);

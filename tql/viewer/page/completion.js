@@ -9,9 +9,9 @@ function matching(options, typed) {
   const wanted = typed.toLowerCase();
   const starts = (text) => text.startsWith(wanted);
   const first = options.filter(({ label }) => starts(label.toLowerCase()));
-  const later = options.filter(({ label }) => {
+  const later = options.filter(({ label, kind }) => {
     const text = label.toLowerCase();
-    return !starts(text) && text.split(/[\s/_]/).some(starts);
+    return kind !== "keyword" && !starts(text) && text.split(/[\s/_]/).some(starts);
   });
   return [...first, ...later].slice(0, MOST);
 }
@@ -30,7 +30,7 @@ function classOptions(tokens, { tensors, keywords }) {
 export function complete(query, caret, vocabulary, isAsked) {
   const tokens = tokenize(query.slice(0, caret));
   const last = tokens.at(-1);
-  const { tensors, functions, keywords } = vocabulary;
+  const { tensors, functions, phrases, keywords } = vocabulary;
   const names = tensors.map(({ name, htype }) => ({
     label: name,
     text: quoteName(name, keywords),
@@ -48,7 +48,7 @@ export function complete(query, caret, vocabulary, isAsked) {
   const typed = last?.kind === "word" ? last.text : "";
   const all = [
     ...names,
-    ...Array.from(keywords, (label) => ({ label, text: `${label} `, kind: "keyword", detail: "keyword" })),
+    ...phrases.map((label) => ({ label, text: `${label} `, kind: "keyword", detail: "keyword" })),
     ...functions.map(({ name, detail }) => ({ label: name, text: `${name}(`, kind: "function", detail })),
   ];
   const isWhole = all.some(({ label, kind }) => label === (kind === "tensor" ? typed : typed.toUpperCase()));

@@ -5,7 +5,7 @@ import { byId, clamp, html, icon, replace } from "./dom.js";
 import { tokenize } from "./tokens.js";
 
 export class Editor {
-  vocabulary = { tensors: [], functions: [], keywords: new Set() };
+  vocabulary = { tensors: [], functions: [], phrases: [], keywords: new Set() };
   #input = byId("query");
   #copy = byId("query-copy");
   #list = byId("completions");
@@ -35,7 +35,7 @@ export class Editor {
     this.showError(null);
   }
 
-  /** Takes `tensors`, `functions` or `keywords`. */
+  /** Takes `tensors`, `functions`, `phrases` such as GROUP BY, or `keywords`, which are the words of those. */
   learn(words) {
     Object.assign(this.vocabulary, words);
     this.#paint();

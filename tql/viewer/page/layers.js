@@ -7,7 +7,7 @@ export const COLOURS = ["#35e0a1", "#ff7ac2", "#ffd23f", "#5cc8ff", "#ff9552", "
 const DASHES = ["none", "6 4", "2 3", "9 3 2 3"];
 const MASKS = ["binary_mask", "segment_mask"];
 const DRAWN = [...MASKS, "polygons", "boxes", "keypoints"];
-const KIND_WORD = /^(images?|imgs?|frames?|videos?|b?box(es)?|masks?|polygons?|keypoints?|labels?|class(es)?|category|categories|scores?|confidences?)$/;
+const KIND_WORD = /^(images?|imgs?|frames?|videos?|clips?|b?box(es)?|masks?|polygons?|keypoints?|labels?|class(es)?|category|categories|scores?|confidences?)$/;
 
 export const isMask = (column) => MASKS.includes(column.kind);
 export const isVisual = (column) => column.kind === "image" || column.kind === "video";
@@ -31,20 +31,33 @@ function partner(column, candidates, columns) {
   return near.length === 1 && !hasRival && near[0].is_stored === column.is_stored ? near[0] : null;
 }
 
-/** The picture whose name says most of the column's, and of those the one that says least else. */
+const hasFrames = (picture) => picture.is_sequence || picture.kind === "video";
+
+/** A sequence of polygons on a still image has those of each object. */
+const canLieOn = (column, picture) => hasFrames(picture) || !column.is_sequence || column.kind === "polygons";
+
+const sharedWords = (column, picture) => family(picture).filter((word) => family(column).includes(word)).length;
+
+/** The picture that shares most of the column's name; then one that has frames just if it does; then the plainest. */
 function owner(column, pictures) {
-  const score = (picture) => family(picture).reduce((sum, word) => sum + (family(column).includes(word) ? 10 : -1), 0);
+  const score = (each) => 100 * sharedWords(column, each) + 10 * (hasFrames(each) === column.is_sequence) - family(each).length;
   return pictures.reduce((best, each) => (score(each) > score(best) ? each : best));
 }
 
 /** Why the column may not fit the picture, or null. */
 function doubt(column, picture, pictures) {
   if (!picture.is_stored) return `${picture.name} is computed by the query`;
-  if (!column.is_stored && pictures.some((each) => !each.is_stored)) return "it may be for a computed image";
-  const other = owner(column, pictures.filter((each) => each.is_stored));
-  if (other !== picture) return `it seems to be for ${other.name}`;
-  const hasFrames = picture.is_sequence || picture.kind === "video";
-  return hasFrames && !column.is_sequence ? "it is no sequence, so it would be the same in each frame" : null;
+  if (!column.is_stored && pictures.some((each) => !each.is_stored)) return "the query also computes an image";
+  const other = owner(column, pictures.filter((each) => each.is_stored && canLieOn(column, each)));
+  if (other !== picture) return `${other.name} is the likelier picture`;
+  return hasFrames(picture) && !column.is_sequence ? "only a sequence can follow the frames" : null;
+}
+
+/** All but those whose names tie them to another picture. */
+function drawable(picture, columns) {
+  const rivals = columns.filter((each) => isVisual(each) && each.is_stored);
+  const isTaken = (column) => picture.is_stored && rivals.some((each) => sharedWords(column, each) > sharedWords(column, picture));
+  return columns.filter((column) => DRAWN.includes(column.kind) && canLieOn(column, picture) && !isTaken(column));
 }
 
 export class Layers extends EventTarget {
@@ -52,13 +65,10 @@ export class Layers extends EventTarget {
   constructor(picture, columns, choices) {
     super();
     this.choices = choices;
-    const hasFrames = picture.is_sequence || picture.kind === "video";
-    // A sequence of polygons on a still image has those of each object.
-    const fits = (column) => hasFrames || !column.is_sequence || column.kind === "polygons";
-    const drawn = isVisual(picture) ? columns.filter((column) => DRAWN.includes(column.kind) && fits(column)) : [];
+    const drawn = isVisual(picture) ? drawable(picture, columns) : [];
     this.all = drawn.map((column, rank) => {
-      const isByFrame = hasFrames && column.is_sequence;
-      const beside = columns.filter((each) => Boolean(each.is_sequence) === Boolean(isByFrame));
+      const isByFrame = hasFrames(picture) && column.is_sequence;
+      const beside = columns.filter((each) => each.is_sequence === isByFrame);
       const isScore = (each) => each.dtype?.startsWith("float") && /scores?$|confidences?$/i.test(each.name);
       const reason = doubt(column, picture, columns.filter(isVisual));
       return {

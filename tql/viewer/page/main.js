@@ -107,10 +107,10 @@ addEventListener("keydown", (event) => {
   byId("query").focus();
 });
 
-await load();
-// Last, as the first rows do not need them. Without them the page works, and completes less.
-const words = await ask("words").catch(() => null);
+load();
+// Without these the page works, and completes less. A server that does not answer is reported by `load`.
+const words = await opened.then(() => ask("words")).catch(() => null);
 if (words) {
-  const functions = words.functions.map(({ name, usage }) => ({ name, detail: usage }));
-  editor.learn({ keywords: new Set(words.keywords), functions });
+  const functions = words.functions.map(({ name, usage }) => ({ name, detail: usage.replace(name, "") }));
+  editor.learn({ functions, phrases: words.keywords, keywords: new Set(words.keywords.join(" ").split(" ")) });
 }

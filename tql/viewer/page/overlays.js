@@ -1,7 +1,7 @@
 // Draws a row's boxes, polygons, keypoints and masks. Shapes are in the picture's own pixels, and scale with it.
 
 import { addressOf } from "./api.js";
-import { clamp, html, svg } from "./dom.js";
+import { clamp, count, html, svg } from "./dom.js";
 import { COLOURS, isMask } from "./layers.js";
 import { className } from "./values.js";
 
@@ -78,11 +78,29 @@ function scaleOf(column, objects, { width, height }) {
   return areFractions ? [width, height] : [1, 1];
 }
 
+/** A name that would lie on an earlier one is hidden, for as long as the picture is too small for both. */
+function withoutCrowding(names) {
+  const element = html("div", { class: "drawn" }, names);
+  const overlap = (a, b) => a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 2 && b.top < a.bottom - 2;
+  new ResizeObserver(() => {
+    const taken = [];
+    names
+      .map((name) => [name, name.getBoundingClientRect()])
+      .forEach(([name, place]) => {
+        const isCrowded = name.classList.toggle("crowded", taken.some((other) => overlap(place, other)));
+        if (!isCrowded) taken.push(place);
+      });
+  }).observe(element);
+  return element;
+}
+
 /**
  * The elements to lay over a picture, which has a `width` and a `height`. `size` limits the longer side of masks.
  * What cannot be drawn is named in a corner, since a picture without it would look as if it had none.
  */
-export function overlays({ result, row, layers, frame = 0, size }, picture) {
+export function overlays({ result, row, column: under, layers, frame = 0, size }, picture) {
+  const whole = row.cells[result.columns.indexOf(under)];
+  const frames = whole.length ?? whole.frames;
   const [masks, shapes, names, missing] = [[], [], [], []];
   const named = new Set();
   for (const layer of layers.shown) {
@@ -90,7 +108,8 @@ export function overlays({ result, row, layers, frame = 0, size }, picture) {
     const cellOf = (each) => {
       const cell = each && row.cells[result.columns.indexOf(each)];
       if (!cell || cell.error || !layer.isByFrame) return cell;
-      return frame >= cell.length ? null : frame < cell.items.length ? cell.items[frame] : {};
+      if (cell.length !== frames) return { problem: `has ${count(cell.length, "item")} for ${count(frames, "frame")}` };
+      return frame < cell.items.length ? cell.items[frame] : {};
     };
     const cell = cellOf(column);
     if (!cell) continue;
@@ -104,7 +123,7 @@ export function overlays({ result, row, layers, frame = 0, size }, picture) {
     const [ids, numbers] = [listOf(labels), listOf(scores)];
     const colourOf = (index) => (layers.isByClass && ids.length ? classColour(labels, ids[index], layers) : layer.colour);
 
-    if (cell.error) missing.push(`${column.name} cannot be read`);
+    if (cell.error || cell.problem) missing.push(`${column.name} ${cell.problem ?? "cannot be read"}`);
     else if (isMask(column) && cell.width && (cell.width !== picture.width || cell.height !== picture.height)) {
       missing.push(`${column.name} has another size`);
     } else if (isMask(column)) {
@@ -141,7 +160,7 @@ export function overlays({ result, row, layers, frame = 0, size }, picture) {
   return [
     masks,
     shapes.length > 0 && svg("svg", { viewBox, preserveAspectRatio: "none", "aria-hidden": "true" }, shapes),
-    names,
+    names.length > 0 && withoutCrowding(names),
     missing.length > 0 && html("span", { class: "missing" }, missing.join("; ")),
   ];
 }

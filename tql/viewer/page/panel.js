@@ -10,7 +10,7 @@ const HAS_ROOM = matchMedia("(min-width: 900px)");
 function tensorList(tensors, insert) {
   const entry = (tensor) => {
     const shape = tensor.shape?.length ? ` (${tensor.shape.map((length) => length ?? "?").join(", ")})` : "";
-    const classes = tensor.class_names?.length ? ` · ${tensor.class_names.length} named` : "";
+    const classes = tensor.class_names?.length ? ` · ${count(tensor.class_names.length, "class name")}` : "";
     return html(
       "button",
       { type: "button", class: "entry", title: "Insert into the query", onclick: () => insert(tensor.name) },

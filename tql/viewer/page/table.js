@@ -11,7 +11,7 @@ const CHARACTER = 7.5;
 /** The least width in pixels, and the share of what is left. They depend on no row, so that scrolling shifts nothing. */
 function widthOf(column) {
   const isList = column.is_sequence || column.shape?.length > 0;
-  const narrow = { number: /float|decimal/.test(column.dtype) ? 170 : 110, bool: 80, label: 150 }[column.kind];
+  const narrow = { number: 110, bool: 80, label: 130 }[column.kind];
   const [least, share] = isVisual(column) ? [110, 0] : narrow && !isList ? [narrow, 1] : [200, 3];
   return [Math.max(least, Math.min(280, 24 + CHARACTER * column.name.length)), share];
 }

@@ -33,6 +33,9 @@ function chips(column, value) {
 function sizeText(column, cell) {
   if (cell.length !== undefined) return count(cell.length, "item");
   if (cell.frames) return `${cell.width} × ${cell.height}, ${count(cell.frames, "frame")}`;
+  if (column.kind === "binary_mask" && cell.shape?.length === 3) {
+    return `${cell.width} × ${cell.height}, ${count(cell.shape[2], "object")}`;
+  }
   if (cell.width !== undefined) return `${cell.width} × ${cell.height}`;
   return cell.shape ? `${column.dtype} (${cell.shape.join(", ")})` : "";
 }
@@ -49,16 +52,26 @@ export function plainText(column, cell) {
   return cell.is_cut ? `${text}…` : text;
 }
 
+/** A fraction to seven digits. Cutting its text instead could hide an exponent. */
+export function shortText(column, cell) {
+  const isFraction = typeof cell?.value === "number" && !Number.isSafeInteger(cell.value);
+  return isFraction ? String(Number(cell.value.toPrecision(7))) : plainText(column, cell);
+}
+
 export function brief(column, cell) {
   if (column.kind === "label" && cell?.value !== undefined) return chips(column, cell.value);
-  const whole = plainText(column, cell);
+  if (column.kind === "label" && cell?.items && cell.items.length === cell.length) {
+    return chips(column, cell.items.map((item) => item?.value ?? []));
+  }
+  const whole = shortText(column, cell);
   const text = whole.length > LONGEST_LINE ? `${whole.slice(0, LONGEST_LINE)}…` : whole;
   const tone = cell === null ? "null" : cell.error ? "failure" : cell.value === undefined ? "muted" : "";
-  return html("span", { class: `clip ${tone}`, title: text.length > 16 && text }, text);
+  return html("span", { class: `clip ${tone}`, title: column.kind === "number" ? plainText(column, cell) : text }, text);
 }
 
 function facts(info) {
-  const entries = Object.entries(info ?? {}).filter(([key, value]) => value !== null && !["ids", "media_type"].includes(key));
+  const isTelling = ([key, value]) => value !== null && !["ids", "media_type"].includes(key) && !(key === "orientation" && value === 1);
+  const entries = Object.entries(info ?? {}).filter(isTelling);
   const line = ([key, value]) => `${key}: ${typeof value === "object" ? JSON.stringify(value, null, 1) : value}`;
   return entries.length > 0 && html("pre", { class: "muted" }, entries.map(line).join("\n"));
 }
