@@ -1,7 +1,8 @@
 """The viewer on a million rows with images, boxes and labels, in headless Chromium.
 
-It times the first screen, and counts what a jump to the middle fetches. The thumbnails, boxes and labels on both screens
-are compared with the data. The images are 320 x 240 JPEG files of two flat colours, so that a million take little room.
+It times the first screen, and counts what a jump to the middle fetches. The thumbnails, boxes and labels on both
+screens are compared with the data. The images are 320 x 240 JPEG files of two flat colours, so that they take little
+room.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ _ROWS = 1_000_000
 _DISTINCT = 997
 _CLASSES = [f"class {number}" for number in range(80)]
 _CARDS = """() => Array.from(document.querySelectorAll(".item"), (card) => {
+    const numbers = (box) => ["x", "y", "width", "height"].map((key) => Number(box.getAttribute(key)));
     const canvas = new OffscreenCanvas(1, 1).getContext("2d");
     canvas.drawImage(card.querySelector("img"), 0, 0, 1, 1, 0, 0, 1, 1);
     const [place, window] = [card, card.closest(".scroller")].map((each) => each.getBoundingClientRect());
@@ -38,7 +40,7 @@ _CARDS = """() => Array.from(document.querySelectorAll(".item"), (card) => {
         row: Number(card.id.slice(4)),
         id: Number(card.querySelector("dd:last-child").textContent),
         colour: Array.from(canvas.getImageData(0, 0, 1, 1).data.slice(0, 3)),
-        boxes: Array.from(card.querySelectorAll("rect"), (box) => ["x", "y", "width", "height"].map((key) => Number(box.getAttribute(key)))),
+        boxes: Array.from(card.querySelectorAll("rect"), numbers),
         labels: Array.from(card.querySelectorAll(".name"), (name) => name.textContent),
         isInSight: place.bottom + 12 > window.top && place.top - 12 < window.bottom,
     };

@@ -54,14 +54,15 @@ def photos(url: str) -> tql.Dataset:
 
 def main() -> None:
     with start(photos("mem://photos")) as viewer, chromium() as browser:
-        page = browser.new_page(viewport={"width": 1280, "height": 750})
+        page = browser.new_page(viewport={"width": 1280, "height": 776})
         page.goto(f"{viewer.url}?{urlencode({'q': QUERY})}")
         page.get_by_label("Size of cards").fill("300")
         drawn(page)
         page.locator("#query-copy .keyword").first.wait_for()
         page.get_by_label("Size of cards").blur()
         picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
-    picture.quantize(256, Image.Quantize.MEDIANCUT, kmeans=3).save(Path(__file__).with_name("viewer.png"), optimize=True)
+    palette = picture.quantize(256, kmeans=3)  # which keeps the file small
+    picture.quantize(palette=palette).save(Path(__file__).with_name("viewer.png"), optimize=True)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,8 @@ _OFFLINE = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-_IS_DRAWN = """() => document.querySelector("#results > *") && !document.querySelector('[aria-busy="true"], .scroller .lines:empty')
+_IS_DRAWN = """() => document.querySelector("#results > *")
+    && !document.querySelector('[aria-busy="true"], .scroller .lines:empty')
     && [...document.images].every((image) => image.complete)"""
 
 

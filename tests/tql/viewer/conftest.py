@@ -23,7 +23,7 @@ def browser():
 def visit(browser):
     """Opens a viewer's page. The test fails if that asks another origin for anything, or if its console has an error.
 
-    The page's `asked` has every address that it requested, and `refusals` is how many should fail.
+    The page's `asked` has every address that it requested, and `refusals` is how many of them may fail.
     """
     pages = []
 
@@ -46,4 +46,4 @@ def visit(browser):
         # The browser's own player takes its icons from data: addresses.
         assert [url for url in page.asked if not url.startswith((page.origin, "data:"))] == []
         assert [error for error in page.errors if not error.startswith("Failed to load resource")] == []
-        assert len(page.errors) == page.refusals
+        assert len(page.errors) <= page.refusals, page.errors

@@ -138,7 +138,11 @@ def test_markup_in_the_data_stays_text(pets, visit):
 
     def shows(selector, text):
         expect(page.locator(selector).filter(has_text=text).first).to_be_visible()
-        assert page.evaluate("[window.ran, document.scripts.length, document.querySelector('[onerror]')]") == [None, 1, None]
+        assert page.evaluate("[window.ran, document.scripts.length, document.querySelector('[onerror]')]") == [
+            None,
+            1,
+            None,
+        ]
 
     shows("#opened dd p", SCRIPT)
     shows("#opened .chip", SCRIPT)
@@ -304,11 +308,15 @@ def test_video_sound_and_sequences_seek_and_their_boxes_follow(memory_url, visit
         canvas.drawImage(each, 0, 0, 1, 1);
         return canvas.getImageData(0, 0, 1, 1).data[0];
     }"""
-    seek = "(each, time) => new Promise((done) => { each.onseeked = () => done(each.duration); each.currentTime = time; })"
+    seek = (
+        "(each, time) => new Promise((done) => { each.onseeked = () => done(each.duration); each.currentTime = time; })"
+    )
     with start(ds) as viewer:
         page = visit(viewer, q="SELECT webm, boxes, sound", row=0)
         figure = page.locator("#opened figure")
-        until(page, '() => [...document.querySelectorAll("#opened :is(video, audio)")].every((each) => each.readyState)')
+        until(
+            page, '() => [...document.querySelectorAll("#opened :is(video, audio)")].every((each) => each.readyState)'
+        )
         assert page.locator("#opened audio").evaluate(seek, 2) == 3
         figure.locator("video").evaluate(seek, 2.05)
         expect(figure.locator("rect")).to_have_attribute("x", "20")
@@ -345,7 +353,7 @@ def test_uncommitted_rows_behind_a_token_with_a_lost_file_and_then_a_lost_server
     ds.reset()
     run(page, "")
     expect(page.locator("#results")).to_contain_text("the server does not answer")
-    page.refusals = 3  # the image, the reason for that, and the last query
+    page.refusals = 5  # the image, the reason for that, the last query, and the tab's icon
 
 
 def test_the_benchmark_sees_the_data(browser, tmp_path):

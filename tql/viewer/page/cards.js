@@ -59,8 +59,16 @@ export function cards(result, column, layers, wantedWidth) {
 
     content(row) {
       const number = html("span", { class: "badge number" }, String(row.number));
-      const stage = html("div", { class: "stage" }, preview({ result, row, column, layers, size }, cellOf(row, column)), number);
-      const caption = (each) => [html("dt", { class: "clip" }, each.name), html("dd", {}, brief(each, cellOf(row, each)))];
+      const stage = html(
+        "div",
+        { class: "stage" },
+        preview({ result, row, column, layers, size }, cellOf(row, column)),
+        number,
+      );
+      const caption = (each) => [
+        html("dt", { class: "clip" }, each.name),
+        html("dd", {}, brief(each, cellOf(row, each))),
+      ];
       return [stage, lines.length > 0 && html("dl", {}, lines.map(caption))];
     },
   };

@@ -24,13 +24,18 @@ function bars(result, rows, measure) {
   const before = columns.slice(0, columns.indexOf(likeliestMeasure(result)));
   const keys = columns.filter((column) => column !== measure && (before.includes(column) || isWord(column)));
   const cellOf = (cells, column) => cells[columns.indexOf(column)];
-  const values = rows.map((cells) => Number(cellOf(cells, measure)?.value)).map((value) => (Number.isFinite(value) ? value : 0));
+  const values = rows
+    .map((cells) => Number(cellOf(cells, measure)?.value))
+    .map((value) => (Number.isFinite(value) ? value : 0));
   const least = Math.min(0, ...values);
   const span = Math.max(0, ...values) - least || 1;
   return rows.map((cells, index) => {
     const [value, exact] = [values[index], plainText(measure, cellOf(cells, measure))];
     const name = keys.map((key) => shortText(key, cellOf(cells, key))).join(", ") || `row ${index}`;
-    const style = { left: `${(100 * (Math.min(value, 0) - least)) / span}%`, width: `${(100 * Math.abs(value)) / span}%` };
+    const style = {
+      left: `${(100 * (Math.min(value, 0) - least)) / span}%`,
+      width: `${(100 * Math.abs(value)) / span}%`,
+    };
     return html(
       "li",
       { title: `${name}: ${exact}` },
@@ -43,7 +48,11 @@ function bars(result, rows, measure) {
 
 export function chart(result, signal) {
   const measures = measuresOf(result);
-  const choice = html("select", { "aria-label": "Column to chart" }, measures.map(({ name }) => html("option", {}, name)));
+  const choice = html(
+    "select",
+    { "aria-label": "Column to chart" },
+    measures.map(({ name }) => html("option", {}, name)),
+  );
   choice.selectedIndex = measures.indexOf(likeliestMeasure(result));
   const list = html("ol", { tabindex: 0, "aria-label": "Bars" });
   const note = result.rows > MOST_BARS && html("small", {}, `The first ${MOST_BARS} rows`);

@@ -1,7 +1,8 @@
 // Making elements. A string always becomes a text node, so no value of a dataset is ever read as markup.
 
 const ICONS = {
-  branch: "M5 5.5v5M5 5.5a1.75 1.75 0 1 0 0-3.5 1.75 1.75 0 0 0 0 3.5zM5 14a1.75 1.75 0 1 0 0-3.5A1.75 1.75 0 0 0 5 14zM11.5 7a1.75 1.75 0 1 0 0-3.5 1.75 1.75 0 0 0 0 3.5zM11.5 7c0 2.5-6.5 1.5-6.5 3.5",
+  branch:
+    "M5 5.5v5M5 5.5a1.75 1.75 0 1 0 0-3.5 1.75 1.75 0 0 0 0 3.5zM5 14a1.75 1.75 0 1 0 0-3.5A1.75 1.75 0 0 0 5 14zM11.5 7a1.75 1.75 0 1 0 0-3.5 1.75 1.75 0 0 0 0 3.5zM11.5 7c0 2.5-6.5 1.5-6.5 3.5",
   tag: "M2.5 2.5h5l6 6-5 5-6-6zM5.5 5.5h.01",
   close: "M4 4l8 8M12 4l-8 8",
   previous: "M10 3.5 5.5 8l4.5 4.5",

@@ -10,7 +10,12 @@ const timeText = (time) => new Date(time).toLocaleString(undefined, { dateStyle:
 /** Options for a select: every branch and tag. */
 export function namedVersions({ branches, tags }) {
   const group = (label, names) =>
-    Object.keys(names).length > 0 && html("optgroup", { label }, Object.keys(names).map((name) => html("option", { value: name }, name)));
+    Object.keys(names).length > 0 &&
+    html(
+      "optgroup",
+      { label },
+      Object.keys(names).map((name) => html("option", { value: name }, name)),
+    );
   return [group("Branches", branches), group("Tags", tags)];
 }
 
@@ -18,7 +23,11 @@ function differences(diff, go) {
   const link = (tone, sign, text, { count: rows, runs, query }, version) => {
     const isPart = runs.reduce((sum, [start, stop]) => sum + stop - start, 0) < rows;
     const onclick = () => go({ q: query, version, view: null });
-    const button = html("button", { type: "button", class: "link", onclick, title: isPart ? "Show the first of them" : "Show them" }, `${count(rows, "row")} ${text}`);
+    const button = html(
+      "button",
+      { type: "button", class: "link", onclick, title: isPart ? "Show the first of them" : "Show them" },
+      `${count(rows, "row")} ${text}`,
+    );
     return rows > 0 && html("li", {}, html("span", { class: `sign ${tone}`, "aria-hidden": "true" }, sign), button);
   };
   const links = [
@@ -26,7 +35,9 @@ function differences(diff, go) {
     link("deleted", "−", "deleted", diff.deleted, diff.a),
     Object.entries(diff.updated).map(([name, rows]) => link("updated", "~", `with other ${name}`, rows, diff.b)),
   ];
-  return diff.lines.length ? [html("ul", {}, links), html("pre", {}, diff.lines.join("\n"))] : html("small", {}, "Nothing differs.");
+  return diff.lines.length
+    ? [html("ul", {}, links), html("pre", {}, diff.lines.join("\n"))]
+    : html("small", {}, "Nothing differs.");
 }
 
 export class History {
@@ -50,7 +61,8 @@ export class History {
     const list = html("ol");
     const entries = new Map();
     [this.#of, this.#entries] = [version, entries];
-    if (version === null && this.dataset.has_changes) entries.set(null, this.#entry({ id: null, message: "Uncommitted changes", parents: [] }));
+    if (version === null && this.dataset.has_changes)
+      entries.set(null, this.#entry({ id: null, message: "Uncommitted changes", parents: [] }));
     const more = html("button", { type: "button", hidden: true, onclick: () => extend() }, "Older commits");
     let start = 0;
     const extend = async () => {
@@ -70,10 +82,17 @@ export class History {
 
   #entry({ id, message, time, rows, parents }) {
     const names = (symbol, all) =>
-      Object.keys(all).filter((name) => all[name] === id).map((name) => html("span", { class: "chip" }, icon(symbol), name));
+      Object.keys(all)
+        .filter((name) => all[name] === id)
+        .map((name) => html("span", { class: "chip" }, icon(symbol), name));
     const button = html(
       "button",
-      { type: "button", class: "entry", title: id && `Show the dataset at ${id}`, onclick: () => this.go({ version: id, view: null }) },
+      {
+        type: "button",
+        class: "entry",
+        title: id && `Show the dataset at ${id}`,
+        onclick: () => this.go({ version: id, view: null }),
+      },
       html("strong", { class: message ? null : "null" }, message || "No message"),
       id && html("small", {}, html("code", {}, shortId(id)), ` · ${count(rows, "row")}`),
       id && html("small", {}, timeText(time)),
@@ -99,11 +118,24 @@ export class History {
     const ontoggle = ({ target }) => {
       if (!target.open) return controller?.abort();
       const others = Array.from(this.#entries).filter(([other]) => other && other !== id);
-      const commits = others.map(([other, entry]) => html("option", { value: other }, `${shortId(other)} ${entry.querySelector("strong").textContent}`));
-      replace(since, html("option", { value: "" }, "the commit before"), namedVersions(this.dataset), html("optgroup", { label: "Commits" }, commits));
+      const commits = others.map(([other, entry]) =>
+        html("option", { value: other }, `${shortId(other)} ${entry.querySelector("strong").textContent}`),
+      );
+      replace(
+        since,
+        html("option", { value: "" }, "the commit before"),
+        namedVersions(this.dataset),
+        html("optgroup", { label: "Commits" }, commits),
+      );
       compare();
     };
     since.addEventListener("change", compare);
-    return html("details", { ontoggle }, html("summary", {}, "Changes"), html("label", {}, html("small", {}, "since"), since), body);
+    return html(
+      "details",
+      { ontoggle },
+      html("summary", {}, "Changes"),
+      html("label", {}, html("small", {}, "since"), since),
+      body,
+    );
   }
 }

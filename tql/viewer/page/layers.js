@@ -3,21 +3,38 @@
 import { html, svg } from "./dom.js";
 
 // Light enough for black text, and to stand out from a photo.
-export const COLOURS = ["#35e0a1", "#ff7ac2", "#ffd23f", "#5cc8ff", "#ff9552", "#b99cff", "#b5e84a", "#ff8080", "#5ff2f0", "#e8c39e"];
+export const COLOURS = [
+  "#35e0a1",
+  "#ff7ac2",
+  "#ffd23f",
+  "#5cc8ff",
+  "#ff9552",
+  "#b99cff",
+  "#b5e84a",
+  "#ff8080",
+  "#5ff2f0",
+  "#e8c39e",
+];
 const DASHES = ["none", "6 4", "2 3", "9 3 2 3"];
 const MASKS = ["binary_mask", "segment_mask"];
 const DRAWN = [...MASKS, "polygons", "boxes", "keypoints"];
-const KIND_WORD = /^(images?|imgs?|frames?|videos?|clips?|b?box(es)?|masks?|polygons?|keypoints?|labels?|class(es)?|category|categories|scores?|confidences?)$/;
+const KIND_WORD =
+  /^(images?|imgs?|frames?|videos?|clips?|b?box(es)?|masks?|polygons?|keypoints?|labels?|class(es)?|category|categories|scores?|confidences?)$/;
 
 export const isMask = (column) => MASKS.includes(column.kind);
 export const isVisual = (column) => column.kind === "image" || column.kind === "video";
 export const isMedia = (column) => isVisual(column) || isMask(column) || column.kind === "audio";
 
 /** The columns that are shown for themselves. A mask is, only if there is nothing to lay it over. */
-export const mediaOf = (columns) => columns.filter((column) => isMedia(column) && !(isMask(column) && columns.some(isVisual)));
+export const mediaOf = (columns) =>
+  columns.filter((column) => isMedia(column) && !(isMask(column) && columns.some(isVisual)));
 
 /** What is left of a name without the word for its kind: "model" of `model/boxes`, "pred" of `pred_labels`. */
-const family = ({ name }) => name.toLowerCase().split(/[/_.\s]+/).filter((word) => !KIND_WORD.test(word));
+const family = ({ name }) =>
+  name
+    .toLowerCase()
+    .split(/[/_.\s]+/)
+    .filter((word) => !KIND_WORD.test(word));
 
 const group = ({ name }) => name.slice(0, name.lastIndexOf("/") + 1);
 
@@ -27,7 +44,9 @@ function partner(column, candidates, columns) {
   const kin = candidates.filter((each) => isKin(each, column));
   if (kin.length) return kin.length === 1 ? kin[0] : (kin.find((each) => group(each) === group(column)) ?? null);
   const near = candidates.filter((each) => group(each) === group(column));
-  const hasRival = columns.some((each) => each !== column && each.kind === column.kind && group(each) === group(column));
+  const hasRival = columns.some(
+    (each) => each !== column && each.kind === column.kind && group(each) === group(column),
+  );
   return near.length === 1 && !hasRival && near[0].is_stored === column.is_stored ? near[0] : null;
 }
 
@@ -40,7 +59,8 @@ const sharedWords = (column, picture) => family(picture).filter((word) => family
 
 /** The picture that shares most of the column's name; then one that has frames just if it does; then the plainest. */
 function owner(column, pictures) {
-  const score = (each) => 100 * sharedWords(column, each) + 10 * (hasFrames(each) === column.is_sequence) - family(each).length;
+  const score = (each) =>
+    100 * sharedWords(column, each) + 10 * (hasFrames(each) === column.is_sequence) - family(each).length;
   return pictures.reduce((best, each) => (score(each) > score(best) ? each : best));
 }
 
@@ -48,7 +68,10 @@ function owner(column, pictures) {
 function doubt(column, picture, pictures) {
   if (!picture.is_stored) return `${picture.name} is computed by the query`;
   if (!column.is_stored && pictures.some((each) => !each.is_stored)) return "the query also computes an image";
-  const other = owner(column, pictures.filter((each) => each.is_stored && canLieOn(column, each)));
+  const other = owner(
+    column,
+    pictures.filter((each) => each.is_stored && canLieOn(column, each)),
+  );
   if (other !== picture) return `${other.name} is the likelier picture`;
   return hasFrames(picture) && !column.is_sequence ? "only a sequence can follow the frames" : null;
 }
@@ -56,7 +79,8 @@ function doubt(column, picture, pictures) {
 /** All but those whose names tie them to another picture. */
 function drawable(picture, columns) {
   const rivals = columns.filter((each) => isVisual(each) && each.is_stored);
-  const isTaken = (column) => picture.is_stored && rivals.some((each) => sharedWords(column, each) > sharedWords(column, picture));
+  const isTaken = (column) =>
+    picture.is_stored && rivals.some((each) => sharedWords(column, each) > sharedWords(column, picture));
   return columns.filter((column) => DRAWN.includes(column.kind) && canLieOn(column, picture) && !isTaken(column));
 }
 
@@ -74,7 +98,11 @@ export class Layers extends EventTarget {
       return {
         column,
         isByFrame,
-        labels: partner(column, beside.filter((each) => each.kind === "label"), columns),
+        labels: partner(
+          column,
+          beside.filter((each) => each.kind === "label"),
+          columns,
+        ),
         scores: partner(column, beside.filter(isScore), columns),
         colour: COLOURS[rank % COLOURS.length],
         dash: DASHES[drawn.slice(0, rank).filter((each) => each.kind === column.kind).length % DASHES.length],
@@ -112,7 +140,13 @@ export class Layers extends EventTarget {
 
   #swatch({ column, dash }) {
     const shapes = {
-      boxes: svg("rect", { x: 1, y: 2, width: 16, height: 12, "stroke-dasharray": dash.replaceAll(/\d/g, (n) => n / 1.6) }),
+      boxes: svg("rect", {
+        x: 1,
+        y: 2,
+        width: 16,
+        height: 12,
+        "stroke-dasharray": dash.replaceAll(/\d/g, (n) => n / 1.6),
+      }),
       polygons: svg("path", { d: "M2 13 4 3l11-1 1 9-7 4z" }),
       keypoints: svg("path", { d: "M3 13 9 3l6 10M3 13h.01M9 3h.01M15 13h.01", class: "joints" }),
     };

@@ -51,11 +51,22 @@ function stop() {
 }
 
 function showFailure(error, { q, version, view }) {
-  const reset = html("button", { type: "button", onclick: () => go({ q: null, version: null, view: null }) }, "Show the whole dataset");
+  const reset = html(
+    "button",
+    { type: "button", onclick: () => go({ q: null, version: null, view: null }) },
+    "Show the whole dataset",
+  );
   replace(status);
   if (q) editor.showError(error);
   const reason = q ? html("span", {}, "Change it, and press Enter.") : [html("span", {}, error.message), error.hint];
-  results.say(notice("warning", q ? "The query did not run" : "There is nothing to show", reason, (q || version || view) && reset));
+  results.say(
+    notice(
+      "warning",
+      q ? "The query did not run" : "There is nothing to show",
+      reason,
+      (q || version || view) && reset,
+    ),
+  );
 }
 
 async function load() {
@@ -65,7 +76,11 @@ async function load() {
   const { signal } = running;
   editor.text = place.q ?? "";
   pythonButton.disabled = true;
-  replace(status, html("span", { class: "muted" }, "Running…"), html("button", { type: "button", class: "link", onclick: stop }, "Stop"));
+  replace(
+    status,
+    html("span", { class: "muted" }, "Running…"),
+    html("button", { type: "button", class: "link", onclick: stop }, "Stop"),
+  );
   try {
     const picked = opened.then(({ dataset }) => signal.aborted || fillPicker(dataset, place));
     const [result, { panel }] = await Promise.all([ask("query", asked, signal), opened, picked]);
@@ -73,7 +88,11 @@ async function load() {
     amend({ run: result.run });
     editor.learn({ tensors: result.tensors });
     const time = result.seconds < 1 ? `${Math.ceil(result.seconds * 1000)} ms` : `${result.seconds.toFixed(1)} s`;
-    replace(status, html("strong", {}, count(result.rows, "row")), place.q && html("span", { class: "muted" }, `in ${time}`));
+    replace(
+      status,
+      html("strong", {}, count(result.rows, "row")),
+      place.q && html("span", { class: "muted" }, `in ${time}`),
+    );
     pythonButton.disabled = !result.python;
     pythonButton.onclick = () => copyPython(result.python);
     panel.show(place, result);
@@ -102,7 +121,8 @@ pythonButton.prepend(icon("code"));
 picker.addEventListener("change", () => go({ version: picker.value || null, view: null }));
 addEventListener("popstate", load);
 addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target.matches("input, textarea, select") || document.querySelector("dialog[open]")) return;
+  if (event.key !== "/" || event.target.matches("input, textarea, select") || document.querySelector("dialog[open]"))
+    return;
   event.preventDefault();
   byId("query").focus();
 });

@@ -9,7 +9,8 @@ import { className, full, typeOf } from "./values.js";
 
 function classesInMask(column, cell) {
   const ids = cell?.info?.ids?.filter((id) => !column.clear_ids?.includes(id));
-  const chip = (id) => html("span", { class: "chip keyed", style: { "--colour": idColour(id) } }, className(column, id));
+  const chip = (id) =>
+    html("span", { class: "chip keyed", style: { "--colour": idColour(id) } }, className(column, id));
   return ids && html("span", { class: "chips" }, ids.map(chip));
 }
 
@@ -63,7 +64,12 @@ export class OpenRow {
       const panes = Array.from(media, ([column, layers]) => {
         const heading = html("header", {}, html("strong", { class: "clip" }, column.name), layers.legend(signal));
         const subject = { result, row: { number, cells }, column, layers };
-        return html("section", { class: column.kind }, heading, player(subject, cells[result.columns.indexOf(column)], signal));
+        return html(
+          "section",
+          { class: column.kind },
+          heading,
+          player(subject, cells[result.columns.indexOf(column)], signal),
+        );
       });
       replace(this.#body, panes.length > 0 && html("div", { class: "panes" }, panes), values(result.columns, cells));
     } catch (error) {

@@ -61,19 +61,31 @@ const SHAPES = {
     // The last number may be a z. If it is a visibility, 0 marks a point that was not placed.
     const last = points.map((point) => (point.length > 2 ? point.at(-1) : null));
     const isVisibility = last.every((each) => [0, 1, 2].includes(each)) && last.some(Boolean);
-    const isPlaced = (point, index) => isPoint(point) && !(last[index] === 0 && (isVisibility || !(point[0] || point[1])));
+    const isPlaced = (point, index) =>
+      isPoint(point) && !(last[index] === 0 && (isVisibility || !(point[0] || point[1])));
     const places = points.map((point, index) => isPlaced(point, index) && [point[0] * across, point[1] * down]);
     const bones = (column.connections ?? []).filter(([from, to]) => places[from] && places[to]);
     const joint = (place, index) =>
-      place && svg("path", { class: "joint", d: `M${place}h0` }, svg("title", {}, column.keypoint_names?.[index] ?? String(index)));
-    const skeleton = svg("path", { class: "bones", d: bones.map(([from, to]) => `M${places[from]}L${places[to]}`).join("") });
+      place &&
+      svg(
+        "path",
+        { class: "joint", d: `M${place}h0` },
+        svg("title", {}, column.keypoint_names?.[index] ?? String(index)),
+      );
+    const skeleton = svg("path", {
+      class: "bones",
+      d: bones.map(([from, to]) => `M${places[from]}L${places[to]}`).join(""),
+    });
     return { corner: places.find(Boolean), shapes: [skeleton, places.map(joint)] };
   },
 };
 
 /** Numbers that all lie within the first pixel are fractions of the picture's size. */
 function scaleOf(column, objects, { width, height }) {
-  const places = column.kind === "boxes" ? objects.flat() : objects.flat(column.kind === "polygons" ? 2 : 1).flatMap((point) => point.slice(0, 2));
+  const places =
+    column.kind === "boxes"
+      ? objects.flat()
+      : objects.flat(column.kind === "polygons" ? 2 : 1).flatMap((point) => point.slice(0, 2));
   const areFractions = places.every((each) => !(Math.abs(each) > 1)) && places.some((each) => each % 1);
   return areFractions ? [width, height] : [1, 1];
 }
@@ -81,13 +93,17 @@ function scaleOf(column, objects, { width, height }) {
 /** A name that would lie on an earlier one is hidden, for as long as the picture is too small for both. */
 function withoutCrowding(names) {
   const element = html("div", { class: "drawn" }, names);
-  const overlap = (a, b) => a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 2 && b.top < a.bottom - 2;
+  const overlap = (a, b) =>
+    a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 2 && b.top < a.bottom - 2;
   new ResizeObserver(() => {
     const taken = [];
     names
       .map((name) => [name, name.getBoundingClientRect()])
       .forEach(([name, place]) => {
-        const isCrowded = name.classList.toggle("crowded", taken.some((other) => overlap(place, other)));
+        const isCrowded = name.classList.toggle(
+          "crowded",
+          taken.some((other) => overlap(place, other)),
+        );
         if (!isCrowded) taken.push(place);
       });
   }).observe(element);
@@ -121,7 +137,8 @@ export function overlays({ result, row, column: under, layers, frame = 0, size }
       return list.length === length ? list : [];
     };
     const [ids, numbers] = [listOf(labels), listOf(scores)];
-    const colourOf = (index) => (layers.isByClass && ids.length ? classColour(labels, ids[index], layers) : layer.colour);
+    const colourOf = (index) =>
+      layers.isByClass && ids.length ? classColour(labels, ids[index], layers) : layer.colour;
 
     if (cell.error || cell.problem) missing.push(`${column.name} ${cell.problem ?? "cannot be read"}`);
     else if (isMask(column) && cell.width && (cell.width !== picture.width || cell.height !== picture.height)) {
@@ -131,14 +148,23 @@ export function overlays({ result, row, column: under, layers, frame = 0, size }
       const own = Array.from({ length: length > MOST_MASK_COLOURS ? 1 : length }, (_, index) => colourOf(index));
       const colors = (column.kind === "segment_mask" ? COLOURS : own).map((colour) => colour.slice(1)).join();
       const item = layer.isByFrame ? frame : null;
-      const src = addressOf("mask", { result: result.result, row: row.number, column: column.name, item, size, colors });
-      const onerror = ({ target }) => target.replaceWith(html("span", { class: "missing" }, `${column.name} cannot be read`));
+      const src = addressOf("mask", {
+        result: result.result,
+        row: row.number,
+        column: column.name,
+        item,
+        size,
+        colors,
+      });
+      const onerror = ({ target }) =>
+        target.replaceWith(html("span", { class: "missing" }, `${column.name} cannot be read`));
       masks.push(html("img", { class: "mask", src, alt: "", "data-tensor": column.name, onerror }));
     } else if (!objects) missing.push(`${column.name} is too large to draw here`);
     else {
       const scale = scaleOf(column, objects, picture);
       const hasBoxes = layers.shown.some((each) => each.column.kind === "boxes" && each.labels === labels);
-      const isNamed = layers.hasNames && length <= MOST_NAMES && (column.kind === "boxes" || !(hasBoxes || named.has(labels)));
+      const isNamed =
+        layers.hasNames && length <= MOST_NAMES && (column.kind === "boxes" || !(hasBoxes || named.has(labels)));
       const isSecond = layer.dash !== "none";
       named.add(labels);
       objects.forEach((object, index) => {
@@ -147,11 +173,16 @@ export function overlays({ result, row, column: under, layers, frame = 0, size }
         const name = `${ids.length ? className(labels, ids[index]) : ""} ${score}`.trim();
         const style = { "--colour": colourOf(index) };
         const title = svg("title", {}, `${column.name}[${index}] ${name}`);
-        shapes.push(svg("g", { "data-tensor": column.name, "stroke-dasharray": layer.dash, style }, title, drawn.shapes));
+        shapes.push(
+          svg("g", { "data-tensor": column.name, "stroke-dasharray": layer.dash, style }, title, drawn.shapes),
+        );
         if (!isNamed || !name || !drawn.corner) return;
         // The names of a second tensor stand at the bottom, as its boxes often lie on those of the first.
         const down = isSecond && column.kind === "boxes" ? Number(drawn.shapes.getAttribute("height")) : 0;
-        const place = { "--x": percent(drawn.corner[0], picture.width), "--y": percent(drawn.corner[1] + down, picture.height) };
+        const place = {
+          "--x": percent(drawn.corner[0], picture.width),
+          "--y": percent(drawn.corner[1] + down, picture.height),
+        };
         names.push(html("span", { class: down ? "name below" : "name", style: { ...style, ...place } }, name));
       });
     }

@@ -14,24 +14,49 @@ function tensorList(tensors, insert) {
     return html(
       "button",
       { type: "button", class: "entry", title: "Insert into the query", onclick: () => insert(tensor.name) },
-      html("span", { class: "pair" }, html("strong", { class: "clip" }, tensor.name), html("span", { class: "chip" }, typeOf(tensor))),
+      html(
+        "span",
+        { class: "pair" },
+        html("strong", { class: "clip" }, tensor.name),
+        html("span", { class: "chip" }, typeOf(tensor)),
+      ),
       html("small", {}, tensor.dtype + shape + classes),
     );
   };
-  return tensors.length ? html("ul", {}, tensors.map((tensor) => html("li", {}, entry(tensor)))) : notice("table", "No tensors");
+  return tensors.length
+    ? html(
+        "ul",
+        {},
+        tensors.map((tensor) => html("li", {}, entry(tensor))),
+      )
+    : notice("table", "No tensors");
 }
 
 function viewList(views, current, go) {
   const entry = ({ name, commit, queries, rows }) =>
     html(
       "button",
-      { type: "button", class: "entry", "aria-current": String(name === current), onclick: () => go({ view: name, version: null, q: null }) },
+      {
+        type: "button",
+        class: "entry",
+        "aria-current": String(name === current),
+        onclick: () => go({ view: name, version: null, q: null }),
+      },
       html("strong", {}, name),
       html("small", {}, html("code", {}, shortId(commit)), ` · ${count(rows, "row")}`),
       queries.map((query) => html("code", { class: "saved" }, query)),
     );
-  if (views.length) return html("ul", {}, views.map((view) => html("li", {}, entry(view))));
-  return notice("search", "No saved views", html("span", {}, "Save one in Python, with ", html("code", {}, "view.save(name)"), "."));
+  if (views.length)
+    return html(
+      "ul",
+      {},
+      views.map((view) => html("li", {}, entry(view))),
+    );
+  return notice(
+    "search",
+    "No saved views",
+    html("span", {}, "Save one in Python, with ", html("code", {}, "view.save(name)"), "."),
+  );
 }
 
 export class Panel {

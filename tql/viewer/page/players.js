@@ -24,7 +24,9 @@ function stepper({ length, fps, noun, make, redraws, signal }) {
     while (isStale && !signal.aborted) {
       isStale = false;
       const due = new Promise((resolve) => setTimeout(resolve, 1000 / (fps || DEFAULT_FPS)));
-      const element = await make(slider.valueAsNumber).catch((error) => stage(!wasAborted(error) && absence({ error })));
+      const element = await make(slider.valueAsNumber).catch((error) =>
+        stage(!wasAborted(error) && absence({ error })),
+      );
       await Promise.allSettled(Array.from(element.querySelectorAll("img"), (image) => image.decode()));
       replace(screen, element);
       if (isPlaying) await due;
@@ -53,7 +55,12 @@ function stepper({ length, fps, noun, make, redraws, signal }) {
   slider.addEventListener("input", draw);
   redraws?.addEventListener("change", draw, { signal });
   draw();
-  return html("div", { class: "screen" }, screen, html("div", { class: "controls" }, fps !== 0 && button, slider, place));
+  return html(
+    "div",
+    { class: "screen" },
+    screen,
+    html("div", { class: "controls" }, fps !== 0 && button, slider, place),
+  );
 }
 
 function frames(subject, cell, signal) {
@@ -67,7 +74,12 @@ function video(subject, cell, signal) {
   const { media_type: type, fps, rotation } = cell.info ?? {};
   // The browser would turn the frames, and what is drawn over them would not follow.
   if (!type || (rotation && layers?.all.length)) return frames(subject, cell, signal);
-  const player = html("video", { controls: true, preload: "metadata", src: sourceOf("media", subject), "aria-label": column.name });
+  const player = html("video", {
+    controls: true,
+    preload: "metadata",
+    src: sourceOf("media", subject),
+    "aria-label": column.name,
+  });
   const drawn = html("div", { class: "drawn" });
   const element = stage(figure(cell, player, drawn));
   const giveUp = () => signal.aborted || element.replaceWith(frames(subject, cell, signal));
@@ -91,7 +103,13 @@ function video(subject, cell, signal) {
 function audio(subject) {
   const src = sourceOf("media", subject);
   const onerror = async () => replace(element, absence({ error: { message: await reasonFor(src) } }));
-  const player = html("audio", { controls: true, preload: "metadata", src, "aria-label": subject.column.name, onerror });
+  const player = html("audio", {
+    controls: true,
+    preload: "metadata",
+    src,
+    "aria-label": subject.column.name,
+    onerror,
+  });
   const element = stage(html("div", { class: "sound" }, icon("sound"), player));
   return element;
 }
@@ -105,7 +123,11 @@ function still(subject, cell, signal) {
     zoom.setAttribute("aria-pressed", isWhole);
     draw();
   };
-  const zoom = html("button", { type: "button", class: "switch option zoom", "aria-pressed": "false", onclick }, "Actual size");
+  const zoom = html(
+    "button",
+    { type: "button", class: "switch option zoom", "aria-pressed": "false", onclick },
+    "Actual size",
+  );
   subject.layers?.addEventListener("change", draw, { signal });
   draw();
   return html("div", { class: "screen" }, element, zoom);
@@ -126,7 +148,9 @@ export function player(given, cell, signal) {
   const make = async (item) => {
     const asked = { result: result.result, row: row.number, column: column.name, item };
     const own = item < cell.items.length && !isTimed ? cell.items[item] : (await ask("cell", asked, signal)).cell;
-    return isTimed ? single({ ...subject, item, layers: null }, own, signal) : stage(picture({ ...subject, item }, own));
+    return isTimed
+      ? single({ ...subject, item, layers: null }, own, signal)
+      : stage(picture({ ...subject, item }, own));
   };
   return stepper({ length: cell.length, fps: isTimed ? 0 : DEFAULT_FPS, noun: "Item", make, redraws: layers, signal });
 }

@@ -7,7 +7,17 @@ export function copyPython(code) {
   const text = html("pre", { tabindex: 0 }, code);
   const status = html("small", { role: "status", class: "grow" });
   const title = html("h2", { id: "python-title" }, "Python");
-  replace(dialog, html("header", {}, title, status, iconButton("close", "Close", () => dialog.close())), text);
+  replace(
+    dialog,
+    html(
+      "header",
+      {},
+      title,
+      status,
+      iconButton("close", "Close", () => dialog.close()),
+    ),
+    text,
+  );
   dialog.onmousedown = ({ target }) => target === dialog && dialog.close();
   dialog.showModal();
   // The newer navigator.clipboard is missing over plain HTTP, and refused in a frame.

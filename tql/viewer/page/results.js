@@ -29,14 +29,20 @@ export class Results {
   }
 
   show(result) {
-    if (!result.rows) return this.say(notice("search", "No rows", html("span", {}, "Nothing here matches, or there is no data yet.")));
+    if (!result.rows)
+      return this.say(notice("search", "No rows", html("span", {}, "Nothing here matches, or there is no data yet.")));
     this.say(null);
     this.#result = result;
     const media = mediaOf(result.columns);
     this.#media = new Map(media.map((column) => [column, new Layers(column, result.columns, this.#choices)]));
     this.#column = media.find((column) => column.kind !== "audio") ?? media[0];
     this.#layout = media.length && !hasChart(result) ? "cards" : "table";
-    replace(byId("tools"), media.length > 0 && this.#cardTools(media), this.#goToRow(), media.length > 0 && this.#layouts());
+    replace(
+      byId("tools"),
+      media.length > 0 && this.#cardTools(media),
+      this.#goToRow(),
+      media.length > 0 && this.#layouts(),
+    );
     this.#lay(0);
   }
 
@@ -62,12 +68,16 @@ export class Results {
       const { first } = this.#listing;
       const again = html("button", { type: "button", onclick: () => this.#lay(first) }, "Try again");
       this.#clear();
-      replace(this.#area, notice("warning", "The rows cannot be shown", html("span", {}, error.message), error.hint, again));
+      replace(
+        this.#area,
+        notice("warning", "The rows cannot be shown", html("span", {}, error.message), error.hint, again),
+      );
     };
     this.#listing = new Listing(result, layout, { open: (number) => this.open(number), failed, first });
     replace(this.#area, this.#listing.element, !isCards && hasChart(result) && chart(result, signal));
     byId("tools").dataset.layout = this.#layout;
-    for (const button of byId("tools").querySelectorAll(".segments button")) button.ariaPressed = button.value === this.#layout;
+    for (const button of byId("tools").querySelectorAll(".segments button"))
+      button.ariaPressed = button.value === this.#layout;
     if (!isCards) return;
     replace(byId("legend"), layers.legend(signal));
     for (const each of this.#media.values()) each.addEventListener("change", () => this.#listing.redraw(), { signal });
@@ -81,7 +91,12 @@ export class Results {
       };
       return html("button", { type: "button", value, "aria-label": label, title: label, onclick }, icon(value));
     };
-    return html("div", { class: "segments", role: "group", "aria-label": "Layout" }, button("cards", "Cards"), button("table", "Table"));
+    return html(
+      "div",
+      { class: "segments", role: "group", "aria-label": "Layout" },
+      button("cards", "Cards"),
+      button("table", "Table"),
+    );
   }
 
   #cardTools(media) {
@@ -94,9 +109,18 @@ export class Results {
       this.#cardWidth = target.valueAsNumber;
       this.#listing?.measure();
     };
-    const size = { type: "range", min: 110, max: 530, step: 10, value: this.#cardWidth, "aria-label": "Size of cards", title: "Size of cards" };
+    const size = {
+      type: "range",
+      min: 110,
+      max: 530,
+      step: 10,
+      value: this.#cardWidth,
+      "aria-label": "Size of cards",
+      title: "Size of cards",
+    };
     return [
-      media.length > 1 && html("select", { class: "for-cards", "aria-label": "Column on the cards", onchange }, options),
+      media.length > 1 &&
+        html("select", { class: "for-cards", "aria-label": "Column on the cards", onchange }, options),
       html("input", { ...size, class: "for-cards wide", oninput, onchange: () => this.#listing?.redraw() }),
     ];
   }
@@ -104,7 +128,13 @@ export class Results {
   #goToRow() {
     const last = this.#result.rows - 1;
     const oninput = () => input.setCustomValidity("");
-    const input = html("input", { type: "text", inputmode: "numeric", placeholder: "Go to row", "aria-label": "Go to row", oninput });
+    const input = html("input", {
+      type: "text",
+      inputmode: "numeric",
+      placeholder: "Go to row",
+      "aria-label": "Go to row",
+      oninput,
+    });
     const onsubmit = (event) => {
       event.preventDefault();
       const digits = input.value.replaceAll(/[,_\s]/g, "");

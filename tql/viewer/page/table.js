@@ -20,7 +20,9 @@ export function table(result) {
   const { columns } = result;
   const widths = [[32 + CHARACTER * String(result.rows).length, 0], ...columns.map(widthOf)];
   const style = {
-    "grid-template-columns": widths.map(([least, share]) => (share ? `minmax(${least}px, ${share}fr)` : `${least}px`)).join(" "),
+    "grid-template-columns": widths
+      .map(([least, share]) => (share ? `minmax(${least}px, ${share}fr)` : `${least}px`))
+      .join(" "),
     "min-width": `${widths.reduce((sum, [least]) => sum + least, 0)}px`,
   };
   const classOf = (column) => (column.kind === "number" && !column.is_sequence ? "numeric" : null);
@@ -47,7 +49,9 @@ export function table(result) {
     measure: () => ({ perLine: 1, lineHeight: columns.some(isVisual) ? 64 : 32 }),
     content: (row) => [
       html("div", { role: "rowheader", class: "numeric muted" }, String(row.number)),
-      columns.map((column, index) => html("div", { role: "gridcell", class: classOf(column) }, shown(row, column, row.cells[index]))),
+      columns.map((column, index) =>
+        html("div", { role: "gridcell", class: classOf(column) }, shown(row, column, row.cells[index])),
+      ),
     ],
   };
 }

@@ -47,7 +47,11 @@ export function plainText(column, cell) {
     const head = cell.head?.length ? ` [${cell.head.join(", ")}, …]` : "";
     return sizeText(column, cell) + head;
   }
-  if (column.kind === "label") return [cell.value].flat(Infinity).map((id) => className(column, id)).join(", ");
+  if (column.kind === "label")
+    return [cell.value]
+      .flat(Infinity)
+      .map((id) => className(column, id))
+      .join(", ");
   const text = column.kind === "text" ? [cell.value].flat(Infinity).join(" · ") : nested(cell.value);
   return cell.is_cut ? `${text}…` : text;
 }
@@ -61,16 +65,24 @@ export function shortText(column, cell) {
 export function brief(column, cell) {
   if (column.kind === "label" && cell?.value !== undefined) return chips(column, cell.value);
   if (column.kind === "label" && cell?.items && cell.items.length === cell.length) {
-    return chips(column, cell.items.map((item) => item?.value ?? []));
+    return chips(
+      column,
+      cell.items.map((item) => item?.value ?? []),
+    );
   }
   const whole = shortText(column, cell);
   const text = whole.length > LONGEST_LINE ? `${whole.slice(0, LONGEST_LINE)}…` : whole;
   const tone = cell === null ? "null" : cell.error ? "failure" : cell.value === undefined ? "muted" : "";
-  return html("span", { class: `clip ${tone}`, title: column.kind === "number" ? plainText(column, cell) : text }, text);
+  return html(
+    "span",
+    { class: `clip ${tone}`, title: column.kind === "number" ? plainText(column, cell) : text },
+    text,
+  );
 }
 
 function facts(info) {
-  const isTelling = ([key, value]) => value !== null && !["ids", "media_type"].includes(key) && !(key === "orientation" && value === 1);
+  const isTelling = ([key, value]) =>
+    value !== null && !["ids", "media_type"].includes(key) && !(key === "orientation" && value === 1);
   const entries = Object.entries(info ?? {}).filter(isTelling);
   const line = ([key, value]) => `${key}: ${typeof value === "object" ? JSON.stringify(value, null, 1) : value}`;
   return entries.length > 0 && html("pre", { class: "muted" }, entries.map(line).join("\n"));
@@ -85,7 +97,9 @@ export function full(column, cell) {
   }
   if (cell.value === undefined) return [html("span", {}, plainText(column, cell)), facts(cell.info)];
   if (column.kind === "label") {
-    const names = [cell.value].flat(Infinity).map((id) => html("span", { class: "chip", title: `id ${id}` }, className(column, id)));
+    const names = [cell.value]
+      .flat(Infinity)
+      .map((id) => html("span", { class: "chip", title: `id ${id}` }, className(column, id)));
     return html("span", { class: "chips" }, names.length ? names : html("span", { class: "null" }, "none"));
   }
   const cut = cell.is_cut && html("small", {}, "Only the start is shown.");
