@@ -30,6 +30,7 @@ from tests.servers import NotInstalled
 
 _ROWS = 1_000_000
 _DISTINCT = 997
+_BROWSER_START_MS = 1500
 _CLASSES = [f"class {number}" for number in range(80)]
 _CARDS = """() => Array.from(document.querySelectorAll(".item"), (card) => {
     const numbers = (box) => ["x", "y", "width", "height"].map((key) => Number(box.getAttribute(key)));
@@ -102,6 +103,7 @@ def _rows_asked(address: str) -> range:
 
 def _run(browser: Any, path: Path, rows: int) -> dict[str, float]:
     with browser.new_page(viewport={"width": 1440, "height": 900}) as page:
+        page.wait_for_timeout(_BROWSER_START_MS)  # it would take cores from the server, and a user's is already open
         began = time.perf_counter()
         with _served(path) as url:
             listening = time.perf_counter()

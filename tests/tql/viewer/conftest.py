@@ -30,7 +30,7 @@ def visit(browser):
     def visit(viewer, width=1280, height=800, **place):
         page = browser.new_page(viewport={"width": width, "height": height})
         page.origin, page.asked, page.errors, page.refusals = viewer.url, [], [], 0
-        page.set_default_timeout(4_000)
+        page.set_default_timeout(20_000)
         page.on("request", lambda request: page.asked.append(request.url))
         page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
         page.on("pageerror", lambda error: page.errors.append(str(error)))

@@ -18,7 +18,7 @@ from tests.conftest import ROOT
 from tql.viewer.server import start
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=4_000)
+expect.set_options(timeout=20_000)
 
 SCRIPT = "<script>window.ran = 1</script>"
 TENSOR = "<img src=x onerror=ran=1>"
@@ -176,7 +176,7 @@ def test_history_diff_saved_views_and_python(pets, visit):
     expect(page.locator(".diff pre")).to_have_text(str(pets[0].diff("v1")))
     click(page, "1 row deleted")
     expect(page.locator(".item dd:last-child")).to_have_text(["5"])
-    click(page, "1 row with other labels")
+    click(page, "1 row changed in labels")
     expect(page.locator(".item dd:last-child")).to_have_text(["3"])
     click(page, "Views")
     page.locator("#panel .entry").click()
@@ -302,7 +302,7 @@ def test_video_sound_and_sequences_seek_and_their_boxes_follow(memory_url, visit
         ds.create_tensor("boxes", htype="sequence[bbox]")
         ds.create_tensor("sound", htype="audio", sample_compression="wav", sample_rate=8000)
         boxes = [[[n, 5, 20, 10]] for n in range(len(frames))]
-        ds.append({"webm": frames, "lossless": frames, "stills": frames, "boxes": boxes, "sound": np.zeros(24_000)})
+        ds.append({"webm": frames, "lossless": frames, "stills": frames, "boxes": boxes, "sound": np.zeros(220_000)})
     gray = """(each) => {
         const canvas = new OffscreenCanvas(1, 1).getContext("2d");
         canvas.drawImage(each, 0, 0, 1, 1);

@@ -12,13 +12,16 @@ const TEXT_LINE = 24;
 const PADDING = 12;
 
 const MOST_LINES = 3;
+const LONGEST_VECTOR = 8;
 const THUMBNAILS = [128, 256, 384, 512, 768, 1024];
-const KINDS_BY_INTEREST = ["label", "text", "number", "bool", "other", "json"];
+const KINDS_BY_INTEREST = ["label", "text", "number", "bool", "other", "json", "tensor"];
 
 /** What a query computes comes first, as it was asked for. */
 function captioned(columns, layers) {
   const isDrawn = (column) => layers.all.some((layer) => layer.column === column || layer.scores === column);
-  const isPlain = (column) => KINDS_BY_INTEREST.includes(column.kind) || !column.is_stored;
+  const isShort = ({ shape }) => shape.length === 1 && shape[0] !== null && shape[0] <= LONGEST_VECTOR;
+  const isPlain = (column) =>
+    !column.is_stored || (column.kind === "tensor" ? isShort(column) : KINDS_BY_INTEREST.includes(column.kind));
   const rank = (column) => (column.is_stored ? KINDS_BY_INTEREST.indexOf(column.kind) : -1);
   const plain = columns.filter((column) => !isMedia(column) && !isDrawn(column) && isPlain(column));
   return plain.sort((one, other) => rank(one) - rank(other)).slice(0, MOST_LINES);

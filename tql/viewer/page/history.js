@@ -33,7 +33,7 @@ function differences(diff, go) {
   const links = [
     link("added", "+", "added", diff.added, diff.b),
     link("deleted", "−", "deleted", diff.deleted, diff.a),
-    Object.entries(diff.updated).map(([name, rows]) => link("updated", "~", `with other ${name}`, rows, diff.b)),
+    Object.entries(diff.updated).map(([name, rows]) => link("updated", "~", `changed in ${name}`, rows, diff.b)),
   ];
   return diff.lines.length
     ? [html("ul", {}, links), html("pre", {}, diff.lines.join("\n"))]

@@ -30,13 +30,16 @@ export class OpenRow {
   #body = html("div", { class: "body" });
   #previous = iconButton("previous", "Previous row", () => this.#step(-1));
   #next = iconButton("next", "Next row", () => this.#step(1));
+  #close = iconButton("close", "Close", () => this.#dialog.close());
   #controller = null;
   #shown = null;
 
   constructor() {
-    const close = iconButton("close", "Close", () => this.#dialog.close());
-    close.autofocus = true;
-    replace(this.#dialog, html("header", {}, this.#title, this.#source, this.#previous, this.#next, close), this.#body);
+    replace(
+      this.#dialog,
+      html("header", {}, this.#title, this.#source, this.#previous, this.#next, this.#close),
+      this.#body,
+    );
     this.#dialog.addEventListener("close", () => this.#closed());
     this.#dialog.addEventListener("mousedown", ({ target }) => target === this.#dialog && this.#dialog.close());
     // Not on the dialog: a button that gets disabled at the last row gives up the focus.
@@ -57,7 +60,10 @@ export class OpenRow {
     [this.#previous.disabled, this.#next.disabled] = [number === 0, number === result.rows - 1];
     this.#dialog.classList.toggle("plain", !media.size);
     this.#body.setAttribute("aria-busy", true);
-    if (!this.#dialog.open) this.#dialog.showModal();
+    if (!this.#dialog.open) {
+      this.#dialog.showModal();
+      this.#close.focus();
+    }
     try {
       const { cells, source_row: source } = await ask("row", { result: result.result, row: number }, signal);
       if (source !== null && source !== number) this.#source.textContent = `row ${source} of the dataset`;
