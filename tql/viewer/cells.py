@@ -19,7 +19,7 @@ from tql.storage.columns.python import samples_of
 from tql.storage.columns.spelling import spelled
 from tql.storage.columns.types import Array, ColumnType, DataType
 from tql.storage.errors import Error, StorageError
-from tql.viewer.columns import PICTURED, is_listed, kind_of, option_of, plain_htype
+from tql.viewer.columns import PICTURED, has_channels_first, has_frames, is_listed, kind_of, option_of
 from tql.viewer.media import media_of
 from tql.viewer.replies import Json, described
 from tql.viewer.samples import Sample
@@ -104,13 +104,9 @@ def _size(shape: tuple[int, ...]) -> int:
 def _unread(own: ColumnType, kind: str, shape: tuple[int, ...]) -> Json:
     if kind == "audio":
         return {"shape": shape}
-    at = int(has_frames(own, shape))
-    return {"shape": shape, "height": shape[at], "width": shape[at + 1]} | ({"frames": shape[0]} if at else {})
-
-
-def has_frames(own: ColumnType, shape: tuple[int, ...]) -> bool:
-    """Three axes of DICOM are gray frames, or one in colour."""
-    return len(shape) == 4 or (plain_htype(own) == "dicom" and len(shape) == 3 and shape[2] != 3)
+    frames = {"frames": shape[0]} if has_frames(own, shape) else {}
+    height, width = shape[1:3] if frames or has_channels_first(own, shape) else shape[:2]
+    return {"shape": shape, "height": height, "width": width, **frames}
 
 
 def _large(sample: Sample, shape: tuple[int, ...], room: Room) -> Json:

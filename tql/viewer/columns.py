@@ -39,6 +39,16 @@ def plain_htype(column_type: ColumnType) -> str:
     return column_type.htype[5:-1] if column_type.htype.startswith("link[") else column_type.htype
 
 
+def has_frames(own: ColumnType, shape: tuple[int, ...]) -> bool:
+    """Three axes of DICOM are gray frames, or one in colour."""
+    return len(shape) == 4 or (plain_htype(own) == "dicom" and len(shape) == 3 and shape[2] != 3)
+
+
+def has_channels_first(own: ColumnType, shape: tuple[int, ...]) -> bool:
+    """As after the TRANSPOSE that a model wants."""
+    return own.htype == "generic" and len(shape) == 3 and shape[0] in (1, 3) and shape[2] > 4
+
+
 def kind_of(own: ColumnType, expr: Expr) -> str:
     """Of the expression's values or items. An htype counts only while the shape and the dtype still fit it."""
     own = stored_item(own) if is_listed(own) else own
@@ -123,8 +133,9 @@ def _has_all_points(rows: Batch, expr: Expr) -> bool:
         steps = [step for step in expr.steps if step != "new"]
         if len(steps) != expr.args[0].rank or (len(steps) > 1 and steps[-2] != "all"):
             return False
-    if isinstance(expr, Columnwise) and expr.name == "index":  # by a mask or a list, which may choose objects
-        return expr.args[0].rank == 3 and expr.rank == 3 and _has_all_points(rows, expr.args[0])
+    if isinstance(expr, Columnwise) and expr.name == "index":  # by a mask or a list
+        chooses_objects = expr.args[0].rank == expr.rank == 3 and expr.parameters[0] == (0,) and expr.args[1].rank == 1
+        return chooses_objects and _has_all_points(rows, expr.args[0])
     return all(_has_all_points(rows, each) for each in expr.args if each.rank > 1)
 
 

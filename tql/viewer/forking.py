@@ -24,7 +24,7 @@ def forked(work: Callable[[], object], own: socket.socket) -> int:
     try:
         gc.freeze()  # what the parent has yet to collect is the parent's to finalize
         signal.set_wakeup_fd(-1)
-        for each in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
+        for each in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM, signal.SIGCHLD):
             signal.signal(each, signal.SIG_DFL)
         _let_go_of_channels(own.fileno())
         # A notebook's streams work through its sockets, and any stream may hold text that the parent will write.

@@ -14,8 +14,7 @@ from tql.storage.codecs import images
 from tql.storage.codecs.thumbnails import _in_eight_bits, colour_of, fitted, image_thumbnail
 from tql.storage.columns.types import Array
 from tql.storage.errors import ArgumentError, Error, OutOfRangeError
-from tql.viewer.cells import has_frames
-from tql.viewer.columns import PICTURED, clear_ids_of, plain_htype
+from tql.viewer.columns import PICTURED, clear_ids_of, has_channels_first, has_frames, plain_htype
 from tql.viewer.replies import Reply
 from tql.viewer.samples import Sample
 
@@ -33,7 +32,7 @@ def picture(sample: Sample, frame: int | None, side: int | None) -> Reply:
     frames = shape[0] if (is_framed := has_frames(sample.type, shape)) else 1
     if (frame or 0) >= frames:
         raise OutOfRangeError(f"there is no frame {frame} among {frames:,}")
-    if side is None and max(shape[is_framed : is_framed + 2]) > _LONGEST_SIDE:
+    if side is None and max(shape[is_framed:]) > _LONGEST_SIDE:
         side = _LONGEST_SIDE
     if side is not None and sample.position is None and not frame:
         (found,) = thumbnails(Relation(sample.row, {"": sample.expr}), "", [0], side)
@@ -44,7 +43,7 @@ def picture(sample: Sample, frame: int | None, side: int | None) -> Reply:
     if side is None and (original := _original(sample)):
         return original
     pixels = np.atleast_3d(sample.array((frame or 0,) if is_framed else ()))
-    if plain_htype(sample.type) == "generic" and len(pixels) in (1, 3) and pixels.shape[2] > 4:
+    if has_channels_first(sample.type, shape):
         pixels = np.moveaxis(pixels, 0, 2)
     stretch = plain_htype(sample.type) == "dicom" and pixels.shape[2] == 1
     if side is not None:
@@ -89,14 +88,15 @@ def _exif_orientation(image: Image.Image) -> int:
 
 def overlay(sample: Sample, side: int | None, colours: list[int] | None, hidden: Collection[int] | None) -> Reply:
     """Where objects overlap, the smallest shows. `colours` are 0xRRGGBB."""
-    height, width = _shape_of(sample, ("binary_mask", "segment_mask"))[:2]
+    is_planar = has_channels_first(sample.type, shape := _shape_of(sample, ("binary_mask", "segment_mask")))
+    height, width = shape[1:] if is_planar else shape[:2]
     if colours and not all(0 <= each < 1 << 24 for each in colours):
         raise ArgumentError("a colour is six hexadecimal digits")
     size = fitted(height, width, side or _LONGEST_SIDE)
     rows, columns = (
         (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip((height, width), size, strict=True)
     )
-    mask = sample.array()[rows[:, None], columns]
+    mask = (np.moveaxis(sample.array(), 0, 2) if is_planar else sample.array())[rows[:, None], columns]
     if mask.dtype == np.bool_:
         mask, hidden = _object_numbers(np.atleast_3d(mask), hidden or ()), ()
     clear = set(clear_ids_of(sample.row, sample.expr) if hidden is None else hidden)

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import io
 import json
+import time
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
@@ -12,6 +13,8 @@ import numpy as np
 from PIL import Image
 
 from tql.viewer.server import start
+
+ENDLESS = "SELECT COUNT(*) FROM range(100000000000) a, range(1000000) b WHERE HASH(a.range + b.range) = 5"
 
 
 class Answer(NamedTuple):
@@ -80,6 +83,14 @@ class Client:
 def serving(rows, **options):
     with start(rows, **options) as viewer:
         yield Client(viewer.url)
+
+
+def wait_until(condition):
+    for _ in range(3000):
+        if condition():
+            return
+        time.sleep(0.01)
+    raise AssertionError("it never came true")
 
 
 def processes_in(session):

@@ -74,7 +74,7 @@ def test_a_computed_column_keeps_its_meaning_only_while_it_fits(client):
         ("binary_mask", None),
         ("text", None),
     ]
-    query = "SELECT points[:1], points * 2, points[:, ::-1], points[labels = 0], points[:, [1, 0]]"
+    query = "SELECT points[:1], points[..., :2], points[:, ::-1], points[labels = 0], points[:, [1, 0]]"
     skeleton = ([[0, 1]],)
     assert meanings(client, query, "connections") == [skeleton, skeleton, (None,), skeleton, (None,)]
 
@@ -154,7 +154,9 @@ def test_no_value_is_changed_by_json():
             "lists": [[str(2**60), 1], [], None, [3]],
             "words": [["a\0", "<i>"], [], None, [""]],
         }
-        query = """SELECT SUM(unsigned), COUNT(*), SUM(truth::INT), NULL, '{"a": 9007199254740993}'::JSON, INTERVAL 1 DAY"""
+        query = (
+            """SELECT SUM(unsigned), COUNT(*), SUM(truth::INT), NULL, '{"a": 9007199254740993}'::JSON, INTERVAL 1 DAY"""
+        )
         ((total, count, small, nothing, document, interval),) = client.values(query)
         assert (total, count, small, nothing, interval) == (str(2**64 + 2), 4, 1, None, "1 day")
         assert json.loads(document) == {"a": 2**53 + 1}
