@@ -120,7 +120,7 @@ class Answers:
     def _row(self, given: Parameters) -> Json:
         row = self._one_row(given)
         cells = [full_cell(Sample.of(row.rows, expr), self._query) for expr in row.columns.values()]
-        return {"cells": cells, "source_row": (_source_rows(row) or [None])[0]}
+        return {"cells": cells, "source_row": next(iter(_source_rows(row) or ()), None)}
 
     def _sample(self, given: Parameters) -> Sample:
         row, item = self._one_row(given), given.optional_number("item")

@@ -83,17 +83,17 @@ def _cells(rows: Batch, expr: Expr, room: Room) -> list[Cell]:
     shapes = [None if -1 in shape else tuple(shape) for shape in read_shapes(rows, expr).tolist()]
     if is_listed(expr.type):
         samples = (Sample(rows.take(range(at, at + 1)), expr) for at in range(len(rows)))
-        return [shape and _sequence(each, shape, room) for each, shape in zip(samples, shapes, strict=True)]
+        return [_sequence(each, shape, room) if shape else None for each, shape in zip(samples, shapes, strict=True)]
     if kind in _UNREAD:
-        return [shape and _unread(expr.type, kind, shape) for shape in shapes]
+        return [_unread(expr.type, kind, shape) if shape else None for shape in shapes]
     most = max(room.elements_of(kind), _MOST_READ_FOR_A_HEAD)
     small = [at for at, shape in enumerate(shapes) if shape and _size(shape) <= most]
     read = _values(read_column(rows.take(np.array(small)), expr), expr.dtype, kind, room) if small else []
     cells = dict(zip(small, read, strict=True))
-    return [
-        cells[at] if at in cells else shape and _large(Sample(rows.take(range(at, at + 1)), expr), shape, room)
-        for at, shape in enumerate(shapes)
-    ]
+    for at, shape in enumerate(shapes):
+        if shape and at not in cells:
+            cells[at] = _large(Sample(rows.take(range(at, at + 1)), expr), shape, room)
+    return list(map(cells.get, range(len(rows))))
 
 
 def _size(shape: tuple[int, ...]) -> int:

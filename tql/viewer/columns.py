@@ -15,14 +15,13 @@ from tql.engine.plan.expressions import Columnwise, Expr, Subscript
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.fields import unpadded
 from tql.engine.tables.relation import Relation, stored_tensor
-from tql.handles.thumbnails import has_thumbnails
+from tql.handles.thumbnails import _NAMES_OF_NOTHING, has_thumbnails
 from tql.storage.columns.types import ColumnType
 from tql.storage.reading.tensor_reader import TensorReader
 from tql.storage.schema import TensorSpec
 from tql.viewer.replies import Json
 
 PICTURED = ("image", "video", "binary_mask", "segment_mask")
-_NAMES_OF_NOTHING = ("background", "__background__", "_background_", "unlabeled", "unlabelled", "void")
 
 
 def is_listed(column_type: ColumnType) -> bool:

@@ -35,11 +35,11 @@ def media_of(sample: Sample) -> tuple[ByteRanges, str] | None:
     if (kind := sample.kind) not in _OTHERS or not sample.shape:
         return None
     if sample.file is None:
-        rate = option_of(sample.row, sample.expr, "sample_rate") if kind == "audio" else None
-        fits = (
-            rate and 0 < sample.shape[1] < 2**15 and 2 * max(rate, sample.shape[0]) * sample.shape[1] < _MOST_WAV_BYTES
-        )
-        return (_Wav(sample, *sample.shape, rate), "audio/wav") if rate and fits else None
+        if kind != "audio" or not (rate := option_of(sample.row, sample.expr, "sample_rate")):
+            return None
+        length, channels = sample.shape
+        fits = 0 < channels < 2**15 and 2 * max(rate, length) * channels < _MOST_WAV_BYTES
+        return (_Wav(sample, length, channels, rate), "audio/wav") if fits else None
     _, data, hint, _ = sample.file.followed()
     if kind == "video":
         if not hint:

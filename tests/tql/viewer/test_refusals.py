@@ -115,6 +115,7 @@ def test_a_query_names_nothing_but_the_dataset(client, folder, query):
     assert error["message"] == "a query in the viewer can read only the dataset that is served" and error["end"]
 
 
+@pytest.mark.slow
 def test_a_query_reaches_no_other_place_in_its_bucket(relay):
     for name in ("served", "other"):
         tql.create(f"{relay.url}/{name}", storage_options=relay.options)
@@ -239,6 +240,7 @@ def test_any_other_bind_address_gets_a_token(ds, monkeypatch):
             assert client.get("dataset", {"Host": host}).status == status
 
 
+@pytest.mark.slow
 def test_credentials_are_never_told(relay, short_pauses):
     secrets = {"aws_secret_access_key": relay.options["aws_secret_access_key"]}
     with tql.create(relay.url, storage_options=relay.options) as ds:

@@ -177,6 +177,7 @@ def test_a_video_plays_in_ranges_and_has_single_frames(film, tmp_path, htype):
         assert client.get("image", size=64, **place).image.size == (64, 48)
 
 
+@pytest.mark.slow
 def test_a_video_that_is_an_array_has_only_frames(memory_url):
     frames = np.stack([PIXELS, PIXELS[::-1], PIXELS // 2])
     with serving(dataset_of(memory_url, [frames], htype="video")) as client:

@@ -58,6 +58,7 @@ def test_the_copied_python_gives_the_rows_that_are_shown(ds):
             assert numbers(client, **request) == names["view"].to_arrow()[0].to_pylist() == expected
 
 
+@pytest.mark.slow
 def test_a_branch_is_followed_but_a_result_stays(ds):
     queries = ["SELECT MAX(n)", "SELECT MAX(n) FROM dataset VERSION 'main'"]
     with serving(ds) as client:
