@@ -1,14 +1,14 @@
+import shutil
+
 import numpy as np
 import pytest
 
 import tql
 
 
-@pytest.fixture
-def zoo(tmp_path, monkeypatch):
-    """The current folder. It has the dataset `pets`, whose tag `v1` has the first two of its three rows."""
-    monkeypatch.chdir(tmp_path)
-    with tql.create("pets") as ds:
+@pytest.fixture(scope="session")
+def pets_folder(tmp_path_factory):
+    with tql.create(tmp_path_factory.mktemp("pets")) as ds:
         ds.create_tensor("images", htype="image")
         ds.create_tensor("labels", htype="class_label", class_names=["cat", "dog", "dog's bowl"])
         ds.create_tensor("weight")
@@ -19,4 +19,12 @@ def zoo(tmp_path, monkeypatch):
             if row == 1:
                 ds.commit()
                 ds.tag("v1")
+    return ds.url
+
+
+@pytest.fixture
+def zoo(pets_folder, tmp_path, monkeypatch):
+    """The current folder. It has the dataset `pets`, whose tag `v1` has the first two of its three rows."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(pets_folder, "pets")
     return tmp_path

@@ -199,3 +199,13 @@ def test_a_script_through_a_pipe_does_not_load_the_prompt(zoo):
     assert json.loads(done.stdout.rsplit(b"\n", 2)[0]) == [{"t": "a\r\né"}]
     assert b"tql.shell.running" in done.stdout
     assert b"prompt_toolkit" not in done.stdout
+
+
+def test_an_empty_dataset_can_be_filled_and_replaced_with_its_history_kept(tmp_path):
+    tql.create(tmp_path)
+    script = """.mode csv
+        ALTER TABLE dataset ADD a INT; INSERT INTO dataset VALUES (4) RETURNING a;
+        CREATE OR REPLACE TABLE dataset AS SELECT a + 1 AS b; SELECT *; SELECT * FROM dataset VERSION 'main~1'"""
+    result = run(script, str(tmp_path))
+    assert (result.stderr, result.stdout.split()) == ("", ["a", "4", "b", "5", "a", "4"])
+    assert list(tql.open(tmp_path)) == [{"b": 5}]

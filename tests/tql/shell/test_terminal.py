@@ -16,6 +16,8 @@ from tests.conftest import ROOT
 ENTER, TAB, UP, CTRL_C, CTRL_D, CTRL_R, ALT_ENTER = "\r", "\t", "\x1b[A", "\x03", "\x04", "\x12", "\x1b\r"
 _PATIENCE = 60
 
+pytestmark = pytest.mark.slow
+
 
 class Terminal:
     def __init__(self, arguments, state, columns):
@@ -89,7 +91,6 @@ def test_a_session_with_completion_several_lines_a_tensor_and_an_error(start):
     terminal.leave()
 
 
-@pytest.mark.slow
 def test_history_is_kept_whole_and_private(start, zoo):
     first = start()
     first.press(f"SELECT 40 +{ENTER}{TAB}2 AS answer;{ENTER}", until=r"42\n.*\ntql>")
@@ -104,7 +105,6 @@ def test_history_is_kept_whole_and_private(start, zoo):
     second.leave()
 
 
-@pytest.mark.slow
 def test_it_works_without_a_place_for_the_history(start, zoo):
     terminal = start(state=zoo / "pets/dataset.json")
     assert "The history lasts only until you leave" in terminal.text
@@ -114,7 +114,6 @@ def test_it_works_without_a_place_for_the_history(start, zoo):
     terminal.leave()
 
 
-@pytest.mark.slow
 def test_ctrl_c_ends_a_line_or_a_query_and_ctrl_d_rolls_back(start):
     with tql.create("numbers") as ds:
         ds.create_tensor("n")
@@ -133,7 +132,6 @@ def test_ctrl_c_ends_a_line_or_a_query_and_ctrl_d_rolls_back(start):
     assert len(tql.open("pets")) == 3
 
 
-@pytest.mark.slow
 def test_pasting_the_menu_and_a_narrow_window(start):
     terminal = start("pets", columns=40)
     pasted = ".timer off\rSELECT\r\t'a;\rb' AS t LIMIT 1;\rSELECT * LIMIT 1;\r"
