@@ -255,6 +255,7 @@ def test_credentials_are_never_told(relay, short_pauses):
     assert not [each for each in answers for secret in secrets.values() if secret in each.body.decode()]
 
 
+@pytest.mark.slow
 def test_functions_of_the_host_run_in_its_copy_unless_they_are_volatile(ds, monkeypatch):
     monkeypatch.setattr("tql.engine.functions.registry._user_functions", {})
     calls = []
@@ -323,6 +324,7 @@ def test_the_memory_limit_holds(ds, query, tmp_path, monkeypatch):
         assert client.values("SELECT SUM(n)") == [[3]]
 
 
+@pytest.mark.slow
 def test_a_slow_query_holds_up_no_other_and_ends_when_it_is_dropped(ds):
     with server.start(ds, time_limit=600) as viewer:
         client = Client(viewer.url)

@@ -87,6 +87,7 @@ def test_masks_become_overlays(memory_url):
         assert np.array_equal(overlay("classes", 1, hide=""), colours[classes % 3 % 2])
 
 
+@pytest.mark.slow
 def test_each_item_of_a_sequence_has_its_picture(memory_url):
     frames = [PIXELS, PIXELS[:10], PIXELS[::-1, :7]]
     ds = dataset_of(memory_url, [frames, []], htype="sequence[image]", sample_compression="png")
@@ -217,6 +218,7 @@ def test_a_jump_to_the_middle_of_a_bucket_fetches_only_the_rows_there(relay):
         assert {each.method for each in relay.log} == {"GET"}
 
 
+@pytest.mark.slow
 def test_a_thumbnail_comes_from_the_downsampled_copy(tmp_path):
     large = RNG.integers(256, size=(512, 512, 3), dtype=np.uint8)
     with serving(dataset_of(tmp_path / "ds", [large], htype="image", downsample=8)) as client:

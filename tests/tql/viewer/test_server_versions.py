@@ -86,6 +86,7 @@ def test_uncommitted_rows_in_memory_are_shown_as_they_were(memory_url):
     ds.reset()
 
 
+@pytest.mark.slow
 def test_a_join_with_a_file_is_served_without_the_right_to_name_that_file(ds, tmp_path):
     (path := tmp_path / "names.csv").write_text("n,name\n2,two\n5,five\n")
     view = tql.query(f"SELECT name, n FROM ds JOIN '{path}' USING (n) ORDER BY n", tables={"ds": ds})
