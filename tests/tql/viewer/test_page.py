@@ -291,6 +291,7 @@ def test_millions_of_rows_scroll_to_scale_and_only_those_in_sight_are_fetched(me
         with page.expect_event("requestfailed") as dropped:
             page.keyboard.press("Home")
         assert dropped.value == stale.value and arrives(0)
+        held[0].abort()
 
 
 def test_video_sound_and_sequences_seek_and_their_boxes_follow(memory_url, visit):
@@ -302,7 +303,7 @@ def test_video_sound_and_sequences_seek_and_their_boxes_follow(memory_url, visit
         ds.create_tensor("boxes", htype="sequence[bbox]")
         ds.create_tensor("sound", htype="audio", sample_compression="wav", sample_rate=8000)
         boxes = [[[n, 5, 20, 10]] for n in range(len(frames))]
-        ds.append({"webm": frames, "lossless": frames, "stills": frames, "boxes": boxes, "sound": np.zeros(220_000)})
+        ds.append({"webm": frames, "lossless": frames, "stills": frames, "boxes": boxes, "sound": np.zeros(24_000)})
     gray = """(each) => {
         const canvas = new OffscreenCanvas(1, 1).getContext("2d");
         canvas.drawImage(each, 0, 0, 1, 1);
