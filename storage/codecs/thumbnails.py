@@ -45,13 +45,13 @@ def image_thumbnail(pixels: Array, size: tuple[int, int], stretch: bool = False)
     if not has_alpha:
         pixels = pixels[:, :, : 3 if pixels.shape[2] >= 3 else 1]
     if stretch or pixels.dtype != np.uint8:
-        pixels = _in_eight_bits(pixels[sampling_steps(pixels.shape[0], pixels.shape[1], max(size))], stretch)
+        pixels = in_eight_bits(pixels[sampling_steps(pixels.shape[0], pixels.shape[1], max(size))], stretch)
     image = Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
     image = image.resize(size[::-1], Image.Resampling.BICUBIC, reducing_gap=2.0)
     return _saved(image, "png" if has_alpha or size[0] * size[1] <= _MOST_PNG_PIXELS else "jpeg")
 
 
-def _in_eight_bits(pixels: Array, stretch: bool) -> Array:
+def in_eight_bits(pixels: Array, stretch: bool) -> Array:
     """Floats from 0 to 1, and colours from 0 to 255, keep their brightness. Others span their own range."""
     values = pixels.astype(np.float64)
     finite = values[np.isfinite(values)]

@@ -30,7 +30,7 @@ from tql.storage.transfers import side_by_side
 
 _PICTURED = ("image", "binary_mask", "segment_mask", "dicom", "video")
 _JPEG_SCALES = (8, 4, 2)
-_NAMES_OF_NOTHING = ("background", "__background__", "_background_", "unlabeled", "unlabelled", "void")
+NAMES_OF_NOTHING = ("background", "__background__", "_background_", "unlabeled", "unlabelled", "void")
 
 
 def has_thumbnails(column: Expr) -> bool:
@@ -177,6 +177,6 @@ def _clear_ids(picture: ColumnType, reader: TensorReader | None) -> set[int]:
     """The classes that stand for nothing. Without names, that is 0."""
     if picture.dtype.kind == "bool":
         return set()
-    named = {number for number, name in enumerate(picture.class_names) if name.lower() in _NAMES_OF_NOTHING}
+    named = {number for number, name in enumerate(picture.class_names) if name.lower() in NAMES_OF_NOTHING}
     ignored = reader.spec.options.get("ignore_index") if reader else None
     return (named if picture.class_names else {0}) | (set() if ignored is None else {ignored})

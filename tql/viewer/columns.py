@@ -15,7 +15,7 @@ from tql.engine.plan.expressions import Columnwise, Expr, Subscript
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.fields import unpadded
 from tql.engine.tables.relation import Relation, stored_tensor
-from tql.handles.thumbnails import _NAMES_OF_NOTHING, has_thumbnails
+from tql.handles.thumbnails import NAMES_OF_NOTHING, has_thumbnails
 from tql.storage.columns.types import ColumnType
 from tql.storage.reading.tensor_reader import TensorReader
 from tql.storage.schema import TensorSpec
@@ -97,7 +97,7 @@ def _specs_behind(rows: Batch, expr: Expr) -> list[TensorSpec]:
 def clear_ids_of(rows: Batch, expr: Expr) -> list[int]:
     """The classes of a segment mask that stand for nothing. Without names, that is 0."""
     names, ignored = expr.type.class_names, option_of(rows, expr, "ignore_index")
-    named = [number for number, name in enumerate(names) if name.lower() in _NAMES_OF_NOTHING]
+    named = [number for number, name in enumerate(names) if name.lower() in NAMES_OF_NOTHING]
     return sorted({*(named if names else [0]), *([] if ignored is None else [ignored])})
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from tql.engine.tables.relation import Relation
 from tql.handles.thumbnails import thumbnails
 from tql.storage.codecs import images
-from tql.storage.codecs.thumbnails import _in_eight_bits, colour_of, fitted, image_thumbnail
+from tql.storage.codecs.thumbnails import colour_of, fitted, image_thumbnail, in_eight_bits
 from tql.storage.columns.types import Array
 from tql.storage.errors import ArgumentError, Error, OutOfRangeError
 from tql.viewer.columns import PICTURED, clear_ids_of, has_channels_first, has_frames, plain_htype
@@ -50,7 +50,7 @@ def picture(sample: Sample, frame: int | None, side: int | None) -> Reply:
         return Reply(*image_thumbnail(pixels, fitted(pixels.shape[0], pixels.shape[1], side), stretch)[:2])
     if pixels.dtype != np.uint8 or pixels.shape[2] > 4 or stretch:
         pixels = pixels[:, :, : 3 if pixels.shape[2] >= 3 else 1]
-        pixels = _in_eight_bits(pixels, stretch) if stretch or pixels.dtype != np.uint8 else pixels
+        pixels = in_eight_bits(pixels, stretch) if stretch or pixels.dtype != np.uint8 else pixels
     return _png(Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels))
 
 
