@@ -24,6 +24,8 @@ GAP = "  "
 _WIDEST_CELL = 60
 _MOST_MARKS = 4  # characters to a column, since an accent takes none
 _MOST_ELEMENTS_SHOWN = 8
+_LEAST_DECIMALS = 3
+_FIRST_WITH_EXPONENT = 1e16
 
 
 def format_rows(relation: Relation, most_rows: int) -> str:
@@ -73,14 +75,14 @@ def class_list(names: Sequence[str]) -> str:
     return f"{len(names)} {'class' if len(names) == 1 else 'classes'}: {', '.join(names[:_WIDEST_CELL])}"
 
 
-def cells_of(rows: Batch, expr: Expr) -> list[str]:
+def cells_of(rows: Batch, expr: Expr, is_rounded: bool = True) -> list[str]:
     if not expr.rank:
-        return [_format_value(value, expr) for value in values_of(rows, expr)]
+        return [_format_value(value, expr, is_rounded) for value in values_of(rows, expr)]
     shapes = read_shapes(rows, expr)
     cells = ["NULL" if shape[0] < 0 else f"{expr.dtype} {format_shape(tuple(shape))}" for shape in shapes.tolist()]
     if expr.rank == 1 and len(short := np.flatnonzero((shapes[:, 0] >= 0) & (shapes[:, 0] <= _MOST_ELEMENTS_SHOWN))):
         for row, sample in zip(short.tolist(), _vectors(rows.take(short), expr), strict=True):
-            cells[row] = f"[{', '.join(_format_value(value, expr) for value in sample)}]"
+            cells[row] = f"[{', '.join(_format_value(value, expr, is_rounded) for value in sample)}]"
     return cells
 
 
@@ -95,14 +97,23 @@ def values_of(rows: Batch, expr: Expr) -> list[Any]:
     return samples_of(read_values(rows, expr) if expr.dtype.is_basic else spelled(read_column(rows, expr), expr.dtype))
 
 
-def _format_value(value: Any, expr: Expr) -> str:
+def _format_value(value: Any, expr: Expr, is_rounded: bool) -> str:
     if value is None:
         return "NULL"
     if expr.type.class_names and 0 <= value < len(expr.type.class_names):
         return f"{value} ({expr.type.class_names[value]})"
     if isinstance(value, np.floating):
-        return repr(float(f"{value:.{min(10, np.finfo(value.dtype).precision + 1)}g}"))
+        return _format_float(value, is_rounded)
     return str(value).lower() if isinstance(value, np.bool_) else str(value)
+
+
+def _format_float(value: np.floating[Any], is_rounded: bool) -> str:
+    """A large one is not rounded, as the zeros in place of its last digits would pass for its own."""
+    digits, number = min(10, np.finfo(value.dtype).precision + 1), float(value)
+    is_large = 10 ** (digits - _LEAST_DECIMALS) <= abs(number) < _FIRST_WITH_EXPONENT
+    if is_rounded and not is_large:
+        return repr(float(f"{number:.{digits}g}"))
+    return repr(number if is_large and number.is_integer() else float(str(value)))
 
 
 def format_table(

@@ -49,14 +49,14 @@ def _within(columns: list[list[str]], least: list[int], room: int) -> list[list[
 
 
 def records(relation: Relation, most_rows: int | None) -> str:
-    """Every column, with all of its text."""
+    """Every column, with all of its text or digits."""
     rows = _first(relation, most_rows).rows
     names = [escaped(name) for name in relation.columns]
     widest = max(map(width_of, names), default=0)
     labels = [name + " " * (widest - width_of(name)) + GAP for name in names]
     blocks = [
         "".join(f"{label}{escaped(cell)}\n" for label, cell in zip(labels, cells, strict=True))
-        for cells in zip(*(cells_of(rows, expr) for expr in relation.columns.values()), strict=True)
+        for cells in zip(*(cells_of(rows, expr, is_rounded=False) for expr in relation.columns.values()), strict=True)
     ]
     return "\n".join(blocks) + f"({rows_shown(len(rows), len(relation))})"
 

@@ -3,9 +3,10 @@ import re
 
 import pyarrow as pa
 import pyte
+import pytest
 
 import tql
-from tql.shell.tables import fitted_table
+from tql.shell.tables import fitted_table, records
 
 
 def relation_of(columns):
@@ -40,3 +41,22 @@ def test_short_vectors_show_their_values():
     assert fitted_table(relation, None, 80).splitlines()[2:6] == ["[1, 2]", "NULL", "int64 (9,)", "[]"]
     grouped = tql.query("SELECT * FROM (VALUES (1, 5), (1, NULL), (2, 7)) t(a, b) GROUP BY a ORDER BY a")
     assert fitted_table(grouped._relation(), None, 80).splitlines()[2:4] == ["1  [5, NULL]", "2  [7]"]
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype", "rounded", "whole"),
+    [
+        (1 / 3, "float64", "0.3333333333", "0.3333333333333333"),
+        (1e20 / 3, "float64", "3.333333333e+19", "3.333333333333333e+19"),
+        (0.1, "float32", "0.1", "0.1"),
+        (1700000000.123, "float64", "1700000000.123", "1700000000.123"),
+        (-123456789012, "float64", "-123456789012.0", "-123456789012.0"),
+        (1234567.5, "float32", "1234567.5", "1234567.5"),
+        (123456792, "float32", "123456792.0", "123456792.0"),
+        (float("nan"), "float32", "nan", "nan"),
+    ],
+)
+def test_rounding_puts_no_zeros_in_place_of_digits(value, dtype, rounded, whole):
+    relation = relation_of({"x": pa.array([float(value)], dtype)})
+    assert fitted_table(relation, None, 80).split()[2] == rounded
+    assert records(relation, None).split()[1] == whole

@@ -202,6 +202,12 @@ def test_an_aggregate_is_a_table_and_bars_in_proportion(pets, visit):
     expect(page.locator("#results")).to_contain_text("No rows")
 
 
+def test_rounding_puts_no_zeros_in_place_of_digits(pets, visit):
+    page = visit(pets[1], q="SELECT 1 / 3, 1700000000.126::DOUBLE, -123456789.25::DOUBLE, 1e20 / 3, 1e-9 / 3 LIMIT 1")
+    shown = ["0.3333333", "1700000000.13", "-123456789.25", "3.333333e+19", "3.333333e-10"]
+    expect(page.get_by_role("gridcell")).to_have_text(shown)
+
+
 def test_each_tensor_is_drawn_in_its_format_with_its_own_names_and_not_over_a_crop(memory_url, visit):
     mask = np.zeros((100, 200), bool)
     mask[70:90, 150:190] = True

@@ -56,10 +56,12 @@ export function plainText(column, cell) {
   return cell.is_cut ? `${text}…` : text;
 }
 
-/** A fraction to seven digits. Cutting its text instead could hide an exponent. */
+/** A fraction to seven digits or two decimals, whichever is more. Cutting its text instead could hide an exponent. */
 export function shortText(column, cell) {
-  const isFraction = typeof cell?.value === "number" && !Number.isSafeInteger(cell.value);
-  return isFraction ? String(Number(cell.value.toPrecision(7))) : plainText(column, cell);
+  const value = cell?.value;
+  if (typeof value !== "number" || Number.isSafeInteger(value)) return plainText(column, cell);
+  if (Number.isInteger(value)) return Number(value.toPrecision(7)).toExponential();
+  return String(Number(Math.abs(value) < 1e5 ? value.toPrecision(7) : value.toFixed(2)));
 }
 
 export function brief(column, cell) {
