@@ -10,8 +10,8 @@ import numpy as np
 from tql.engine.execution.reading import stored_readers
 from tql.engine.functions.box_formats import FORMATS, box_format_of
 from tql.engine.operators.sequences import collected
-from tql.engine.operators.union import Derived
-from tql.engine.plan.expressions import Columnwise, Expr, Subscript
+from tql.engine.operators.union import Branch, Derived
+from tql.engine.plan.expressions import ColumnRef, Columnwise, Expr, Subscript
 from tql.engine.tables.batch import Batch
 from tql.engine.tables.fields import unpadded
 from tql.engine.tables.relation import Relation, stored_tensor
@@ -22,6 +22,7 @@ from tql.storage.schema import TensorSpec
 from tql.viewer.replies import Json
 
 PICTURED = ("image", "video", "binary_mask", "segment_mask")
+_KEEPING_UNITS = ("index", "boxes", "box_convert", "box_clip")
 
 
 def is_listed(column_type: ColumnType) -> bool:
@@ -86,12 +87,18 @@ def _specs_behind(rows: Batch, expr: Expr) -> list[TensorSpec]:
         source = rows.source_of(column.id)
         if stored := stored_tensor(rows, column):
             specs.append(stored[0].spec)
-        elif source and isinstance(field := unpadded(source.fields[column.id]), Derived):
-            for branch in field.made_from(np.zeros(0, np.int64)):
-                specs += _specs_behind(branch.rows, branch.expr)
-        elif source and isinstance(field, TensorReader):
+        elif source and isinstance(field := unpadded(source.fields[column.id]), TensorReader):
             specs.append(field.spec)
+        else:
+            specs += [spec for each in _made_from(rows, column) for spec in _specs_behind(each.rows, each.expr)]
     return specs
+
+
+def _made_from(rows: Batch, column: ColumnRef) -> list[Branch]:
+    """What a union, a group or an UNNEST took the column from, without any rows."""
+    source = rows.source_of(column.id)
+    field = source and unpadded(source.fields[column.id])
+    return list(field.made_from(np.zeros(0, np.int64))) if isinstance(field, Derived) else []
 
 
 def clear_ids_of(rows: Batch, expr: Expr) -> list[int]:
@@ -121,9 +128,20 @@ def _described(name: str, rows: Batch, expr: Expr) -> Json:
         "is_stored": _is_stored(rows, expr),
         "class_names": expr.type.class_names or None,
         "box_format": box_format_of(expr) if kind == "boxes" else None,
+        "is_normalized": _is_normalized(rows, expr) if kind == "boxes" else None,
         "clear_ids": clear_ids_of(rows, expr) if kind == "segment_mask" else None,
         **points,
     }
+
+
+def _is_normalized(rows: Batch, expr: Expr) -> bool:
+    """NORMALIZE does not clip, so its numbers alone may look like pixels."""
+    if isinstance(expr, Columnwise) and expr.name == "normalize":
+        return True
+    if isinstance(expr, Subscript) or (isinstance(expr, Columnwise) and expr.name in _KEEPING_UNITS):
+        return _is_normalized(rows, expr.args[0])
+    branches = _made_from(rows, expr) if isinstance(expr, ColumnRef) else []
+    return bool(branches) and all(_is_normalized(each.rows, each.expr) for each in branches)
 
 
 def _has_all_points(rows: Batch, expr: Expr) -> bool:

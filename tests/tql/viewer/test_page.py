@@ -256,6 +256,27 @@ def test_each_tensor_is_drawn_in_its_format_with_its_own_names_and_not_over_a_cr
         expect(figure).to_have_text("masks has another size")
 
 
+def test_fractions_may_be_whole_or_reach_past_the_edge(memory_url, visit):
+    with tql.create(memory_url) as ds:
+        ds.create_tensor("images", htype="image")
+        ds.create_tensor("boxes", htype="bbox", box_format="xyxy")
+        ds.create_tensor("labels", htype="class_label")
+        for boxes in ([[0.5, 0.5, 1.02, 1]], [[0, 0, 1, 1]], [[20, 10, 40, 30], [150, 60, 190, 90]]):
+            labels = ["near", "far"][: len(boxes)]
+            ds.append({"images": np.zeros((100, 200, 3), np.uint8), "boxes": boxes, "labels": labels})
+    with start(ds) as viewer:
+        page = visit(viewer)
+        for row, box in enumerate([[100, 50, 104, 50], [0, 0, 200, 100]]):
+            np.testing.assert_allclose(
+                drawn_boxes(page.locator(f"#row-{row} figure"), "boxes", 200, 100), [box], atol=0.5
+            )
+        run(page, "SELECT images[5:45, 10:70] AS crop, NORMALIZE(boxes, [10, 5, 60, 40]) AS boxes, labels OFFSET 2")
+        click(page, "boxes")
+        figure = page.locator(".item figure")
+        np.testing.assert_allclose(drawn_boxes(figure, "boxes", 60, 40), [[10, 5, 20, 20], [140, 55, 40, 30]], atol=0.5)
+        assert figure.locator(".name").all_text_contents() == ["near"]
+
+
 def test_millions_of_rows_scroll_to_scale_and_only_those_in_sight_are_fetched(memory_url, visit):
     with tql.create(memory_url) as ds:
         ds.create_tensor("n")

@@ -79,6 +79,21 @@ def test_a_computed_column_keeps_its_meaning_only_while_it_fits(client):
     assert meanings(client, query, "connections") == [skeleton, skeleton, (None,), skeleton, (None,)]
 
 
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("SELECT b, b[0], b[labels = 0], BOX_CONVERT(b, 'xywh'), BOX_CLIP(b, [0, 0, 1, 1]) FROM t", True),
+        ("SELECT UNNEST(b) FROM t ORDER BY n DESC", True),
+        ("SELECT b FROM t UNION ALL SELECT b FROM t", True),
+        ("SELECT boxes, b * 100 FROM t", False),
+        ("SELECT b FROM t UNION ALL SELECT boxes FROM t", False),
+    ],
+)
+def test_normalized_boxes_are_known_while_they_keep_their_units(client, query, expected):
+    query = f"WITH t AS (SELECT *, NORMALIZE(boxes, [0, 0, 2, 2]) AS b) {query}"
+    assert set(meanings(client, query, "is_normalized")) == {(expected,)}
+
+
 def test_a_window_has_small_values_and_the_shapes_of_large_ones(client):
     window = client.ask("rows", result=client.result("SELECT * WHERE n > 1"), start=0, stop=99)
     assert window["source_rows"] == [2, 3, 4, 5]

@@ -8,6 +8,8 @@ import { className } from "./values.js";
 // Beyond these, names would hide the picture, and a colour for each object would not fit in an address.
 const MOST_NAMES = 200;
 const MOST_MASK_COLOURS = 1000;
+// A model's boxes often reach a little past the edge.
+const LARGEST_FRACTION = 1.5;
 
 const TO_CORNER_AND_SIZE = {
   xywh: (box) => box,
@@ -40,15 +42,17 @@ function objectsOf(column, cell) {
   return isSingle ? [cell.value] : cell.value;
 }
 
-/** Each gives an object's `shapes`, and the `corner` for its name. */
+/** Each gives an object's `shapes`, and the `corner` for its name, if it is to have one. */
 const SHAPES = {
-  boxes(box, column, [across, down]) {
+  boxes(box, column, [across, down], picture) {
     if (box.length !== 4 || !box.every(Number.isFinite)) return {};
     const [x, y, width, height] = TO_CORNER_AND_SIZE[column.box_format ?? "xywh"](box);
     const corner = [Math.min(x, x + width) * across, Math.min(y, y + height) * down];
     // A rectangle without width or height is not drawn at all.
     const size = { width: Math.abs(width) * across || 1e-3, height: Math.abs(height) * down || 1e-3 };
-    return { corner, shapes: svg("rect", { x: corner[0], y: corner[1], ...size }) };
+    const [left, top] = corner;
+    const isInSight = left < picture.width && top < picture.height && left + size.width > 0 && top + size.height > 0;
+    return { corner: isInSight && corner, shapes: svg("rect", { x: left, y: top, ...size }) };
   },
 
   polygons(polygons, column, [across, down]) {
@@ -80,13 +84,14 @@ const SHAPES = {
   },
 };
 
-/** Numbers that all lie within the first pixel are fractions of the picture's size. */
+/** Floats that all lie about the first pixel are fractions of the picture's size. */
 function scaleOf(column, objects, { width, height }) {
+  if (column.is_normalized) return [width, height];
   const places =
     column.kind === "boxes"
       ? objects.flat()
       : objects.flat(column.kind === "polygons" ? 2 : 1).flatMap((point) => point.slice(0, 2));
-  const areFractions = places.every((each) => !(Math.abs(each) > 1)) && places.some((each) => each % 1);
+  const areFractions = column.dtype.includes("float") && places.every((each) => !(Math.abs(each) > LARGEST_FRACTION));
   return areFractions ? [width, height] : [1, 1];
 }
 
@@ -168,7 +173,7 @@ export function overlays({ result, row, column: under, layers, frame = 0, size }
       const isSecond = layer.dash !== "none";
       named.add(labels);
       objects.forEach((object, index) => {
-        const drawn = SHAPES[column.kind](object, column, scale);
+        const drawn = SHAPES[column.kind](object, column, scale, picture);
         const score = Number.isFinite(numbers[index]) ? numbers[index].toFixed(2) : "";
         const name = `${ids.length ? className(labels, ids[index]) : ""} ${score}`.trim();
         const style = { "--colour": colourOf(index) };
