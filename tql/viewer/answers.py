@@ -82,11 +82,9 @@ class Answers:
             return self._held
 
     def _select(self, given: Parameters) -> Json:
-        version = given.text("version")
-        selection = self._served.select(version, given.text("view"), given.text("q"))
-        return {"selection": selection.encoded(), "python": as_python(self._served, version, selection)}
+        return {"selection": self._served.select(given.text("version"), given.text("view"), given.text("q")).encoded()}
 
-    def _summary(self, _: Parameters) -> Json:
+    def _summary(self, given: Parameters) -> Json:
         assert self._selection is not None
         result = self._result()
         columns = columns_of(result.relation)
@@ -99,6 +97,8 @@ class Answers:
             "seconds": self._seconds,
             "commit": self._selection.commit or None,
             "run": self._selection.run if result.is_by_chance else None,
+            "result": self._selection.encoded(),
+            "python": as_python(self._served, given.text("version"), self._selection, result.is_by_chance),
         }
 
     def _rows(self, given: Parameters) -> Json:

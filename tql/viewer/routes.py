@@ -134,16 +134,15 @@ class Routes:
         run = given.optional_number("run")
         if (found := await self._workers.ask(_NAMES, "selection", given)).status != 200:
             return _response(found)
-        unrun, python = Selection.decoded(found.json["selection"]), found.json["python"]
+        unrun = Selection.decoded(found.json["selection"])
         self._runs = {key: each for key, each in self._runs.items() if self._workers.has(each)}
         selection = self._runs.get(unrun) or replace(unrun, run=time.time_ns() // 1000 if run is None else run)
         reply = await _while_wanted(request, self._workers.ask(selection, "query", given, stops_if_dropped=True))
         if reply.status != 200:
             self._workers.drop_if_idle(selection)
-            return _response(reply)
-        if (summary := reply.json)["run"] is None:
+        elif reply.json["run"] is None:
             self._runs[unrun] = selection
-        return _response(json_reply(summary | {"result": selection.encoded(), "python": python}))
+        return _response(reply)
 
     async def _about_result(self, request: Request) -> Response:
         given = _parameters(request)

@@ -10,6 +10,7 @@ from tql.viewer.replies import Json
 from tql.viewer.served import Served
 
 _OF_COMMANDS = {"CREATE", "FOR", "INTO", "RETURNING", "GROUP", "ORDER"}
+_BY_CHANCE = "# The query draws without a seed or reads the clock, so this may differ from what was shown.\n"
 _UNRESERVED = (
     *(f"{word} BY" for word in ("GROUP", "ORDER", "ARRANGE", "SAMPLE", "EXPAND", "UNGROUP", "PARTITION")),
     *("EXCLUDE", "EXISTS", "EXPLAIN", "FILTER", "NULLS FIRST", "NULLS LAST", "OVER", "OVERLAP", "PERCENT"),
@@ -25,8 +26,12 @@ def words() -> Json:
     return {"keywords": sorted({*(RESERVED - _OF_COMMANDS), *_UNRESERVED}), "functions": functions}
 
 
-def as_python(served: Served, version: str, selection: Selection) -> str:
+def as_python(served: Served, version: str, selection: Selection, is_by_chance: bool) -> str:
     """It never has `storage_options`, which may hold credentials."""
+    return _code(served, version, selection) + _BY_CHANCE * is_by_chance
+
+
+def _code(served: Served, version: str, selection: Selection) -> str:
     query = f".query({_literal(selection.query)})" if selection.query else ""
     if (history := served.history) is None:
         return f"view = view{query}  # of the view that is shown\n"

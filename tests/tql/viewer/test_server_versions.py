@@ -56,6 +56,8 @@ def test_the_copied_python_gives_the_rows_that_are_shown(ds):
         for request, expected in zip(requests, ([11, 2, 3, 4, 5, 6], [0, 1, 2, 3], [0, 1], [31, 41]), strict=True):
             exec(client.ask("query", **request)["python"], names := {})
             assert numbers(client, **request) == names["view"].to_arrow()[0].to_pylist() == expected
+        for query, is_warned in (("SELECT RANDOM()", True), ("SELECT NOW()", True), ("SELECT RANDOM(7)", False)):
+            assert ("may differ from what was shown" in client.ask("query", q=query)["python"]) == is_warned
 
 
 @pytest.mark.slow
