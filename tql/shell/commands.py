@@ -11,7 +11,7 @@ from tql.handles.display import class_list, escaped, format_table
 from tql.language.parsing.lexer import RESERVED
 from tql.shell.sessions import ShellSession
 from tql.storage.columns.types import format_shape
-from tql.storage.errors import ArgumentError, suggest
+from tql.storage.errors import ArgumentError, Error, suggest
 
 _KEYS = """
 A statement ends with ; and may have several lines.
@@ -65,19 +65,28 @@ def _tables(session: ShellSession, _settings: Settings, _argument: str) -> None:
 
 
 def _schema(session: ShellSession, _settings: Settings, source: str) -> None:
-    blocks = []
-    for each in [source] if source else map(as_name, session.table_names()):
-        types = session.columns_of(each)
-        columns = [
-            list(types),
-            [column.htype for column in types.values()],
-            [str(column.dtype) for column in types.values()],
-            [format_shape(column.shape) for column in types.values()],
-            [class_list(column.class_names) if column.class_names else "" for column in types.values()],
-        ]
-        table = format_table(["column", "htype", "dtype", "shape", "notes"], columns, [False] * len(columns))
-        blocks.append(table if source else f"{escaped(each)}:\n{table}")
-    say("\n\n".join(blocks) or "(no tables)")
+    names = session.table_names()
+    if source:
+        return say(_columns(session, as_name(source) if source in names else source))
+    say("\n\n".join(f"{escaped(each)}:\n{_columns(session, each)}" for each in map(as_name, names)) or "(no tables)")
+
+
+def _columns(session: ShellSession, source: str) -> str:
+    try:
+        types = session.columns_of(source)
+    except Error as error:
+        # Its place is in a query that the user did not write.
+        error.message, error.span = f".schema {source}: {error.message}", None
+        raise
+    columns = [
+        list(types),
+        [column.htype for column in types.values()],
+        [str(column.dtype) for column in types.values()],
+        [format_shape(column.shape) for column in types.values()],
+        [class_list(column.class_names) if column.class_names else "" for column in types.values()],
+    ]
+    table = format_table(["column", "htype", "dtype", "shape", "notes"], columns, [False] * len(columns))
+    return table if types else "(no columns)"
 
 
 def _mode(_session: ShellSession, settings: Settings, mode: str) -> None:

@@ -75,9 +75,9 @@ class ShellSession(Session):
 
     def columns_of(self, source: str) -> dict[str, ColumnType]:
         """`source` is anything that may follow FROM. No row is read."""
-        statement = parse(f"SELECT * FROM {source}")
+        statement = parse(f"SELECT *, 1 FROM {source}")  # as * alone is an error for a table without columns
         with self._lock, self._as_a_whole(statement), drawing():
-            return describe_statement(statement, None, Lookup(self.names), self.options)
+            return dict(list(describe_statement(statement, None, Lookup(self.names), self.options).items())[:-1])
 
     def commit(self) -> None:
         is_writing = self.has_changes

@@ -68,6 +68,13 @@ def test_tables_and_schema(zoo):
     assert lines[8].split() == ["images", "image", "uint8", "(?,", "6,", "3)"]
 
 
+def test_the_schema_of_an_empty_dataset_and_of_a_name_as_it_is_listed(zoo):
+    tql.create("no tensors")
+    assert run(".schema", "no tensors").stdout == "dataset:\n(no columns)\n"
+    assert run(".schema no tensors\n.schema 'no tensors'", ".").stdout == "(no columns)\n" * 2
+    assert run(".schema", ".").stdout.startswith('"no tensors":\n(no columns)\n\npets:\n')
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -76,6 +83,7 @@ def test_tables_and_schema(zoo):
         (".mode xml", ".mode table|record|csv|json"),
         (".rows -1", ".rows N|all"),
         (".table", 'Did you mean ".tables"'),
+        (".schema datset", '.schema datset: no table named "datset"\nDid you mean "dataset"?'),
         ("exit", ".quit"),
         ("SELECT 'open;", "ParseError"),
         ("SELECT '\udcff';", "not valid Unicode"),
