@@ -27,6 +27,7 @@ from tql.shell.tables import fitted_table, records
 from tql.storage.errors import Error
 
 _ROWS_ON_A_TERMINAL = 40
+_KEEPING_FORMULAS = ".mode json, or COPY (query) TO 'file.csv' (ESCAPE_FORMULAS false)"
 _DONE_TO_ROWS = {commands.Insert: "inserted", commands.Update: "updated", commands.Delete: "deleted"}
 
 
@@ -128,7 +129,15 @@ class Shell:
         if is_plan or mode in ("csv", "json"):
             view, format = View(Traced(rows, OutsideOrigin("statement")), ""), "table" if is_plan else mode
             with limited(result.memory_limit):
-                return print_view(view, format, 0, escape_formulas=True, progress=None, is_plan=is_plan)
+                return print_view(
+                    view,
+                    format,
+                    0,
+                    escape_formulas=True,
+                    progress=None,
+                    is_plan=is_plan,
+                    way_to_keep_formulas=_KEEPING_FORMULAS,
+                )
         width = shutil.get_terminal_size().columns if self._is_interactive and sys.stdout.isatty() else None
         with working(result.memory_limit):
             text = records(rows, most_rows) if mode == "record" else fitted_table(rows, most_rows, width)

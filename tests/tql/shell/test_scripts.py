@@ -47,6 +47,14 @@ def test_modes_and_rows(zoo):
     assert timed.stdout.strip() == tql.query(query).explain()
 
 
+def test_the_advice_on_escaped_formulas_works_in_the_shell(zoo):
+    result = run(".mode csv\nSELECT '=1' AS t")
+    assert result.stdout.split() == ["t", "'=1"]
+    advice = result.stderr[result.stderr.index("COPY") :].strip(".\n")
+    assert run(advice.replace("query", "SELECT '=1' AS t")).exit_code == 0
+    assert (zoo / "file.csv").read_text().split() == ["t", "=1"]
+
+
 def test_tables_and_schema(zoo):
     lines = run(
         "CREATE VIEW v AS SELECT labels FROM pets;\n.tables\n.schema v\n.schema\n.help", "."
