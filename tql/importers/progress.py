@@ -40,6 +40,26 @@ def query_progress_bar(shown: bool | None = None) -> Iterator[None]:
         bar.close()
 
 
+@contextmanager
+def noting_if_slow(note: str) -> Iterator[None]:
+    """For work that may give a bar nothing to count for a long time, as a cross join does."""
+
+    def show() -> None:
+        from tqdm import tqdm  # slow to import
+
+        tqdm.write(note, sys.stderr)  # above any bar
+
+    timer = threading.Timer(_QUIET_QUERY_SECONDS, show)
+    try:
+        if _is_wanted(None):
+            timer.start()
+        yield
+    finally:
+        timer.cancel()
+        if timer.is_alive():
+            timer.join()  # or the note might land in what is printed next
+
+
 class _QueryBar:
     """It starts again for each pass over the rows. Until it is due, it costs a look at the clock."""
 

@@ -7,6 +7,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterable
+from contextlib import nullcontext
 
 import click
 
@@ -18,6 +19,7 @@ from tql.handles.display import count_of, escaped, width_of
 from tql.handles.origins import OutsideOrigin, Traced
 from tql.handles.view import View
 from tql.handles.working import working
+from tql.importers.progress import noting_if_slow
 from tql.language import commands, syntax
 from tql.language.parsing.parser import parse
 from tql.shell.commands import Settings, run_command
@@ -27,6 +29,7 @@ from tql.shell.tables import fitted_table, records
 from tql.storage.errors import Error
 
 _ROWS_ON_A_TERMINAL = 40
+_STILL_RUNNING = "Still running. Ctrl-C stops it."
 _KEEPING_FORMULAS = ".mode json, or COPY (query) TO 'file.csv' (ESCAPE_FORMULAS false)"
 _DONE_TO_ROWS = {commands.Insert: "inserted", commands.Update: "updated", commands.Delete: "deleted"}
 
@@ -112,7 +115,8 @@ class Shell:
 
     def _run(self, statement: syntax.Statement) -> None:
         started = time.perf_counter()
-        result = self.session.execute(statement)
+        with noting_if_slow(_STILL_RUNNING) if self._is_interactive else nullcontext():
+            result = self.session.execute(statement)
         if result.changed >= 0:  # before any returned rows, whose printing may fail or be interrupted
             done = _DONE_TO_ROWS.get(type(statement.body), "written")
             is_pending = self.session.in_transaction and not isinstance(statement.body, commands.Copy)

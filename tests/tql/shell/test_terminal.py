@@ -21,7 +21,9 @@ pytestmark = pytest.mark.slow
 
 class Terminal:
     def __init__(self, arguments, state, columns):
-        environment = {key: value for key, value in os.environ.items() if key not in ("COLUMNS", "NO_COLOR")}
+        environment = {
+            key: value for key, value in os.environ.items() if key not in ("COLUMNS", "NO_COLOR", "TQL_PROGRESS")
+        }
         environment |= {"TERM": "xterm", "XDG_STATE_HOME": str(state), "PYTHONPATH": str(ROOT), "PYTHONUTF8": "1"}
         command = ["-m", "tql", "shell", *arguments]
         self.process = pexpect.spawn(sys.executable, command, env=environment, dimensions=(100, columns))
@@ -123,8 +125,7 @@ def test_ctrl_c_ends_a_line_or_a_query_and_ctrl_d_rolls_back(start):
     terminal.press("DELETE FROM pets" + ENTER, until=r"\.\.\.>")
     terminal.press(CTRL_C, until=r"\ntql\*>")
     endless = "SELECT COUNT(*) FROM numbers a, numbers b WHERE SIN(a.n + b.n) > 2;"
-    terminal.press(f"SELECT 'go'; {endless} COMMIT;{ENTER}", until=r"go\n\(1 row\)\nTime: [\d.]+ s")
-    time.sleep(1)  # so that the query is past its planning
+    terminal.press(f"SELECT 'go'; {endless} COMMIT;{ENTER}", until=r"go\n\(1 row\)\n.*Ctrl-C stops it\..*")
     terminal.press(CTRL_C, until=r"Interrupted\.\nNot run: 1 more statement\.\ntql\*>")
     terminal.press("SELECT COUNT(*) FROM pets;" + ENTER, until=r" 2\n\(1 row\)\n.*\ntql\*>")
     terminal.leave()
