@@ -65,10 +65,11 @@ def _tables(session: ShellSession, _settings: Settings, _argument: str) -> None:
 
 
 def _schema(session: ShellSession, _settings: Settings, source: str) -> None:
-    names = session.table_names()
     if source:
-        return say(_columns(session, as_name(source) if source in names else source))
-    say("\n\n".join(f"{escaped(each)}:\n{_columns(session, each)}" for each in map(as_name, names)) or "(no tables)")
+        is_unquoted = as_name(source) != source and source in session.table_names()
+        return say(_columns(session, as_name(source) if is_unquoted else source))
+    names = map(as_name, session.table_names())
+    say("\n\n".join(f"{escaped(each)}:\n{_columns(session, each)}" for each in names) or "(no tables)")
 
 
 def _columns(session: ShellSession, source: str) -> str:

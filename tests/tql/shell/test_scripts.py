@@ -79,8 +79,9 @@ def test_tables_and_schema(zoo):
 def test_the_schema_of_an_empty_dataset_and_of_a_name_as_it_is_listed(zoo):
     tql.create("no tensors")
     assert run(".schema", "no tensors").stdout == "dataset:\n(no columns)\n"
-    assert run(".schema no tensors\n.schema 'no tensors'", ".").stdout == "(no columns)\n" * 2
-    assert run(".schema", ".").stdout.startswith('"no tensors":\n(no columns)\n\npets:\n')
+    assert run(".schema 'no tensors'").stdout == "(no columns)\n"
+    lines = run('CREATE TABLE "my table" ("1" TEXT);\n.schema my table').stdout.splitlines()
+    assert [line.split() for line in lines[2:]] == [["1", "text", "text", "()"]]
 
 
 @pytest.mark.parametrize(
