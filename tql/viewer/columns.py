@@ -110,8 +110,23 @@ def clear_ids_of(rows: Batch, expr: Expr) -> list[int]:
 
 def columns_of(relation: Relation, with_hidden: bool = False) -> list[Json]:
     hidden = {name: each for name, each in relation.hidden.items() if with_hidden and not name.startswith("_tql/")}
-    rows = relation.rows.take(range(0))
-    return [_described(name, rows, expr) for name, expr in {**relation.columns, **hidden}.items()]
+    rows, columns = relation.rows.take(range(0)), {**relation.columns, **hidden}
+    orders: dict[tuple[Expr, ...], int] = {(): 0}
+    return [
+        _described(name, rows, expr) | {"order": orders.setdefault(_reorderings(expr), len(orders))}
+        for name, expr in columns.items()
+    ]
+
+
+def _reorderings(expr: Expr) -> tuple[Expr, ...]:
+    """The lists of positions, such as NMS gives, that have put the objects in another order."""
+    if not expr.rank or not expr.args:
+        return ()
+    earlier = _reorderings(expr.args[0])
+    if not (isinstance(expr, Columnwise) and expr.name == "index" and expr.args[1].dtype.is_integer):
+        return earlier
+    axis = 2 if expr.dtype.kind == "bool" and expr.rank == 3 else 0
+    return (*earlier, expr.args[1]) if expr.parameters[0] == (axis,) else earlier
 
 
 def _described(name: str, rows: Batch, expr: Expr) -> Json:

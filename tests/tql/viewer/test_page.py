@@ -277,6 +277,24 @@ def test_fractions_may_be_whole_or_reach_past_the_edge(memory_url, visit):
         assert figure.locator(".name").all_text_contents() == ["near"]
 
 
+def test_objects_in_another_order_than_their_labels_get_no_names(memory_url, visit):
+    with tql.create(memory_url) as ds:
+        for name, htype in [("images", "image"), ("boxes", "bbox"), ("labels", "class_label"), ("scores", "generic")]:
+            ds.create_tensor(name, htype=htype)
+        objects = {"boxes": [[10, 20, 30, 30], [120, 50, 30, 30]], "labels": ["cat", "dog"], "scores": [0.25, 0.75]}
+        ds.append({"images": np.zeros((100, 200, 3), np.uint8), **objects})
+    with start(ds) as viewer:
+        page = visit(viewer)
+        for columns, names in [
+            ("boxes[keep] AS boxes, labels, scores", []),
+            ("boxes[keep] * 1 AS boxes, labels[keep] AS labels, scores", ["dog", "cat"]),
+            ("boxes[:, [1, 0, 3, 2]] / 2 AS boxes, labels, scores", ["cat 0.25", "dog 0.75"]),
+        ]:
+            run(page, f"SELECT images, {columns} FROM (SELECT *, NMS(boxes, scores, 0.5) AS keep)")
+            expect(page.locator(".item figure rect")).to_have_count(2)
+            assert page.locator(".item .name").all_text_contents() == names
+
+
 def test_millions_of_rows_scroll_to_scale_and_only_those_in_sight_are_fetched(memory_url, visit):
     with tql.create(memory_url) as ds:
         ds.create_tensor("n")

@@ -92,7 +92,7 @@ export class Layers extends EventTarget {
     const drawn = isVisual(picture) ? drawable(picture, columns) : [];
     this.all = drawn.map((column, rank) => {
       const isByFrame = hasFrames(picture) && column.is_sequence;
-      const beside = columns.filter((each) => each.is_sequence === isByFrame);
+      const beside = columns.filter((each) => each.is_sequence === isByFrame && each.order === column.order);
       const isScore = (each) => each.dtype?.startsWith("float") && /scores?$|confidences?$/i.test(each.name);
       const reason = doubt(column, picture, columns.filter(isVisual));
       return {
