@@ -254,6 +254,9 @@ def test_each_tensor_is_drawn_in_its_format_with_its_own_names_and_not_over_a_cr
         expect(figure.locator("svg, .mask")).to_have_count(0)
         click(page, "masks")
         expect(figure).to_have_text("masks has another size")
+        run(page, "SELECT images, STACK(masks, masks, masks) AS masks")
+        click(page, "Table")
+        expect(page.get_by_role("gridcell").last).to_have_text("200 × 100, 3 objects")  # noqa: RUF001
 
 
 def test_fractions_may_be_whole_or_reach_past_the_edge(memory_url, visit):

@@ -3,7 +3,7 @@
 import { addressOf } from "./api.js";
 import { clamp, count, html, svg } from "./dom.js";
 import { COLOURS, isMask } from "./layers.js";
-import { className } from "./values.js";
+import { className, objectsInMask } from "./values.js";
 
 // Beyond these, names would hide the picture, and a colour for each object would not fit in an address.
 const MOST_NAMES = 200;
@@ -135,7 +135,7 @@ export function overlays({ result, row, column: under, layers, frame = 0, size }
     const cell = cellOf(column);
     if (!cell) continue;
     const objects = isMask(column) ? null : objectsOf(column, cell);
-    const length = objects?.length ?? cell.shape?.[2] ?? 1;
+    const length = objects?.length ?? objectsInMask(cell);
     // A list of another length is not about these objects.
     const listOf = (each) => {
       const list = [cellOf(each)?.value ?? []].flat();

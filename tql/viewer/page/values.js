@@ -30,11 +30,15 @@ function chips(column, value) {
   return html("span", { class: "chips" }, counts.length ? [shown, more] : html("span", { class: "null" }, "none"));
 }
 
+/** A computed mask may have its objects first. */
+export const objectsInMask = ({ shape = [], height, width }) =>
+  shape[shape.length === 3 && (shape[0] !== height || shape[1] !== width) ? 0 : 2] ?? 1;
+
 function sizeText(column, cell) {
   if (cell.length !== undefined) return count(cell.length, "item");
   if (cell.frames) return `${cell.width} × ${cell.height}, ${count(cell.frames, "frame")}`;
   if (column.kind === "binary_mask" && cell.shape?.length === 3) {
-    return `${cell.width} × ${cell.height}, ${count(cell.shape[2], "object")}`;
+    return `${cell.width} × ${cell.height}, ${count(objectsInMask(cell), "object")}`;
   }
   if (cell.width !== undefined) return `${cell.width} × ${cell.height}`;
   return cell.shape ? `${column.dtype} (${cell.shape.join(", ")})` : "";
