@@ -122,7 +122,7 @@ def _reorderings(expr: Expr) -> tuple[Expr, ...]:
     """The lists of positions, such as NMS gives, that have put the objects in another order."""
     if not expr.rank or not expr.args:
         return ()
-    earlier = _reorderings(expr.args[0])
+    earlier = _reorderings(max(expr.args, key=lambda each: each.rank))
     if not (isinstance(expr, Columnwise) and expr.name == "index" and expr.args[1].dtype.is_integer):
         return earlier
     axis = 2 if expr.dtype.kind == "bool" and expr.rank == 3 else 0

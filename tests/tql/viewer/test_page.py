@@ -290,7 +290,7 @@ def test_objects_in_another_order_than_their_labels_get_no_names(memory_url, vis
         page = visit(viewer)
         for columns, names in [
             ("boxes[keep] AS boxes, labels, scores", []),
-            ("boxes[keep] * 1 AS boxes, labels[keep] AS labels, scores", ["dog", "cat"]),
+            ("1 * boxes[keep] AS boxes, labels[keep] AS labels, scores", ["dog", "cat"]),
             ("boxes[:, [1, 0, 3, 2]] / 2 AS boxes, labels, scores", ["cat 0.25", "dog 0.75"]),
         ]:
             run(page, f"SELECT images, {columns} FROM (SELECT *, NMS(boxes, scores, 0.5) AS keep)")
