@@ -104,6 +104,7 @@ def forms():
     yield from (f"@::{target}" for target in ("BOOL", "INT", "UBIGINT", "DOUBLE", "DATE", "TEXT"))
 
 
+@pytest.mark.slow
 def test_every_function_is_right_or_refuses(case):
     view, dtype, low, high = case
     known, wrong, oracle = meanings(dtype, low, high), {}, duckdb.connect().execute("SET TimeZone = 'UTC'")

@@ -157,7 +157,7 @@ def test_a_fork_of_the_program_leaves_its_processes_alone(numbered, daemon):
 def test_spawned_processes_need_a_transform_with_a_name(tmp_path):
     (tmp_path / "program.py").write_text(SPAWNING)
     printed = subprocess.check_output([sys.executable, tmp_path / "program.py"], text=True, timeout=120)
-    assert printed.startswith("True True True\nthe transform's processes cannot start") and "importable" in printed
+    assert printed.startswith("True True True\nthe worker processes cannot start") and "importable" in printed
 
 
 @pytest.mark.parametrize(("how", "status"), [("in mid-epoch", 0), ("killed", -signal.SIGKILL)])

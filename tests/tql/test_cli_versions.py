@@ -337,7 +337,7 @@ def test_hints_name_commands_or_say_that_they_are_for_python(python, shell):
 
 
 def test_each_listed_phrase_is_still_in_a_hint(url, tmp_path):
-    (tmp_path / "table.csv").touch()
+    (tmp_path / "table.what").touch()
     broken = shutil.copytree(url, tmp_path / "broken")
     shutil.rmtree(broken / "refs")
     hints = [(ROOT / "storage/providers/faults.py").read_text()]  # these would need a server that fails
@@ -345,7 +345,7 @@ def test_each_listed_phrase_is_still_in_a_hint(url, tmp_path):
         lambda: tql.create(url),
         lambda: tql.open(tmp_path / "nothing"),
         lambda: tql.open(broken),
-        lambda: tql.ingest(tmp_path / "table.csv", tmp_path / "new"),
+        lambda: tql.ingest(tmp_path / "table.what", tmp_path / "new"),
     ]:
         with pytest.raises(tql.Error) as caught:
             mistake()

@@ -316,6 +316,7 @@ def test_the_copy_is_dense_and_independent(tmp_path):
     np.testing.assert_array_equal(tql.open(copy.url)["x"].numpy(), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["x", "x + 1"])
 def test_memory_is_bounded_even_if_the_view_holds_the_largest_rows(tmp_path, monkeypatch, column):
     with tql.create(tmp_path / "ds") as ds:

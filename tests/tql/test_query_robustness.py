@@ -90,6 +90,7 @@ def mangled(seed):
     return " ".join(tokens)
 
 
+@pytest.mark.slow
 def test_any_function_of_any_arguments(tables):
     assert sum(check_ill_typed(seed, tables) for seed in range(2000)) > 300
 
