@@ -47,6 +47,7 @@ SUITES = {
     "exporting": Suite("exporting", _STORED),
     "table_loading": Suite("table_loading", _STORED),
     "importing": Suite("importing", _STORED),
+    "cluster": Suite("cluster", ("scale", "runs")),
     "viewing": Suite("viewing", _STORED),
     "index_size": Suite("index_size", ()),
 }

@@ -22,7 +22,7 @@ from benchmarks.ingest_peers import QUIET
 from benchmarks.photos import PAPER_SHAPES, Photos, make_photos
 from benchmarks.timing import markdown_table, seconds
 
-COUNT, GROWTH_COUNT, WARM_UP, BATCH = 50_000, 20_000, 64, 1000
+COUNT, WARM_UP, BATCH = 50_000, 64, 1000
 Row = tuple[bytes, int, str]
 
 
@@ -184,7 +184,7 @@ def main() -> None:
     for module, error in errors.items():
         print(f"{module} is left out, because it does not import: {error}")
     titles = chosen([*(title for title, each in IMPORTERS.items() if each.module in versions), "Growth"], options)
-    count, small = max(1, round(COUNT * options.scale)), max(1, round(GROWTH_COUNT * options.scale))
+    count = max(1, round(COUNT * options.scale))
     with workspace("importing", options) as folder:
         size = kept(folder / "photos", lambda inside: in_new_process(make_photos, count, PAPER_SHAPES, inside))["bytes"]
         files = partial(linked, Photos(folder / "photos", count), folder=folder)
@@ -193,7 +193,7 @@ def main() -> None:
             print(f"\n{count:,} JPEG files, {size / 1e6:,.0f} MB, medians of {options.runs} runs, answers equal\n")
             print(table("Importer", results), flush=True)
         if "Growth" in titles:
-            cases = {f"{each:,}": ("TQL", files(each)) for each in (small, 10 * small)}
+            cases = {f"{each:,}": ("TQL", files(each)) for each in (count, 10 * count)}
             print(f"\n{table('Files', measured(cases, files(WARM_UP), min(3, options.runs)))}")
 
 

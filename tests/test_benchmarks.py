@@ -23,7 +23,7 @@ def test_the_ingest_benchmark_reads_back_what_each_rival_wrote_and_leaves_nothin
 def test_the_index_costs_a_few_bytes_a_chunk():
     command = [sys.executable, "-m", "benchmarks.index_size", "--chunks", "5200"]
     output = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
-    _, chunks, size, _ = output.splitlines()[2].strip("| ").split(" | ")
+    _, chunks, size, *_ = output.splitlines()[2].strip("| ").split(" | ")
     assert chunks == "5,200" and float(size) < 2
 
 
@@ -61,6 +61,13 @@ def test_loaded_tables_agree_with_their_peer():
     output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
     assert "answers equal" in output
     assert output.count("\n| CSV, ") == 6
+
+
+def test_imported_files_read_back_from_each_rival():
+    command = [sys.executable, "-m", "benchmarks.importing", "--scale", "0.002", "--runs", "1"]
+    output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert "100 JPEG files" in output and "answers equal" in output
+    assert all(f"\n| {title} |" in output for title in ["TQL", "WebDataset", "100", "1,000"])
 
 
 def test_exports_agree_with_their_peers():
