@@ -143,3 +143,9 @@ def test_printed_csv_is_safe_too():
     safe, exact = run(*command), run(*command, "--no-escape-formulas")
     assert (safe.stdout, exact.stdout, exact.stderr) == ("x,y\n'=1,-1\n", "x,y\n=1,-1\n", "")
     assert "--no-escape-formulas" in safe.stderr
+
+
+def test_the_table_may_be_a_path(tmp_path):
+    (tmp_path / "in.csv").write_text("a,b\n1,x\n2,y\n")
+    tql.query(f"COPY '{tmp_path}/in.csv' (b) TO '{tmp_path}/out.csv'")
+    assert (tmp_path / "out.csv").read_text().split() == ["b", "x", "y"]

@@ -187,7 +187,7 @@ class StatementBuilder(QueryBuilder):
         *columns, direction, path, options = rest
         if direction.kind == "FROM":
             raise refusal("COPY FROM", span, "Write INSERT INTO t SELECT * FROM 'file'.")
-        if isinstance(subject, Name):
+        if isinstance(subject, Name | syntax.Literal):
             items = tuple(syntax.SelectItem(name.span, name, None) for name in columns[0] or ())
             source = self.source(subject.span, subject, None, None)
             subject = syntax.Query(span, syntax.Select(span, items or (syntax.Star(span),), source))
