@@ -6,6 +6,7 @@ sizes, checks their structure, and has synced by the time it returns.
 
 from __future__ import annotations
 
+import marshal
 import os
 import statistics
 import sys
@@ -23,6 +24,7 @@ from benchmarks.photos import PAPER_SHAPES, Photos, make_photos
 from benchmarks.timing import markdown_table, seconds
 
 COUNT, WARM_UP, BATCH = 50_000, 64, 1000
+PLAIN = "One plain file"
 Row = tuple[bytes, int, str]
 
 
@@ -50,6 +52,19 @@ def read_tql(folder: Path) -> Iterable[Row]:
 
     ds = tql.open(folder)
     return zip(map(ds["images"].tobytes, range(len(ds))), ds["labels"][:].tolist(), ds["paths"][:], strict=True)
+
+
+def write_plain(source: Path, target: Path) -> None:
+    """What the disk allows."""
+    with (target / "rows").open("wb", buffering=1 << 20) as file:
+        for row in rows_in(source):
+            marshal.dump(row, file)
+
+
+def read_plain(folder: Path) -> Iterator[Row]:
+    with (folder / "rows").open("rb") as file:
+        while file.peek(1):
+            yield marshal.load(file)
 
 
 def write_lance(source: Path, target: Path) -> None:
@@ -116,6 +131,7 @@ IMPORTERS = {
     "TQL": Importer("tql", write_tql, read_tql),
     'TQL, scheduler="processes"': Importer("tql", partial(write_tql, scheduler="processes"), read_tql),
     'TQL, verify="decode"': Importer("tql", partial(write_tql, verify="decode"), read_tql),
+    PLAIN: Importer("numpy", write_plain, read_plain),
     "Lance": Importer("lance", write_lance, read_lance),
     "Deep Lake": Importer("deeplake", write_deeplake, read_deeplake),
     "WebDataset": Importer("webdataset", write_webdataset, read_webdataset),
@@ -193,8 +209,11 @@ def main() -> None:
             print(f"\n{count:,} JPEG files, {size / 1e6:,.0f} MB, medians of {options.runs} runs, answers equal\n")
             print(table("Importer", results), flush=True)
         if "Growth" in titles:
-            cases = {f"{each:,}": ("TQL", files(each)) for each in (count, 10 * count)}
-            print(f"\n{table('Files', measured(cases, files(WARM_UP), min(3, options.runs)))}")
+            sizes = count, 10 * count
+            cases = {f"{title}, {each:,}": (title, files(each)) for title in ("TQL", PLAIN) for each in sizes}
+            results = measured(cases, files(WARM_UP), min(3, options.runs))
+            for title in "TQL", PLAIN:
+                print(f"\n{table(title, {f'{each:,}': results[f'{title}, {each:,}'] for each in sizes})}")
 
 
 if __name__ == "__main__":

@@ -39,7 +39,9 @@ print(json.dumps([rows, seconds, peak]))
 
 
 def _source(path: Path) -> str:
-    """DuckDB is told of R's NA, or it would load the flights' numbers as text."""
+    """DuckDB is told of R's NA, or it would load the flights' numbers as text, and not to take many keys for a map."""
+    if path.name == "pixels.jsonl":
+        return f"read_json('{path}', map_inference_threshold = -1)"
     return f"read_csv('{path}', nullstr = 'NA')" if path.name == "flights.csv" else f"'{path}'"
 
 

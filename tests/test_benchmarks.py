@@ -56,7 +56,7 @@ def test_the_search_benchmark_finds_what_it_looks_for():
 
 
 def test_loaded_tables_agree_with_their_peer():
-    only = ["CSV", "JSON Lines, flights", "JSON Lines, lineitem", "Parquet, flights", "Parquet, lineitem"]
+    only = ["CSV", "JSON Lines, flights", "JSON Lines, pixels", "Parquet, flights", "Parquet, lineitem"]
     command = [sys.executable, "-m", "benchmarks.table_loading", "--scale", "0.005", "--runs", "1", "--only", *only]
     output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
     assert "answers equal" in output
