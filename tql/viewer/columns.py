@@ -113,7 +113,8 @@ def columns_of(relation: Relation, with_hidden: bool = False) -> list[Json]:
     rows, columns = relation.rows.take(range(0)), {**relation.columns, **hidden}
     orders: dict[tuple[Expr, ...], int] = {(): 0}
     return [
-        _described(name, rows, expr) | {"order": orders.setdefault(_reorderings(expr), len(orders))}
+        _described(name, rows, expr)
+        | {"order": orders.setdefault(_reorderings(expr), len(orders)), "is_hidden": name in hidden}
         for name, expr in columns.items()
     ]
 

@@ -408,3 +408,19 @@ def test_uncommitted_rows_behind_a_token_with_a_lost_file_and_then_a_lost_server
 def test_the_benchmark_sees_the_data(browser, tmp_path):
     command = [sys.executable, "-m", "benchmarks.viewing", "--scale=0.0003", "--runs=1", f"--folder={tmp_path}"]
     assert "what is shown equals the data" in subprocess.check_output(command, cwd=ROOT, text=True)
+
+
+def test_a_name_at_the_edge_stays_whole_and_a_hidden_tensor_is_marked(visit, memory_url):
+    with tql.create(memory_url) as ds:
+        ds.create_tensor("images", htype="image", sample_compression="png")
+        ds.create_tensor("boxes", htype="bbox")
+        ds.create_tensor("labels", htype="class_label", class_names=["refrigerator"])
+        ds.create_tensor("paths", htype="text", hidden=True)
+        ds.append({"images": np.zeros((150, 200, 3), np.uint8), "boxes": [[190, 50, 9, 9]], "labels": [0]})
+    with start(ds) as viewer:
+        page = visit(viewer)
+        page.evaluate("() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+        name, picture = (page.locator(f"#row-0 {each}").bounding_box() for each in (".name", "img"))
+        assert name["x"] + name["width"] == pytest.approx(picture["x"] + picture["width"], abs=1)
+        assert page.locator("#row-0 .name").evaluate("(each) => each.scrollWidth <= each.clientWidth")
+        expect(page.locator("#panel .entry", has_text="hidden")).to_contain_text("paths")

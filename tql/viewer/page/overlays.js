@@ -95,13 +95,16 @@ function scaleOf(column, objects, { width, height }) {
   return areFractions ? [width, height] : [1, 1];
 }
 
-/** A name that would lie on an earlier one is hidden, for as long as the picture is too small for both. */
+/** Names stay within the picture. One that would lie on an earlier one is hidden, while there is no room for both. */
 function withoutCrowding(names) {
   const element = html("div", { class: "drawn" }, names);
   const overlap = (a, b) =>
     a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 2 && b.top < a.bottom - 2;
   new ResizeObserver(() => {
-    const taken = [];
+    const [taken, edge] = [[], element.getBoundingClientRect().right];
+    for (const name of names) name.style.translate = "";
+    const excess = names.map((name) => Math.max(0, name.getBoundingClientRect().right - edge));
+    names.forEach((name, index) => (name.style.translate = `${-excess[index]}px`));
     names
       .map((name) => [name, name.getBoundingClientRect()])
       .forEach(([name, place]) => {

@@ -20,7 +20,7 @@ function tensorList(tensors, insert) {
         html("strong", { class: "clip" }, tensor.name),
         html("span", { class: "chip" }, typeOf(tensor)),
       ),
-      html("small", {}, tensor.dtype + shape + classes),
+      html("small", {}, tensor.dtype + shape + classes + (tensor.is_hidden ? " · hidden" : "")),
     );
   };
   return tensors.length
