@@ -55,9 +55,8 @@ def _measure(chunk_size: int, samples: Sized) -> tuple[int, int]:
 def _loading_costs() -> tuple[float, int]:
     """The seconds and the memory that it takes to learn where every chunk begins, as a scan's planner does."""
 
-    def load() -> object:
-        relation = tql.open(_URL)._relation()
-        return relation, RowBatches(relation)
+    def load() -> None:
+        RowBatches(tql.open(_URL)._relation())
 
     took = seconds(load)
     tracemalloc.start()

@@ -23,8 +23,9 @@ def test_the_ingest_benchmark_reads_back_what_each_rival_wrote_and_leaves_nothin
 def test_the_index_costs_a_few_bytes_a_chunk():
     command = [sys.executable, "-m", "benchmarks.index_size", "--chunks", "5200"]
     output = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
-    _, chunks, size, *_ = output.splitlines()[2].strip("| ").split(" | ")
+    _, chunks, size, _, _, memory = output.splitlines()[2].strip("| ").split(" | ")
     assert chunks == "5,200" and float(size) < 2
+    assert int(memory.replace(",", "")) > float(size)
 
 
 def test_the_small_queries_agree_with_their_peer_and_compile_nothing():
@@ -56,7 +57,8 @@ def test_the_search_benchmark_finds_what_it_looks_for():
 
 
 def test_loaded_tables_agree_with_their_peer():
-    only = ["CSV", "JSON Lines, flights", "JSON Lines, pixels", "Parquet, flights", "Parquet, lineitem"]
+    only = ["CSV", "JSON Lines, flights", "JSON Lines, lineitem", "JSON Lines, pixels"]
+    only += ["Parquet, flights", "Parquet, lineitem"]
     command = [sys.executable, "-m", "benchmarks.table_loading", "--scale", "0.005", "--runs", "1", "--only", *only]
     output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
     assert "answers equal" in output
