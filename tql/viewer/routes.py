@@ -47,10 +47,10 @@ api/media  result, row, column, item?
 api/stats
     `{requests, bytes_read}`: what the server has read of the dataset so far.
 
-COLUMN is `{name, kind, is_sequence, htype, dtype, shape, is_stored, order, class_names, box_format, is_normalized,
-keypoint_names, connections, clear_ids}`. The last six are null where they do not apply, and a length in `shape` where
-it varies. `order` is a number that differs between columns whose objects the query has put in different orders.
-`is_normalized` is true for boxes that are known to be in fractions of the picture's size.
+COLUMN is `{name, kind, is_sequence, htype, dtype, shape, is_stored, is_hidden, order, class_names, box_format,
+is_normalized, keypoint_names, connections, clear_ids}`. The last six are null where they do not apply, and a length in
+`shape` where it varies. `order` is a number that differs between columns whose objects the query has put in different
+orders. `is_normalized` is true for boxes that are known to be in fractions of the picture's size.
 `kind`, which for a sequence is that of its items, is "image" (DICOM too), "video", "audio", "binary_mask",
 "segment_mask", "boxes", "keypoints", "polygons", "label", "number", "bool", "text", "json", "other" (dates and bytes)
 or "tensor". A label or a text may be one, or a list. `box_format` is "xywh", "xyxy" or "cxcywh".
