@@ -170,3 +170,10 @@ def suggest(name: str, known: Iterable[str], noun: str) -> str | None:
         return None
     shown = ", ".join(f'"{candidate}"' for candidate in list(by_folded.values())[:12])
     return f"The {noun} are {shown}{', ...' if len(by_folded) > 12 else '.'}"
+
+
+def check_limit(seen: int, most: int, what: str, span: Span | None = None, hint: str | None = None) -> None:
+    """The last {} in `what` stands for the size that was seen."""
+    if seen > most:
+        before, _, after = what.rpartition("{}")
+        raise LimitError(f"{before}{seen:,}{after}, and the limit is {most:,}", span, hint)

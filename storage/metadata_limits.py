@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from tql.storage.columns.limits import MOST_ROWS
-from tql.storage.errors import LimitError
+from tql.storage.errors import check_limit
 
 MOST_RECORD_BYTES = 128 << 20
 MOST_LOG_ENTRY_BYTES = 16 << 20
@@ -20,14 +20,9 @@ MOST_CROSSED_MERGES = 500
 _LONGEST_ESCAPE = 12  # bytes of JSON for one character
 
 
-def require_within(what: str, size: int, unit: str, limit: int, hint: str | None = None) -> None:
-    if size > limit:
-        raise LimitError(f"{what} would have {size:,} {unit}, and the limit is {limit:,}", hint=hint)
-
-
 def check_info(info: Any) -> None:
-    hint = "Keep large values in a tensor."
-    require_within("the info", len(json.dumps(info, separators=(",", ":"))), "bytes as JSON", MOST_INFO_BYTES, hint)
+    size, hint = len(json.dumps(info, separators=(",", ":"))), "Keep large values in a tensor."
+    check_limit(size, MOST_INFO_BYTES, "the info would have {} bytes as JSON", hint=hint)
 
 
 def check_class_names(names: tuple[str, ...]) -> None:
@@ -35,21 +30,22 @@ def check_class_names(names: tuple[str, ...]) -> None:
     if _LONGEST_ESCAPE * len("".join(names)) + 3 * len(names) + 2 <= MOST_CLASS_NAME_BYTES:
         return
     size, hint = len(json.dumps(names, separators=(",", ":"))), 'A tensor of htype "text" has no such limit.'
-    require_within("the class names", size, "bytes as JSON", MOST_CLASS_NAME_BYTES, hint)
+    check_limit(size, MOST_CLASS_NAME_BYTES, "the class names would have {} bytes as JSON", hint=hint)
 
 
 def check_message(message: str) -> None:
-    require_within("the commit message", len(message), "characters", MOST_MESSAGE_CHARACTERS)
+    check_limit(len(message), MOST_MESSAGE_CHARACTERS, "the commit message would have {} characters")
 
 
 def check_name_length(name: object) -> None:
     if isinstance(name, str):
-        require_within(f"the name {name[:40]!r}...", len(name), "characters", MOST_NAME_CHARACTERS)
+        check_limit(len(name), MOST_NAME_CHARACTERS, f"the name {name[:40]!r}... would have {{}} characters")
 
 
 def check_tensor_count(count: int) -> None:
-    require_within("the dataset", count, "tensors", MOST_TENSORS, "Keep columns of one kind in one tensor of vectors.")
+    hint = "Keep columns of one kind in one tensor of vectors."
+    check_limit(count, MOST_TENSORS, "the dataset would have {} tensors", hint=hint)
 
 
 def check_row_count(count: int) -> None:
-    require_within("the dataset", count, "rows", MOST_ROWS)
+    check_limit(count, MOST_ROWS, "the dataset would have {} rows")

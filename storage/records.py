@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from xxhash import xxh3_64_hexdigest
 
 from tql.storage import metadata_limits
-from tql.storage.errors import CorruptionError, LimitError
+from tql.storage.errors import CorruptionError, LimitError, check_limit
 from tql.storage.providers.provider import Provider
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ def seal(body: Any) -> bytes:
     except ValueError as error:  # such as 1e999, which only a record that was read can have brought in
         raise CorruptionError(f"the dataset's metadata is malformed: {error}") from None
     hint = "Use fewer tensors, or less info or fewer class names in them."
-    metadata_limits.require_within("a record", len(record), "bytes", metadata_limits.MOST_RECORD_BYTES, hint)
+    check_limit(len(record), metadata_limits.MOST_RECORD_BYTES, "a record would have {} bytes", hint=hint)
     return record
 
 

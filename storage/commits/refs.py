@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from tql.storage import metadata_limits, records
-from tql.storage.errors import CorruptionError, StorageError, UnsupportedError
+from tql.storage.errors import CorruptionError, StorageError, UnsupportedError, check_limit
 from tql.storage.fields import integer, of_type
 from tql.storage.ids import LATEST_TIME, checked_drawn_id, new_id
 from tql.storage.providers.provider import MissingObjectError
@@ -58,7 +58,7 @@ class Refs:
 
     def following(self, **changes: Any) -> Refs:
         require_understood(self.unknown)
-        metadata_limits.require_within("the log", self.sequence + 2, "entries", _LAST_SEQUENCE + 1)
+        check_limit(self.sequence + 2, _LAST_SEQUENCE + 1, "the log would have {} entries")
         return replace(self, sequence=self.sequence + 1, id=new_id(), **changes)
 
     def sealed(self) -> bytes:
@@ -177,7 +177,7 @@ def despite_cleanup(store: Store, refs: Refs, work: Callable[[Refs], T]) -> T:
 def publish(store: Store, refs: Refs) -> bool:
     """Append the entry, once all that it names is durable. False means that another writer took its place."""
     key, record, hint = key_of(refs.sequence), refs.sealed(), "Delete some branches, tags or saved views."
-    metadata_limits.require_within("the log's entry", len(record), "bytes", metadata_limits.MOST_LOG_ENTRY_BYTES, hint)
+    check_limit(len(record), metadata_limits.MOST_LOG_ENTRY_BYTES, "the log's entry would have {} bytes", hint=hint)
     if not store.provider.put_if_absent(key, [record]):
         if (found := _entry_at(store, refs.sequence)) is None:  # trying again would never end
             raise StorageError(f"cannot write {store.url}/{key}: it is said to exist, but cannot be read")

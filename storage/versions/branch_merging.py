@@ -9,8 +9,8 @@ from tql.storage.commits.commit import Commit, CommitNode, read_commit
 from tql.storage.commits.history import Graph
 from tql.storage.commits.refs import Refs
 from tql.storage.commits.version import Version
-from tql.storage.errors import ConflictError
-from tql.storage.metadata_limits import MOST_CROSSED_MERGES, require_within
+from tql.storage.errors import ConflictError, check_limit
+from tql.storage.metadata_limits import MOST_CROSSED_MERGES
 from tql.storage.versions.conflicts import Conflicts, Policy
 from tql.storage.versions.diff import diff_of
 from tql.storage.versions.merging import merged
@@ -45,7 +45,7 @@ def merged_commits(
 def _common_version(writer: Writer, refs: Refs, bases: Sequence[CommitNode], policy: Policy, depth: int = 0) -> Version:
     """Several bases are merged into one, as git does."""
     hint = "expire() lets go of the older ones."
-    require_within("the common history", depth, "merges in a row that crossed", MOST_CROSSED_MERGES, hint)
+    check_limit(depth, MOST_CROSSED_MERGES, "the common history would have {} merges in a row that crossed", hint=hint)
     version = read_commit(writer.store, bases[0].id).version if bases else Version.empty()
     for count, other in enumerate(bases[1:], 1):
         below = Graph(writer.store).merge_bases(refs, bases[:count], [other])

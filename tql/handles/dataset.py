@@ -174,12 +174,12 @@ class Dataset(Queryable, Versioned):
 
         The table is called `dataset`, and may be left out. `tables` gives others, as for `tql.query`.
         """
-        if not isinstance(parse(text).body, Write | Alter):
-            return super().query(text, params, tables=tables, scheduler=scheduler)
+        if not isinstance((statement := parse(text)).body, Write | Alter):
+            return run_on(self._catalog(tables), statement, params, None, self._memory_limit, scheduler)
         # Or two handles that each write from the other would wait for each other's lock.
         catalog = self._catalog(tables).with_others_read()
         with self._lock:  # from the reading of the rows' positions until they are written
-            return run_on(catalog, text, params, self._draft, scheduler=scheduler)
+            return run_on(catalog, statement, params, self._draft, scheduler=scheduler)
 
     def append(self, row: Mapping[str, Any]) -> None:
         """Add one row. A tensor that the row leaves out is NULL. If it fails, nothing has changed."""

@@ -18,7 +18,6 @@ from tql.handles.saved_parameters import decoded_parameters
 from tql.handles.working import isolated
 from tql.language import syntax
 from tql.language.binder.chance import drawing
-from tql.language.limits import check_limit
 from tql.language.running import run_query
 from tql.storage import records
 from tql.storage.columns.column import Rows, row_array
@@ -26,7 +25,7 @@ from tql.storage.columns.rows import all_of
 from tql.storage.columns.types import Array
 from tql.storage.commits.commit import read_commit
 from tql.storage.commits.refs import ViewRef
-from tql.storage.errors import ArgumentError, CorruptionError, StorageError, UnsupportedError
+from tql.storage.errors import ArgumentError, CorruptionError, StorageError, UnsupportedError, check_limit
 from tql.storage.reading.snapshot import Snapshot
 from tql.storage.reading.tensor_reader import TensorReader
 from tql.storage.store import Store
@@ -71,8 +70,8 @@ def _check_size(origin: Origin) -> None:
         depths[id(step)] = max((1 + depths[id(each)] for each in sources_of(step)), default=0)
         sizes[id(step)] = 1 + sum(sizes[id(each)] for each in sources_of(step))
     hint = "materialize(url) writes it as a dataset of its own, and ds[view.source_rows] has its rows in one step."
-    check_limit(depths[id(origin)], MOST_SAVED_DEPTH, "this view was made in {} steps, one on another", None, hint)
-    check_limit(sizes[id(origin)], MOST_SAVED_STEPS, "saving this view would record {} steps", None, hint)
+    check_limit(depths[id(origin)], MOST_SAVED_DEPTH, "this view was made in {} steps, one on another", hint=hint)
+    check_limit(sizes[id(origin)], MOST_SAVED_STEPS, "saving this view would record {} steps", hint=hint)
 
 
 def _only_version(origin: Origin) -> VersionOrigin:

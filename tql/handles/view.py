@@ -28,7 +28,7 @@ from tql.handles.tensor import Tensor
 from tql.handles.working import bounded, isolated, stepwise, working
 from tql.language.binder.constants import Parameters
 from tql.language.parsing.parser import parse
-from tql.language.syntax import Query
+from tql.language.syntax import Query, Statement
 from tql.loader.loader import Loader
 from tql.loader.options import LoaderOptions
 from tql.loader.torch_support import TorchDataset, require_torch
@@ -281,7 +281,7 @@ def tables_of(tables: Mapping[str, Any] | None) -> dict[str, Table]:
 @isolated
 def run_on(
     tables: TableCatalog,
-    text: str,
+    query: str | Statement,
     params: Parameters,
     draft: Callable[[], Draft] | None = None,
     memory_limit: int | None = None,
@@ -289,7 +289,8 @@ def run_on(
 ) -> View:
     """`draft` gives what INSERT, UPDATE and DELETE write to. Without it they are refused."""
     with working(memory_limit), scheduled(scheduler):
-        if isinstance((statement := parse(text)).body, Query):
+        statement = query if isinstance(query, Statement) else parse(query)
+        if isinstance(statement.body, Query):
             return View(*tables.run(statement, params), memory_limit)
         from tql.statements.on_handles import run_command  # statements copy from views
 

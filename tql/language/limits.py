@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from tql.engine.plan.costs import out_of_stack
-from tql.storage.errors import LimitError, Span
+from tql.storage.errors import Span
 
 MOST_CHARACTERS = 1 << 24
 MOST_TOKENS = 1_000_000
@@ -22,12 +22,6 @@ MOST_EVALUATIONS = 500_000
 MOST_COLUMNS = 50_000
 MOST_GROUPING_SETS = 4096
 MOST_SERIES_ROWS = 1 << 40
-
-
-def check_limit(seen: int, most: int, what: str, span: Span | None, hint: str | None = None) -> None:
-    """`what` has {} for the size that was seen."""
-    if seen > most:
-        raise LimitError(f"{what.format(f'{seen:,}')}, and the limit is {most:,}", span, hint)
 
 
 @contextlib.contextmanager

@@ -19,10 +19,10 @@ from tql.engine.tables.draws import DRAW
 from tql.language import syntax
 from tql.language.binder.grouping import GroupingBits
 from tql.language.binder.scope import match_name
-from tql.language.limits import MOST_NESTED_QUERIES, check_limit
+from tql.language.limits import MOST_NESTED_QUERIES
 from tql.language.parsing.unsupported import UNSUPPORTED_FUNCTIONS, refusal
 from tql.storage.columns.types import INT64, ColumnType
-from tql.storage.errors import BindError, suggest
+from tql.storage.errors import BindError, check_limit, suggest
 
 if TYPE_CHECKING:
     from tql.language.binder.expressions import ExpressionBinder

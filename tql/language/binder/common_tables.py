@@ -13,10 +13,10 @@ from tql.language.binder.context import Bound, Context
 from tql.language.binder.decorrelation import has_draws, reads_any
 from tql.language.binder.set_operations import bind_branch, check_widths, in_one_type
 from tql.language.binder.sources import renamed
-from tql.language.limits import MOST_QUERIES, check_limit
+from tql.language.limits import MOST_QUERIES
 from tql.language.parsing.unsupported import refusal
 from tql.storage.columns.types import INT64, NULL
-from tql.storage.errors import BindError, Error
+from tql.storage.errors import BindError, Error, check_limit
 
 
 def with_common_tables(query: syntax.Query, context: Context) -> Context:

@@ -15,8 +15,7 @@ from tql.engine.tables.batch import Batch
 from tql.engine.tables.fields import unpadded
 from tql.engine.tables.relation import Relation
 from tql.language import limits
-from tql.language.limits import check_limit
-from tql.storage.errors import LimitError, Span
+from tql.storage.errors import LimitError, Span, check_limit
 
 _IN_PARTS = "Materialize a part of it, or make it a table, and query that."
 _OPERATIONS_OF_A_STEP = 4  # reading through a union takes as much of the stack

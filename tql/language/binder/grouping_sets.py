@@ -14,8 +14,8 @@ from tql.language.binder.expressions import ExpressionBinder
 from tql.language.binder.ordering import by_position
 from tql.language.binder.scope import Entry, Scope
 from tql.language.binder.sources import Rows
-from tql.language.limits import MOST_GROUPING_SETS, check_limit
-from tql.storage.errors import BindError
+from tql.language.limits import MOST_GROUPING_SETS
+from tql.storage.errors import BindError, check_limit
 
 Keys = tuple[Expr, ...]
 

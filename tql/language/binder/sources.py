@@ -21,9 +21,9 @@ from tql.language.binder.extent import check_view
 from tql.language.binder.scope import Entry, Scope, with_unique_names
 from tql.language.binder.subquery_joins import SubqueryJoins
 from tql.language.binder.unnesting import is_unnest, unnest_table
-from tql.language.limits import MOST_SERIES_ROWS, check_limit
+from tql.language.limits import MOST_SERIES_ROWS
 from tql.storage.columns.types import INT64, ColumnType
-from tql.storage.errors import BindError, Error, LimitError
+from tql.storage.errors import BindError, Error, LimitError, check_limit
 
 _SERIES = {"range": 0, "generate_series": 1}
 """Whether each includes its end."""

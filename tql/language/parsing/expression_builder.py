@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from tql.language import syntax
-from tql.language.limits import MOST_NAME_PARTS, check_limit
+from tql.language.limits import MOST_NAME_PARTS
 from tql.language.parsing.lexer import Token
 from tql.language.parsing.unsupported import array_type_refusal, refusal
 from tql.language.syntax import Node
-from tql.storage.errors import ParseError, Span
+from tql.storage.errors import ParseError, Span, check_limit
 
 _SPELLINGS = {"==": "=", "<>": "!=", "^": "**"}
 _BEFORE_A_QUANTIFIER = re.compile(r"(?:select|\()\Z", re.IGNORECASE)

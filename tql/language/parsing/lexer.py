@@ -6,8 +6,8 @@ import re
 from collections.abc import Container
 from typing import NamedTuple
 
-from tql.language.limits import MOST_TOKENS, check_limit
-from tql.storage.errors import Span
+from tql.language.limits import MOST_TOKENS
+from tql.storage.errors import Span, check_limit
 
 
 class Token(NamedTuple):

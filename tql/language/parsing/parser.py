@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from tql.language.limits import MOST_CHARACTERS, check_limit
+from tql.language.limits import MOST_CHARACTERS
 from tql.language.parsing.diagnosis import diagnose
 from tql.language.parsing.lexer import ALSO_FUNCTIONS, END, RESERVED, Token, tokenize
 from tql.language.parsing.statement_builder import StatementBuilder
 from tql.language.parsing.table import Table, parse_table
 from tql.language.parsing.unsupported import refusal
 from tql.language.syntax import Statement
-from tql.storage.errors import ArgumentError, ParseError, Span
+from tql.storage.errors import ArgumentError, ParseError, Span, check_limit
 
 LONGEST_REMEMBERED = 16_000
 """Up to this length, a text that was parsed lately gives the very same tree."""
@@ -32,7 +32,7 @@ def parse_script(script: str) -> tuple[Statement, ...]:
     """One or more statements, with semicolons between them."""
     if not isinstance(script, str):
         raise ArgumentError(f"a query is a string, not a {type(script).__name__}")
-    check_limit(len(script), MOST_CHARACTERS, "the query has {} characters", None, "Pass long values as parameters.")
+    check_limit(len(script), MOST_CHARACTERS, "the query has {} characters", hint="Pass long values as parameters.")
     try:
         script.encode()
     except UnicodeEncodeError as error:
