@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ from tql.storage.chunks.chunk import Chunk
 from tql.storage.chunks.open_chunks import OpenChunks
 from tql.storage.chunks.payload import ChunkSource
 from tql.storage.codecs.links import LinkedFiles
-from tql.storage.errors import CorruptionError
+from tql.storage.errors import CorruptionError, StorageError
 from tql.storage.index.entries import ChunkRef, Node, PageEntry
 from tql.storage.index.pages import page_bytes, parse_page
 from tql.storage.index.tree import Pages
@@ -154,6 +154,17 @@ class Store:
         if fetch is not None:
             self._chunks.keep_header(key, bytes(chunk.header))
         return self._chunks.add(key, chunk, growth.early)
+
+    def close_deleted_chunks(self, is_urgent: bool = False) -> None:
+        """A file that gc has deleted takes room on the disk for as long as it is mapped."""
+        if self.provider.is_remote:
+            return
+        with suppress(StorageError):  # a read will report it
+            for key in self._chunks.to_review(is_urgent):
+                try:
+                    self.origin.size(key)
+                except MissingObjectError:
+                    self._chunks.forget(key)
 
     def pages_of(self, tensor_id: str) -> Pages:
         return partial(self._read_page, tensor_id)

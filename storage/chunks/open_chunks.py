@@ -12,6 +12,7 @@ _MOST_CHUNKS = 4096  # each is a memory map, of which Linux allows a process 65,
 _MOST_PARSED_BYTES = 512 << 20
 _MOST_LOADED_BYTES = 128 << 20
 _MOST_HEADER_BYTES = 64 << 20
+_FEWEST_FOR_A_REVIEW = 64
 
 
 class OpenChunks(Locked):
@@ -21,7 +22,7 @@ class OpenChunks(Locked):
         self._held_elsewhere: WeakValueDictionary[str, Chunk] = WeakValueDictionary()
         self._loaded: dict[str, int] = {}
         self._headers: OrderedDict[str, bytes] = OrderedDict()
-        self._parsed_bytes = self._loaded_bytes = self._header_bytes = 0
+        self._parsed_bytes = self._loaded_bytes = self._header_bytes = self._added = 0
 
     def get(self, key: str) -> Chunk | None:
         with self._lock:
@@ -40,6 +41,7 @@ class OpenChunks(Locked):
             if (kept := self._chunks.setdefault(key, chunk)) is chunk:
                 self._parsed_bytes += chunk.memory
                 self._loaded[key] = 0
+                self._added += 1
                 self.grow(key, loaded)
             return kept
 
@@ -64,6 +66,14 @@ class OpenChunks(Locked):
             self._held_elsewhere.pop(key, None)
             if key in self._chunks:
                 self._close(key)
+
+    def to_review(self, is_urgent: bool) -> list[str]:
+        """All keys, if so many have been added since the last time that looking at each is cheap beside that."""
+        with self._lock:
+            if not is_urgent and self._added < max(_FEWEST_FOR_A_REVIEW, len(self._chunks) // 8):
+                return []
+            self._added = 0
+            return list(self._chunks)
 
     def _close(self, key: str) -> None:
         self._parsed_bytes -= self._chunks.pop(key).memory

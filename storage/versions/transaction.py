@@ -80,6 +80,7 @@ class Transaction:
         self.store.age_pages()
         self._place = _Place(head, Draft(Writer(self.store, head.refs.cutoff), head.commit.version, self._ids))
         self._attempt = None
+        self.store.close_deleted_chunks()
 
     def settle(self) -> None:
         """Find out whether an interrupted commit took effect, so that its rows are never added twice."""
@@ -245,10 +246,12 @@ class Transaction:
         cutoff = max(0, cutoff_now() - round(age * 1000))
         if self.draft.has_changes:
             cutoff = min(cutoff, self.draft.writer.began or cutoff)
-        return collect(self.store, self.head.refs, cutoff, dry_run)
+        garbage = collect(self.store, self.head.refs, cutoff, dry_run)
+        self.store.close_deleted_chunks(is_urgent=bool(garbage.files))
+        return garbage
 
     def discard(self) -> None:
-        """Drop the changes. Storage is not asked for anything, so this cannot fail."""
+        """Drop the changes. It needs nothing from storage, and so cannot fail."""
         self.move_to(self.head)
         self.store.uploads.abandon()
 

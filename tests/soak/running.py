@@ -1,7 +1,7 @@
 """Runs writers, readers, a loader and cleanup on one dataset, a process each: python -m tests.soak --minutes 20
 
 It fails on a wrong answer, a lost or repeated row, any error, or a process whose memory, threads or descriptors are
-greater in the last quarter of the run than in the third, or if cleanup has fallen behind. It needs Linux.
+greater in the last quarter of the run than in the two before, or if cleanup has fallen behind. It needs Linux.
 """
 
 import argparse
@@ -19,8 +19,8 @@ from tests.storage.checking import objects_of
 from tests.storage.plain_reader import reachable_keys
 
 SAMPLES = 120
-# On a busy machine the dataset levels off only halfway through, so the first two quarters do not count.
-ALLOWED_GROWTH = {"MB": 6, "threads": 4, "descriptors": 4}
+# From the second quarter to the last, and from the third. In the first, the dataset is still growing.
+ALLOWED_GROWTH = {"MB": (24, 6), "threads": (4, 4), "descriptors": (4, 4)}
 
 
 def play(number, url, options, start, stop, pipe):
@@ -89,7 +89,8 @@ def report(usages, commits, results):
         for measure, allowed in ALLOWED_GROWTH.items():
             medians = quarters([sample[measure] for sample in usage])
             line += f"{' '.join(map(str, medians)):>22}"
-            grown += [f"{measure} of {role.__name__}"] * (medians[3] > medians[2] + allowed)
+            if any(medians[3] > earlier + more for earlier, more in zip(medians[1:3], allowed, strict=True)):
+                grown.append(f"{measure} of {role.__name__}")
         print(line)
     print("Commit records:", *(medians := quarters(commits)))
     return grown + ["the history"] * (medians[3] > 2 * medians[1] + 100)

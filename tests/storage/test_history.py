@@ -1,6 +1,7 @@
 """Branches, tags and resets, and letting go of history."""
 
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -134,3 +135,28 @@ def test_a_handles_own_cleanup_spares_its_uncommitted_chunks(memory_url):
     ds.gc(older_than=0)
     ds.commit()
     assert plain(tql.open(memory_url)["x"][:]) == list(range(100))
+
+
+def deleted_but_mapped(folder):
+    maps = Path("/proc/self/maps").read_text().splitlines()
+    return sum(str(folder) in line and line.endswith("(deleted)") for line in maps)
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="it reads /proc")
+@pytest.mark.parametrize("reads_itself", [True, False])
+def test_handles_give_back_the_room_of_collected_chunks(tmp_path, reads_itself):
+    writer = tql.create(tmp_path)
+    writer.create_tensor("x", max_chunk_size=4096)
+    writer.extend({"x": range(20_000)})
+    writer.commit()
+    reader = writer if reads_itself else tql.open(tmp_path)
+    most = 0
+    for number in range(12):
+        assert reader["x"].numpy().tolist() == list(range(number, number + 20_000))
+        writer["x"][:] = range(number + 1, number + 20_001)
+        writer.commit()
+        writer.expire(timedelta(0))
+        removed = len(writer.gc(0).files)
+        reader.reset()
+        most = max(most, deleted_but_mapped(tmp_path))
+    assert removed > 30 and most <= (0 if reads_itself else 2 * removed)
