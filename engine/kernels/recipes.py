@@ -68,10 +68,15 @@ def processor() -> tuple[str, str]:
     """Its name and features."""
     from llvmlite import binding
 
+    name = binding.get_host_cpu_name()
     try:
-        return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+        features = binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every platform
-        return binding.get_host_cpu_name(), ""
+        return name, ""
+    # On AMD's Zen 5, a loop over boxes takes twice as long with gather instructions as with single loads.
+    if name.startswith("znver") and binding.llvm_version_info >= (18,):
+        features += ",+prefer-no-gather,+prefer-no-scatter"
+    return name, features
 
 
 @functools.cache

@@ -225,7 +225,8 @@ class _ItemField(_Items, Branching, Derived):
 
 def _check_lengths(tensors: Column, counted: Array) -> None:
     """The items were counted by the hidden shapes, which a stranger's dataset need not keep true."""
-    if (tensors.row_shapes()[:, 0] * tensors.validity() != counted).any():
+    lengths = tensors.row_shapes()[:, 0]
+    if not np.array_equal(lengths if tensors.valid is None else lengths * tensors.valid, counted):
         raise CorruptionError("a tensor's samples do not have the shapes that are stored for them")
 
 
