@@ -111,3 +111,11 @@ def test_what_a_later_release_may_add_asks_for_an_upgrade(change):
     parts, tensor, chunk = parts_of([0.5])
     change(tensor["spec"], chunk)
     assert_refused(parts, "'new', which this release does not know\nUpgrade", tql.UnsupportedError)
+
+
+@pytest.mark.parametrize("samples", [[[1], [2, 3, 4], [5, 6]], [[1, 2], None, [3, 4], [5]]])
+def test_items_are_not_given_to_other_rows_by_untrue_shapes(samples):
+    parts, _, _ = parts_of(samples)
+    (shapes,) = (tensor for tensor in parts["tensors"] if tensor["spec"]["id"].endswith("-shapes"))
+    shapes["index"] = [{"rows": len(samples), "first": [2], "step": [0]}]
+    assert_refused(parts, "shapes that are stored", use=lambda ds: ds.query("SELECT UNNEST(x)").to_arrow())
