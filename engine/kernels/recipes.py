@@ -73,7 +73,7 @@ def processor() -> tuple[str, str]:
         features = binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every platform
         return name, ""
-    # On AMD's Zen 5, a loop over boxes takes twice as long with gather instructions as with single loads.
+    # AMD's cores run gathers and scatters as microcode. On Zen 5, they double the time of a loop over boxes.
     if name.startswith("znver") and binding.llvm_version_info >= (18,):
         features += ",+prefer-no-gather,+prefer-no-scatter"
     return name, features

@@ -251,7 +251,7 @@ class Transaction:
         return garbage
 
     def discard(self) -> None:
-        """Drop the changes. It needs nothing from storage, and so cannot fail."""
+        """Drop the changes. No error of the storage can make this fail."""
         self.move_to(self.head)
         self.store.uploads.abandon()
 

@@ -11,8 +11,10 @@ from PIL import Image
 
 import tql
 from tql.connection import names
+from tql.connection.connection import Connection
 from tql.connection.places import Places
 from tql.connection.tables import SqlView
+from tql.shell.sessions import session_at
 from tql.storage import allowance
 from tql.storage.codecs.links import LinkedBytes, LinkedFiles
 from tql.storage.providers import provider_for
@@ -209,6 +211,15 @@ def test_a_stored_view_reads_files_only_where_allowed(tmp_path, private, forget,
         with pytest.raises(tql.StorageError, match=f'the view "inner_view" leads to .*{REFUSED}'):
             reader.execute(text)
     assert tql.connect(folder, allow_links=private).execute("SELECT * FROM v").fetchall() == [(7,)]
+
+
+def test_the_shell_reads_a_stored_views_files_where_the_environment_allows(tmp_path, private, forget, monkeypatch):
+    tql.connect(folder := tmp_path / "folder").execute(f"CREATE VIEW v AS SELECT * FROM '{private}/pay.csv'")
+    forget()
+    with pytest.raises(tql.StorageError, match=REFUSED):
+        Connection(session_at(str(folder), None, True)).execute("SELECT * FROM v")
+    monkeypatch.setenv(allowance.VARIABLE, str(private))
+    assert Connection(session_at(str(folder), None, True)).execute("SELECT * FROM v").fetchall() == [(7,)]
 
 
 def test_a_stored_views_glob_does_not_lead_out_of_an_allowed_folder(tmp_path, private, forget):

@@ -33,7 +33,7 @@ def plain_name(name: syntax.Name) -> str:
 class Names:
     def __init__(self, main: Schema, storage_options: StorageOptions, allowance: Allowance | None = None) -> None:
         self.main, self.temporary, self.storage_options = main, Schema(), storage_options
-        self.allowance = allowance or Allowance()
+        self.allowance = allowance or Allowance.of(None)
         self.registered: dict[str, tuple[str, catalog.Table]] = {}
         self.default: Callable[[], Table] | None = None
         """Gives the table of a statement that names none."""
