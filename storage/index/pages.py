@@ -6,7 +6,7 @@ import json
 import zlib
 from itertools import islice
 
-from tql.storage.errors import LimitError
+from tql.storage.errors import LimitError, check_limit
 from tql.storage.index.encoding import each_entry, entries_to_json
 from tql.storage.index.entries import Node
 
@@ -17,8 +17,7 @@ _MOST_ENTRIES = 1 << 14  # a writer puts 2,048 in a page
 
 def page_bytes(node: Node) -> bytes:
     text = json.dumps(entries_to_json(node.entries), separators=(",", ":")).encode()
-    if len(text) > MOST_PAGE_BYTES:
-        raise LimitError(f"an index page would have {len(text):,} bytes, and the limit is {MOST_PAGE_BYTES:,}")
+    check_limit(len(text), MOST_PAGE_BYTES, "an index page would have {} bytes")
     return zlib.compress(text, 9)
 
 

@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from tql.engine.execution.memory import memory_limit
-from tql.storage.errors import LimitError
+from tql.storage.errors import LimitError, check_limit
 
 LONGEST_RECORD = 256 << 20
 """Of CSV or JSON. Arrow takes a block's size as 32 bits, and a block may be one record."""
@@ -38,8 +38,7 @@ def check_expansion(path: object, size: int, stored: int, hint: str = "If you tr
 
 
 def check_columns(what: object, count: int) -> None:
-    if count > MOST_COLUMNS:
-        raise LimitError(f"{what} has {count:,} columns or more, and the limit is {MOST_COLUMNS:,}")
+    check_limit(count, MOST_COLUMNS, f"{what} has {{}} columns or more")
 
 
 def too_deep(what: object) -> LimitError:

@@ -8,7 +8,7 @@ from typing import Any
 from tql.handles.arguments import check_flags
 from tql.importers.format import CHANNELS, Option
 from tql.importers.job import Job
-from tql.storage.errors import LimitError
+from tql.storage.errors import check_limit
 
 CATEGORY_IDS = "category_ids"
 """In the info of `labels`, what the source calls each class."""
@@ -26,8 +26,7 @@ OPTIONS = {
 
 
 def check_keypoints(count: int) -> None:
-    if count > MOST_KEYPOINTS:
-        raise LimitError(f"an object has {count:,} keypoints, and the limit is {MOST_KEYPOINTS:,}")
+    check_limit(count, MOST_KEYPOINTS, "an object has {} keypoints")
 
 
 def create_tensors(
