@@ -41,7 +41,8 @@ def whole_chunks(store: Store, tensor: TensorVersion) -> tuple[TensorReader, lis
         if isinstance(leaf, ChunkEntry)
     }
     index = Node(tuple(chunks.values()))
-    summary = replace(tensor.summary, nulls=index.rows)  # rows that were overwritten may be NULL too
+    # Any overwritten row may be NULL. `row_size` then takes the whole size for that of one sample.
+    summary = replace(tensor.summary, nulls=index.rows, size=tensor.row_size)
     return TensorReader(store, replace(tensor, index=index, summary=summary)), list(chunks.values())
 
 

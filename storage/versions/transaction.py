@@ -252,8 +252,10 @@ class Transaction:
 
     def discard(self) -> None:
         """Drop the changes. No error of the storage can make this fail."""
-        self.move_to(self.head)
-        self.store.uploads.abandon()
+        try:
+            self.move_to(self.head)
+        finally:
+            self.store.uploads.abandon()
 
     def reset(self, name: str | None) -> None:
         """Drop the changes, and move to the branch's newest commit, or move the branch to another version."""

@@ -158,3 +158,14 @@ def test_scores_count_words_in_the_whole_dataset_or_else_in_the_table(memory_url
         assert tql.query(query, tables=tables).to_arrow().column(0).to_pylist() == pytest.approx(expected[4:]), query
     padded = "SELECT BM25_SIMILARITY(COALESCE(b.text, 'dog'), 'dog') AS s FROM part a LEFT JOIN ds b ON FALSE"
     assert tql.query(padded, tables=tables)["s"].numpy() == pytest.approx(bm25(["dog"] * 2, "dog"))
+
+
+@pytest.mark.parametrize("null_share", [0, 0.5])
+def test_a_text_index_is_built_in_batches_that_follow_the_texts_size(tmp_path, monkeypatch, null_share):
+    rng, batches, words_of = np.random.default_rng(0), [], text.words_of
+    texts = [None if rng.random() < null_share else f"{row:>100}" for row in range(2000)]
+    ds = tql.ingest(pa.table({"text": texts}), tmp_path / "ds", progress=False)
+    monkeypatch.setattr(text, "_TEXT_AT_ONCE", 50_000)
+    monkeypatch.setattr(text, "words_of", lambda column: batches.append(len(column)) or words_of(column))
+    ds.create_index("text", "text")
+    assert sum(batches) == 2000 and 4 <= len(batches) <= 6
