@@ -16,19 +16,22 @@ from tql.federation.parts import IMPORT_INSTEAD
 from tql.federation.schemas import SCHEMA_FAULTS, check_distinct, check_schema, converted, leaves_of, unified_types
 from tql.storage.errors import Error, StorageError
 
+_Contents = tuple[dict[str, pa.ChunkedArray], dict[bytes, bytes] | None]
+"""A file's columns, and its schema's metadata."""
+
 
 def read_arrow_files(files: Sequence[File]) -> list[pa.Table]:
-    contents = list(_contents_of(files))
+    contents, metadata = zip(*_contents_of(files), strict=True)
     types = unified_types(files, ({name: values.type for name, values in each.items()} for each in contents))
     tables = []
-    for file, columns in zip(files, contents, strict=True):
+    for file, columns, own in zip(files, contents, metadata, strict=True):
         rows, unified = max(map(len, columns.values()), default=0), {}
         for name, wanted in types.items():
             try:
                 unified[name] = converted(columns[name], wanted) if name in columns else pa.nulls(rows, wanted)
             except Error as error:
                 raise error.within(f'{file.path}: column "{name}"') from None
-        tables.append(pa.table(unified))
+        tables.append(pa.table(unified, metadata=own))
     return tables
 
 
@@ -67,7 +70,7 @@ def _damaged(path: str, cause: Exception) -> StorageError:
     return StorageError(f"{path} is not an Arrow file, or is damaged: {cause}")
 
 
-def _contents_of(files: Sequence[File]) -> Iterator[dict[str, pa.ChunkedArray]]:
+def _contents_of(files: Sequence[File]) -> Iterator[_Contents]:
     size = 0
     for file in files:
         data = pa.BufferReader(file.decompressed())
@@ -75,10 +78,10 @@ def _contents_of(files: Sequence[File]) -> Iterator[dict[str, pa.ChunkedArray]]:
         yield _columns_of(file, data)
 
 
-def _columns_of(file: File, data: BinaryIO) -> dict[str, pa.ChunkedArray]:
+def _columns_of(file: File, data: BinaryIO) -> _Contents:
     with arrow_reader(file.path, data) as reader:
         table = reader.read_all()
         table.validate(full=True)  # kernels trust offsets and codes
     columns = [leaf for pair in zip(table.column_names, table.columns, strict=True) for leaf in leaves_of(*pair)]
     check_distinct(file, (name for name, _ in columns))
-    return dict(columns)
+    return dict(columns), table.schema.metadata

@@ -12,9 +12,9 @@ import numpy as np
 
 from tql.engine.tables.fields import read_only
 from tql.federation.decoded_parts import DecodedParts, allowance
-from tql.federation.parts import PartedTable
+from tql.federation.parts import Part, PartedTable
 from tql.storage.columns.arrow import from_arrow
-from tql.storage.columns.column import Column, Rows, concat, offsets_of, row_array
+from tql.storage.columns.column import Column, Rows, concat, offsets_of, row_array, with_null_rows
 from tql.storage.columns.rows import shifted
 from tql.storage.columns.types import Array
 from tql.storage.errors import CorruptionError, Error
@@ -41,6 +41,8 @@ class FileField(_PartedField):
     no_rows: Column
     decoded: DecodedParts
     is_nullable: bool
+    has_unlabelled: bool = False
+    """Whether -1 stands for NULL."""
     _blocks: list[Block] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -48,8 +50,13 @@ class FileField(_PartedField):
 
     def blocks(self) -> list[Block]:
         if self._blocks is None:
-            self._blocks = [self.table.block(part, self.name) for part in self.table.parts]
+            self._blocks = [self._block(part) for part in self.table.parts]
         return self._blocks
+
+    def _block(self, part: Part) -> Block:
+        block = self.table.block(part, self.name)
+        # The file's statistics count -1 as a value.
+        return Block(part.rows, -1) if self.has_unlabelled and (block.low is None or block.low < 0) else block
 
     def read(self, rows: Rows) -> Column:
         if not len(rows):
@@ -99,6 +106,8 @@ class FileField(_PartedField):
                 raise CorruptionError("it has NULLs, but the file's statistics say that it has none")
         except Error as error:
             raise error if path in error.message else error.within(f'{path}: column "{self.name}"') from None
+        if self.has_unlabelled and not (is_labelled := column.values != -1).all():
+            column = with_null_rows(column.take(np.flatnonzero(is_labelled)), is_labelled)
         return read_only(column)
 
 

@@ -42,19 +42,19 @@ class ParquetTable(PartedTable):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_footers": {}}
 
-    def _footer(self, part: Part) -> Footer:
-        if part.file not in self._footers:
-            self._footers[part.file] = _read_footer(self.files[part.file])
-        return self._footers[part.file]
+    def _footer(self, file: int) -> Footer:
+        if file not in self._footers:
+            self._footers[file] = _read_footer(self.files[file])
+        return self._footers[file]
 
     def _chunk(self, part: Part, name: str) -> pq.ColumnChunkMetaData | None:
-        footer = self._footer(part)
+        footer = self._footer(part.file)
         if name not in footer.columns:
             return None
         return footer.metadata.row_group(part.number).column(footer.columns[name].chunks.start)
 
     def read(self, part: Part, name: str) -> pa.ChunkedArray:
-        file, footer, wanted = self.files[part.file], self._footer(part), self.types[name]
+        file, footer, wanted = self.files[part.file], self._footer(part.file), self.types[name]
         if (chunk := self._chunk(part, name)) is None:
             return pa.chunked_array([pa.nulls(part.rows, wanted)])
         stored = footer.columns[name]
@@ -83,7 +83,7 @@ class ParquetTable(PartedTable):
     def block(self, part: Part, name: str) -> Block:
         if (chunk := self._chunk(part, name)) is None:
             return Block(part.rows, part.rows)
-        footer = self._footer(part)
+        footer = self._footer(part.file)
         if (stored := footer.columns[name]).annotation is not None or not footer.has_statistics:
             return Block(part.rows, self.nulls(part, name))
         return block_of(chunk, part.rows, stored.type, self.types[name])
@@ -91,7 +91,7 @@ class ParquetTable(PartedTable):
     def nulls(self, part: Part, name: str) -> int:
         if (chunk := self._chunk(part, name)) is None:
             return part.rows
-        footer = self._footer(part)
+        footer = self._footer(part.file)
         return nulls_of(chunk, part.rows, footer.columns[name].type) if footer.has_statistics else -1
 
     def bytes_of(self, part: Part, name: str) -> int:
@@ -100,6 +100,16 @@ class ParquetTable(PartedTable):
             element = element.value_type
         width = element.bit_width // 8 if pa.types.is_primitive(element) and element != pa.null() else 8
         return 0 if chunk is None else max(chunk.total_uncompressed_size, chunk.num_values * width)
+
+    def schema_of(self, file: int) -> pa.Schema:
+        return self._footer(file).schema
+
+    def id_bounds(self, part: Part, name: str) -> tuple[int, int] | None:
+        chunk = self._chunk(part, name)
+        statistics = chunk.statistics if chunk is not None and self._footer(part.file).has_statistics else None
+        if statistics is None or not statistics.has_min_max or statistics.physical_type not in ("INT32", "INT64"):
+            return None
+        return statistics.min_raw, statistics.max_raw
 
 
 def _read_footer(file: File) -> Footer:

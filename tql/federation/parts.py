@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tql.federation.files import File
+from tql.storage.columns.arrow import from_arrow
+from tql.storage.errors import Error
 from tql.storage.index.statistics import Block
 from tql.storage.locking import Locked
 
@@ -48,9 +50,17 @@ class PartedTable(ABC):
     def bytes_of(self, part: Part, name: str) -> int:
         """An estimate of their size in memory."""
 
+    @abstractmethod
+    def schema_of(self, file: int) -> pa.Schema:
+        """One with that file's metadata."""
+
+    @abstractmethod
+    def id_bounds(self, part: Part, name: str) -> tuple[int, int] | None:
+        """The least and the greatest in a column of integers or of lists of them, if that takes no reading."""
+
 
 Loader = Callable[[Sequence[File]], list[pa.Table]]
-"""Reads files whole, to a table for each. The tables have one schema."""
+"""Reads files whole, to a table for each. The tables have one schema, but for its metadata."""
 
 
 class LoadedTable(PartedTable, Locked):
@@ -76,11 +86,14 @@ class LoadedTable(PartedTable, Locked):
         vars(self).update(state)
         Locked.__init__(self)
 
-    def read(self, part: Part, name: str) -> pa.ChunkedArray:
+    def _table(self, file: int) -> pa.Table:
         with self._lock:
             if self._tables is None:
                 self._tables = self._load(self.files)
-            return self._tables[part.file].column(name)
+            return self._tables[file]
+
+    def read(self, part: Part, name: str) -> pa.ChunkedArray:
+        return self._table(part.file).column(name)
 
     def block(self, part: Part, name: str) -> Block:
         values = self.read(part, name)
@@ -89,3 +102,13 @@ class LoadedTable(PartedTable, Locked):
 
     def bytes_of(self, part: Part, name: str) -> int:
         return self.read(part, name).nbytes
+
+    def schema_of(self, file: int) -> pa.Schema:
+        return self._table(file).schema
+
+    def id_bounds(self, part: Part, name: str) -> tuple[int, int] | None:
+        try:
+            ids = from_arrow(self.read(part, name)).values
+        except Error:  # for the query that names the column to report
+            return None
+        return (int(ids.min()), int(ids.max())) if ids.size else None

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tql.federation.metadata import Arguments
 from tql.importers.folder_layout import SPLIT, Layout
 from tql.importers.job import Columns, Item, Job
 from tql.importers.places import Place
 from tql.importers.tables.adding import PIECE_BYTES, add_planned
 from tql.importers.tables.declared import checked_choice, is_within
 from tql.importers.tables.file_sets import readable, repeated
-from tql.importers.tables.metadata import Arguments
 from tql.importers.tables.numpy_files import Rows, StoredArray, arrays_in
 from tql.importers.tables.python_columns import Preparation, add_columns, cells_of, plan_columns
 from tql.importers.tables.table_files import NUMPY_FILES, Found, splits_of

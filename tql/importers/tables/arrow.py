@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tql.federation.metadata import Arguments
 from tql.handles.outside_tables import as_columns, as_nested_table, check_exportable, is_instance, is_outside_table
 from tql.importers.job import Item, Job
 from tql.importers.tables.adding import PIECE_BYTES, Held, add_planned, bounded, held_piece
 from tql.importers.tables.declared import json_names_in
-from tql.importers.tables.metadata import Arguments
 from tql.importers.tables.planning import plan_tensors
 from tql.importers.tables.python_columns import add_columns
 from tql.storage.errors import ArgumentError, SampleError

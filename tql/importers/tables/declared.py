@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tql.importers.tables.metadata import Arguments
+from tql.federation.metadata import Arguments
 from tql.storage.columns.types import JSON, parse_dtype
 from tql.storage.errors import ArgumentError, Error, UnknownNameError, suggest
 from tql.storage.htypes import htype_named

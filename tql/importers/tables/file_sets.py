@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from tql.federation.metadata import Arguments, exported_tensors, features_of
 from tql.federation.partitions import partition_columns
 from tql.federation.schemas import converted, unified_types
 from tql.importers.job import Job
 from tql.importers.places import Place
 from tql.importers.tables.declared import checked_choice, is_within
-from tql.importers.tables.metadata import Arguments, exported_tensors, features_of
 from tql.importers.tables.nesting import is_list, stored_kind, with_elements
 from tql.importers.tables.table_files import Found, splits_of
 from tql.storage.errors import ArgumentError, BindError, Error

@@ -10,10 +10,10 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tql.federation.metadata import Arguments, exported_tensors, features_of
 from tql.importers.job import Job
 from tql.importers.media_kinds import htype_of_bytes
 from tql.importers.tables import declared as options
-from tql.importers.tables.metadata import Arguments, exported_tensors, features_of
 from tql.importers.tables.nesting import elements_of, irregular_rows, levels_of, member_of, stored_kind
 from tql.importers.tables.spelling import has_text_form
 from tql.parallel.pieces import spec_from

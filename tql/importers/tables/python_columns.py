@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from tql.federation.metadata import Arguments
 from tql.handles.outside_tables import as_sequence
 from tql.importers.job import Columns, Item, Job
 from tql.importers.media_kinds import htype_of_bytes
 from tql.importers.tables.adding import PIECE_BYTES, Held, add_planned, row_count
-from tql.importers.tables.metadata import Arguments
 from tql.importers.tables.nesting import irregular_rows, levels_of, stored_kind
 from tql.importers.tables.planning import Planned, plan_tensors
 from tql.importers.tables.spelling import as_text

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from tql.federation.metadata import Arguments, distinct_classes
 from tql.handles.outside_tables import is_instance, is_outside_table
 from tql.importers.job import Columns, Faulty, Item, Job
 from tql.importers.tables.adding import PIECE_BYTES, add_planned, peeked
 from tql.importers.tables.arrow import add_stream, tables_of
 from tql.importers.tables.declared import checked_choice, json_names_in
-from tql.importers.tables.metadata import Arguments, distinct_classes
 from tql.importers.tables.python_columns import Preparation, plain_cell, plan_columns, size_of
 from tql.storage.codecs.files import FileSample
 from tql.storage.errors import ArgumentError, Error, SampleError

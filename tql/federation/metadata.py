@@ -9,12 +9,15 @@ from typing import Any
 import pyarrow as pa
 
 from tql.parallel.pieces import spec_from
+from tql.storage.columns.types import NULL, ColumnType
 from tql.storage.errors import Error
 
 Arguments = dict[str, Any]
 """Of `create_tensor`, without the name."""
 
 _FILE_FEATURES = {"Image": "image", "Audio": "audio", "Video": "video"}
+_OF_PLAIN_NUMBERS = ("class_label", "bbox", "segment_mask", "binary_mask", "keypoints", "point_cloud", "embedding")
+"""The htypes whose samples a query takes from a file as they are, alone or in a sequence."""
 
 
 def features_of(schema: pa.Schema) -> dict[str, Arguments]:
@@ -25,6 +28,17 @@ def features_of(schema: pa.Schema) -> dict[str, Arguments]:
 def exported_tensors(schema: pa.Schema) -> dict[str, Arguments]:
     tensors = _entry(schema, b"tql", "tensors")
     return {name: dict(arguments) for name, arguments in tensors.items() if _defines_a_tensor(arguments)}
+
+
+def declared_types(schema: pa.Schema) -> dict[str, ColumnType]:
+    """Of the columns whose numbers mean something. Their dtypes and shapes are for the Arrow types to say."""
+    types = {}
+    for name, arguments in (features_of(schema) | exported_tensors(schema)).items():
+        htype = arguments.get("htype", "").replace("sequence[", "").rstrip("]")
+        if htype in _OF_PLAIN_NUMBERS and _defines_a_tensor(arguments):
+            spec = spec_from("column", arguments)
+            types[name] = ColumnType(NULL, (), spec.htype, spec.class_names, spec.options.get("box_format"))
+    return types
 
 
 def _defines_a_tensor(arguments: Any) -> bool:
