@@ -107,7 +107,7 @@ def _fetches_of(
     needed_at = np.minimum.reduceat(tasks[in_order], firsts)
     size, read, starts = reader.tensor.row_size, reader.read_stored, np.zeros(1, np.int64)
     # A small tensor, such as one of labels, stays among its handle's open chunks and is fetched only once.
-    if reader.store.provider.is_remote and (size > _NARROW_ROW or reader.summary.size > _SMALL_TENSOR):
+    if reader.store.provider.is_remote and (size > _NARROW_ROW or size * reader.tensor.index.rows > _SMALL_TENSOR):
         read, starts = reader.read_apart, _request_starts(reader, rows, needed_at, fetch_bytes, patience)
     first, last = (fold.reduceat(tasks[in_order], firsts[starts]).tolist() for fold in (np.minimum, np.maximum))
     spans = zip(pairwise([*starts.tolist(), len(rows)]), first, last, strict=True)

@@ -110,18 +110,30 @@ def _is_large(tensor: TensorVersion, leaf: Leaf, live: Rows) -> bool:
 def _recounted(store: Store, tensor: TensorVersion, shapes: TensorVersion | None) -> TensorVersion:
     """With a summary in which samples that are gone no longer count."""
     rows, nulls, doubtful = tensor.index.rows, 0, 0
-    for leaf in tree.leaves(store.pages_of(tensor.spec.id), tensor.index):
+    leaves = list(tree.leaves(store.pages_of(tensor.spec.id), tensor.index))
+    for leaf in leaves:
         for block in leaf.blocks if isinstance(leaf, ChunkEntry) else ():
             nulls, doubtful = nulls + max(0, block.nulls), doubtful + block.rows * (block.nulls < 0)
         nulls += leaf.rows * isinstance(leaf, NullEntry)
     if nulls == rows:
         return replace(tensor, index=TensorVersion.of_nulls(tensor.spec, rows).index, summary=Summary(nulls))
     summary = replace(tensor.summary, nulls=min(nulls + doubtful, tensor.summary.nulls))
+    if (size := sum(_most_bytes(leaf, summary.size) for leaf in leaves)) < summary.size:
+        summary = replace(summary, size=size, elements=summary.elements * size // summary.size)
     if shapes is not None:
         bounds = (Summary(shape_bounds=shape_bounds(each)) for each in _shapes_in(TensorReader(store, shapes)))
         exact = sum(bounds, Summary())
         summary = replace(summary, shape_bounds=exact.shape_bounds)
     return replace(tensor, summary=summary)
+
+
+def _most_bytes(leaf: Leaf, unknown: int) -> int:
+    match leaf:
+        case ChunkEntry() | HeldEntry():
+            return leaf.raw_size
+        case RunEntry():
+            return 8 * leaf.rows * len(leaf.first)
+    return 0 if isinstance(leaf, NullEntry) else unknown
 
 
 def _shapes_in(shapes: TensorReader) -> Iterator[Array]:

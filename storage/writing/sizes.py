@@ -11,6 +11,7 @@ from tql.storage.columns.encoded import EncodedColumn, Tiles
 from tql.storage.columns.small_arrays import buffers_of
 from tql.storage.columns.types import Array
 from tql.storage.index.entries import HeldEntry
+from tql.storage.index.statistics import Summary
 from tql.storage.schema import TensorSpec
 
 ENTRY_COST = 24 << 10
@@ -27,6 +28,14 @@ def held(spec: TensorSpec, column: Column | EncodedColumn) -> HeldEntry:
     if isinstance(column, Column) and column.dictionary is not None:
         return HeldEntry(len(column), column, int(_string_sizes(column).sum()) + len(column))
     return HeldEntry(len(column), column, int(byte_offsets(spec, column)[-1]))
+
+
+def summary_of(spec: TensorSpec, entry: HeldEntry) -> Summary:
+    """NULL rows take room in a chunk, but do not count here: among many, a sample would seem to be huge."""
+    valid, size = entry.column.valid, entry.raw_size
+    if valid is not None:
+        size = int(np.diff(byte_offsets(spec, entry.column))[valid].sum())
+    return Summary.of(entry.column, spec.dtype, size)
 
 
 def byte_offsets(spec: TensorSpec, column: Column | EncodedColumn) -> Array:

@@ -21,7 +21,7 @@ from tql.storage.reading.tensor_reader import TensorReader
 from tql.storage.schema import TensorSpec
 from tql.storage.writing.defragmenting import defragmented
 from tql.storage.writing.flushing import flushed
-from tql.storage.writing.sizes import ENTRY_COST, held
+from tql.storage.writing.sizes import ENTRY_COST, held, summary_of
 from tql.storage.writing.writer import Writer
 
 _MOST_HELD_ENTRIES = 256
@@ -49,7 +49,7 @@ def spilled(writer: Writer, tensor: TensorVersion) -> TensorVersion:
 
 def with_rows(writer: Writer, tensor: TensorVersion, column: Stored) -> TensorVersion:
     entry = held(tensor.spec, column)
-    summary = tensor.summary + Summary.of(entry.column, tensor.spec.dtype, entry.raw_size)
+    summary = tensor.summary + summary_of(tensor.spec, entry)
     return spilled(writer, replace(tensor, index=tree.appended(tensor.index, entry), summary=summary))
 
 
@@ -72,10 +72,10 @@ def overwritten(writer: Writer, tensor: TensorVersion, positions: Rows, column: 
     if column is None and tensor.summary.shape_bounds is None:
         return tensor
     new = held(tensor.spec, _nulls(tensor.spec, len(positions)) if column is None else column)
-    nulls = tensor.summary.nulls
-    tensor = _recounted(writer, tensor, positions, Summary.of(new.column, tensor.spec.dtype, new.raw_size))
-    # The index is still the old one, with the NULLs that are about to be replaced.
-    old = TensorReader(writer.store, replace(tensor, summary=replace(tensor.summary, nulls=nulls)))
+    nulls, size = tensor.summary.nulls, tensor.summary.size
+    tensor = _recounted(writer, tensor, positions, summary_of(tensor.spec, new))
+    # The index is still the old one, with the NULLs and the samples that are about to be replaced.
+    old = TensorReader(writer.store, replace(tensor, summary=replace(tensor.summary, nulls=nulls, size=size)))
     edits, size = [], 0
     for start, entry in _replacements(old, positions, new):
         edits.append((start, entry))
