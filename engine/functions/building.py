@@ -17,6 +17,7 @@ from tql.storage.columns.spelling import text_of
 from tql.storage.columns.types import BOOL, INT64, NULL, ColumnType, DataType, Shape, format_shape
 from tql.storage.errors import BindError, ExecutionError, UnsupportedError
 
+LABEL_HINT = "CLASS_NAME(...) gives a label's name."
 JSON_HINT = "Say what it holds: meta['n']::DOUBLE for numbers, or meta->>'name' for text."
 
 

@@ -11,7 +11,7 @@ from tql.engine.functions.building import columnwise, constant, elementwise, req
 from tql.engine.functions.casts import cast, holds
 from tql.engine.functions.intervals import span_of
 from tql.engine.functions.json_access import require_typed, string_of
-from tql.engine.functions.labels import comparable
+from tql.engine.functions.labels import comparable, require_one_order
 from tql.engine.functions.logic import connect, negation
 from tql.engine.functions.primitives import select
 from tql.engine.functions.promotion import as_decimal_type, common_type, unified, with_literals_read, with_scale
@@ -82,6 +82,8 @@ def compare(operator: str, left: Expr, right: Expr) -> Expr:
         return _compare_json(*((operator, left, right) if left.dtype == JSON else (MIRRORED[operator], right, left)))
     for side in (left, right):
         require_comparable(side, "comparing")
+    if MIRRORED[operator] != operator:
+        require_one_order(left, right)
     left, right = with_literals_read(comparable(left, right))
     if BOOL in (left.dtype, right.dtype) and any(side.dtype.is_exact for side in (left, right)):
         left, right = (cast(side, UINT8) if side.dtype == BOOL else side for side in (left, right))

@@ -17,6 +17,7 @@ from tql.engine.execution.limits import (
 )
 from tql.engine.execution.pool import stop_if_abandoned
 from tql.engine.functions.building import (
+    LABEL_HINT,
     broadcast_type,
     columnwise,
     is_null_constant,
@@ -37,7 +38,7 @@ from tql.storage.errors import BindError, ExecutionError
 
 def as_text(arg: Expr) -> Expr:
     if arg.dtype not in (TEXT, NULL):
-        hint = "CLASS_NAME(...) gives a label's name." if arg.type.class_names else "Convert it with CAST."
+        hint = LABEL_HINT if arg.type.class_names else "Convert it with CAST."
         raise mismatch("text", arg, hint)
     return cast(arg, TEXT)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tql.engine.functions.building import LABEL_HINT
 from tql.engine.functions.casts import as_float_literal, cast, holds
 from tql.engine.functions.literals import as_written_decimals, is_decimal_literal, read_beside
 from tql.engine.plan.expressions import Constant, Expr
@@ -38,7 +39,8 @@ def common_type(args: Sequence[Expr]) -> DataType:
         return _common_special_type(typed)
     if any(arg.dtype == TEXT for arg in typed):
         if other := next((arg for arg in typed if arg.dtype != TEXT), None):
-            raise BindError(f"text and {other.dtype} cannot be mixed", hint="Convert one of them with CAST.")
+            hint = LABEL_HINT if other.type.class_names else "Convert one of them with CAST."
+            raise BindError(f"text and {other.dtype} cannot be mixed", hint=hint)
         return TEXT
     if any(arg.dtype.kind == "float" for arg in typed):
         return float_type(typed)

@@ -30,6 +30,9 @@ def assigned(expr: Expr, spec: TensorSpec, span: Span) -> Expr:
         raise BindError(f'the column "{spec.name}" holds {wanted}, but this is {expr.type}', span)
     if spec.dtype == NULL or (takes_class_names(spec) and (expr.dtype == TEXT or expr.type.class_names)):
         return expr
+    if spec.dtype == TEXT and expr.type.class_names:
+        hint = "Write CLASS_NAME(...) for the name, or CAST(... AS TEXT) for the id."
+        raise BindError(f'the column "{spec.name}" holds text, but this is a class label', span, hint)
     try:
         return cast(expr, spec.dtype)
     except Error as error:

@@ -31,6 +31,17 @@ def test_labels_are_fixed_by_query_and_wait_for_the_commit(ds):
     assert {name: rows.tolist() for name, rows in changed.updated_rows.items()} == {"labels": [1, 3]}
 
 
+def test_a_label_becomes_stored_text_only_as_its_name_or_by_a_cast(ds):
+    ds.create_tensor("name", htype="text")
+    for text in ("UPDATE SET name = labels", "INSERT INTO dataset (name) SELECT labels FROM dataset"):
+        with pytest.raises(tql.BindError, match="holds text, but this is a class label"):
+            ds.query(text)
+    with pytest.raises(tql.BindError, match="CLASS_NAME"):
+        ds.query("SELECT labels FROM dataset UNION ALL SELECT name FROM dataset")
+    ds.query("UPDATE SET name = CLASS_NAME(labels) || labels::TEXT")
+    assert ds["name"].numpy().tolist() == ["cat0", "cat0", "dog1", "cat0"]
+
+
 def test_an_update_from_a_file_and_of_tensors(ds, tmp_path):
     pq.write_table(pa.table({"id": [3, 0], "name": ["dog", "dog"]}), path := tmp_path / "fixes.parquet")
     changes = "labels = name, boxes = boxes * 2, images = images[:2]"
