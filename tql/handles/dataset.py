@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import threading
 import warnings
 import weakref
-from collections.abc import Collection, Iterable, Mapping, MutableMapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping
 from functools import partial
 from typing import Any, Self
 
@@ -35,6 +37,7 @@ from tql.storage.schema import DEFAULT_CHUNK_SIZE
 from tql.storage.store import IoStats, Store
 from tql.storage.versions.transaction import Transaction
 from tql.storage.writing import schema_edits
+from tql.storage.writing.draft import Draft
 from tql.storage.writing.rechunking import rechunked
 
 
@@ -51,6 +54,8 @@ class Dataset(Queryable, Versioned):
         self.strict = strict
         """With False, assigning past the end adds rows, which are NULL in everything else."""
         self._current: tuple[Snapshot, Traced] | None = None
+        self._blocks: defaultdict[int, list[tuple[Draft, Callable[[], None]] | None]] = defaultdict(list)
+        """Each thread's open `with` blocks. One within another has a draft, and what undoes its own writes to that."""
         weakref.finalize(self, _warn_if_unsaved, transaction, os.getpid())
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -243,14 +248,22 @@ class Dataset(Queryable, Versioned):
             return [(name, kind) for name, tensor in tensors.items() for kind in tensor.searches]
 
     def __enter__(self) -> Self:
+        with self._lock:
+            blocks, draft = self._blocks[threading.get_ident()], self._transaction.draft
+            blocks.append((draft, draft.savepoint()) if blocks else None)
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         with self._lock:
-            if error_type is not None:
+            blocks = self._blocks[threading.get_ident()]
+            draft, undo = (blocks.pop() if blocks else None) or (None, None)
+            if error_type is None:
+                if self.has_changes:
+                    self.commit()
+            elif undo and draft is self._transaction.draft:  # the outer block may catch the error and go on
+                undo()
+            else:
                 self._transaction.discard()
-            elif self.has_changes:
-                self.commit()
 
     def io_stats(self) -> IoStats:
         """The `requests` made and `bytes_read` so far by this handle and its views."""
