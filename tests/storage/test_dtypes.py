@@ -384,3 +384,12 @@ def test_the_loader_gives_lists_of_what_torch_cannot_hold(mixed):
     assert batch.pop("c").equal(torch.tensor([1 - 2j] * 2, dtype=torch.complex128))
     assert [days.tolist() for days in batch.pop("days")] == [[DAY, DAY]] * 2
     assert batch == {name: [mixed[name][0]] * 2 for name in "dtmbj"}
+
+
+def test_pandas_arrays_keep_their_nulls_as_a_series_does(memory_url):
+    with tql.create(memory_url) as ds:
+        ds.create_tensor("label", htype="class_label", class_names=["cat", "dog"])
+        ds.create_tensor("n")
+        ds.extend({"label": pd.Categorical([None, "cat"]), "n": pd.array([2**53 + 1, None])})
+        ds["label"][:] = pd.Categorical(["dog", None])
+    assert list(ds) == [{"label": 1, "n": 2**53 + 1}, {"label": None, "n": None}]

@@ -161,6 +161,8 @@ def as_sequence(name: str, values: Any, json_names: Collection[str]) -> Sized:
         values = without_torch(values)
     except (TypeError, RuntimeError) as error:
         raise ArgumentError(f'the column "{name}" cannot be made an array: {error}') from None
+    if is_instance(values, "pandas.api.extensions", "ExtensionArray"):
+        values = sys.modules["pandas"].Series(values)  # as Python's values, NULL would be NaN
     if is_instance(values, "pandas", "Series"):
         columns = dict(_columns_of_series(name, values, json_names))
         values = columns[name] if name in columns else list(values)
