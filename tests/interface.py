@@ -43,7 +43,7 @@ def _parameters(name, function):
 
 
 def _module():
-    for name in tql.__all__:
+    for name in (*tql.__all__, "__version__"):
         value = getattr(tql, name)
         if inspect.isfunction(value):
             yield from _parameters(f"tql.{name}", value)
@@ -113,7 +113,7 @@ def _options():
     for kind, formats in (("ingest", IMPORTERS), ("export", EXPORTERS)):
         for name, format in formats.items():
             yield f"{kind} {name}"
-            yield from (f"{kind} {name}: {option}" for option in format.options)
+            yield from (f"{kind} {name}: {key}={option.default!r}" for key, option in format.options.items())
     for name, format in _BY_FUNCTION.items():
         yield from (f"SQL {name}: {option}" for option in (*format.options, *_SHARED_OPTIONS))
     for name in (*HTYPES, "sequence[image]", "link[image]"):
@@ -123,6 +123,7 @@ def _options():
         for each in (each for each in dataclasses.fields(record) if each.name[0] != "_" and each.name != "own"):
             yield f"{kind}: {each.name}" + ("" if each.default is dataclasses.MISSING else f"={each.default!r}")
     yield from (f"storage_options: {key}" for store in OBJECT_STORES.values() for key in store.options + store.secrets)
+    yield "loader: drop_last"
     yield from (f"cache: {name}" for name in CacheSettings._fields)
 
 
@@ -136,7 +137,9 @@ def _commands():
             if isinstance(each, click.Argument):
                 yield f"$ tql {name} {place}: {each.name}" + " (optional)" * (not each.required)
             elif each.name != "help":
-                yield from (f"$ tql {name} {flag}" for flag in each.opts + each.secondary_opts)
+                has_default = each.default and isinstance(each.default, str | int | float)
+                default = f" (by default {each.default!r})" if has_default else ""
+                yield from (f"$ tql {name} {flag}{default}" for flag in each.opts + each.secondary_opts)
 
 
 def _variables():
