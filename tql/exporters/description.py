@@ -23,7 +23,9 @@ def arguments_of(rows: Batch, expr: Expr, is_hidden: bool = False) -> dict[str, 
     spec = spec_of_copy("column", rows, expr, is_hidden)
     defaults = htype_named(spec.htype).options
     options = {name: value for name, value in spec.options.items() if defaults.get(name, value) != value}
-    if spec.htype == "image" and expr.rank == 3 and expr.type.shape[2] in (1, 3, 4):
+    if spec.htype == "generic" and "box_format" in spec.options:
+        options["box_format"] = spec.options["box_format"]
+    elif spec.htype == "image" and expr.rank == 3 and expr.type.shape[2] in (1, 3, 4):
         options["channels"] = expr.type.shape[2]
     elif spec.htype == "image" and expr.rank == 2 and expr.dtype.name == "uint8":
         options["channels"] = 1

@@ -73,6 +73,8 @@ def _described(plain: ColumnType, declared: ColumnType | None) -> ColumnType:
     if declared is None:
         return plain
     shapes = htype_named(declared.htype).shapes
+    if not shapes:  # a generic column of boxes
+        return replace(plain, box_format=declared.box_format) if plain.shape[-1:] in ((4,), (None,)) else plain
     if not any(
         len(shape) == plain.rank and all(None in (a, b) or a == b for a, b in zip(shape, plain.shape, strict=True))
         for shape in shapes

@@ -35,7 +35,7 @@ def declared_types(schema: pa.Schema) -> dict[str, ColumnType]:
     types = {}
     for name, arguments in (features_of(schema) | exported_tensors(schema)).items():
         htype = arguments.get("htype", "").replace("sequence[", "").rstrip("]")
-        if htype in _OF_PLAIN_NUMBERS and _defines_a_tensor(arguments):
+        if (htype in _OF_PLAIN_NUMBERS or "box_format" in arguments) and _defines_a_tensor(arguments):
             spec = spec_from("column", arguments)
             types[name] = ColumnType(NULL, (), spec.htype, spec.class_names, spec.options.get("box_format"))
     return types

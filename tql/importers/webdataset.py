@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from tql.importers.format import Format, Option, is_place
@@ -19,8 +20,10 @@ from tql.importers.tar_members import Member, members_of
 from tql.importers.tar_samples import Sample, grouped, has_dotted_keys, is_stream, named, samples_of
 from tql.importers.tar_shards import names_shards, shards_of
 from tql.importers.tar_values import value_of
+from tql.parallel.pieces import spec_from
 from tql.storage.codecs import images
 from tql.storage.errors import ArgumentError, Error, LimitError, SampleError, UnknownNameError, suggest
+from tql.storage.writing import schema_edits
 
 _MEMBERS_TO_JUDGE_BY = 1000
 _BYTES_TO_JUDGE_BY = 32 << 20
@@ -75,7 +78,8 @@ class _Plan:
         usual = list(self.naming.tensors) if self.description else sorted(self.naming.tensors, key=_place_of)
         for name in filter(self._is_chosen, usual):
             try:
-                self._job.dataset.create_tensor(name, **self._arguments(name))
+                spec = spec_from(name, self._arguments(name))
+                self._job.dataset._draft().edit(partial(schema_edits.with_tensor, spec=spec))
             except Error as error:
                 raise error.within(f'tensor "{name}"') from None
         self._created = set(usual)

@@ -17,6 +17,7 @@ from tql.storage.allowance import linked_so_far
 from tql.storage.commits.version import TensorVersion, Version
 from tql.storage.errors import Error
 from tql.storage.htypes import define_tensor
+from tql.storage.htypes.bbox import BOX_FORMATS
 from tql.storage.index import tree
 from tql.storage.index.entries import ChunkEntry, Entry, HeldEntry
 from tql.storage.providers.memory import MemoryProvider
@@ -111,7 +112,11 @@ def spec_from(name: str, arguments: Mapping[str, Any]) -> TensorSpec:
     options = dict(arguments)
     usual = [options.pop(each, None) for each in ("dtype", "sample_compression", "chunk_compression", "class_names")]
     htype, hidden = options.pop("htype", "generic"), options.pop("hidden", False)
-    return define_tensor(name, htype, *usual, hidden, options.pop("max_chunk_size", DEFAULT_CHUNK_SIZE), options)  # type: ignore[call-arg]
+    # An export says this of a column of one box for each row, which no htype describes.
+    has_boxes = htype == "generic" and options.get("box_format") in (*BOX_FORMATS, "unknown")
+    boxes = options.pop("box_format") if has_boxes else None
+    spec = define_tensor(name, htype, *usual, hidden, options.pop("max_chunk_size", DEFAULT_CHUNK_SIZE), options)  # type: ignore[call-arg]
+    return replace(spec, options={"box_format": boxes}) if boxes else spec
 
 
 def _with_chunks(writer: Writer, tensor: TensorVersion) -> TensorVersion:

@@ -65,6 +65,16 @@ def test_a_file_answers_as_its_dataset(text, ending):
     assert columns(text.format(f"a.{ending}")) == expected
 
 
+@pytest.mark.parametrize("rows", ["WHERE LEN(b) > 0", ""])
+def test_one_box_for_each_row_keeps_its_format(rows):
+    view = exported("a").query(f"SELECT b[0] AS box {rows}")
+    for ending in ("parquet", "tar"):
+        view.export(f"one.{ending}")
+        tql.ingest(f"one.{ending}", ending)
+    for source in ("one.parquet", "parquet", "tar"):
+        assert columns(f"SELECT BOX_AREA(box) AS area FROM '{source}' LIMIT 1") == {"area": [100]}
+
+
 @pytest.mark.parametrize("source", ["a", "a.parquet", "a.arrow"])
 def test_an_insert_goes_by_class_name_and_refuses_other_boxes(source):
     exported("a")
