@@ -33,7 +33,8 @@ def stopped_clock(at: int | None = None) -> Iterator[int]:
     try:
         yield _present()
     finally:
-        _stopped_at.reset(token)
+        with contextlib.suppress(ValueError):  # after Ctrl-C, the collector may end this in another context
+            _stopped_at.reset(token)
 
 
 def _present() -> int:

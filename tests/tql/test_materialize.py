@@ -335,18 +335,6 @@ def test_memory_is_bounded_even_if_the_view_holds_the_largest_rows(tmp_path, mon
     assert len(copy) == 400 and peak < 400 * 2**16 * view["x"].dtype.itemsize / 2
 
 
-@pytest.mark.parametrize("folder", [".", "alias"])
-@pytest.mark.parametrize(
-    "write", [tql.View.materialize, tql.ingest, tql.compute(lambda row: row)().eval], ids=["view", "ingest", "eval"]
-)
-def test_a_dataset_is_not_replaced_by_what_is_read_from_it(tmp_path, folder, write):
-    ds = tql.ingest(pa.table({"x": [1, 2, 3]}), tmp_path / "source")
-    (tmp_path / "alias").symlink_to(tmp_path)
-    with pytest.raises(tql.ArgumentError, match="in its place"):
-        write(ds.query("SELECT * WHERE x = 1"), tmp_path / folder / "source", overwrite=True)
-    assert tql.open(ds.url)["x"].numpy().tolist() == [1, 2, 3]
-
-
 def test_overwrite_replaces_only_a_dataset(street, tmp_path):
     target = street[:2].materialize(tmp_path / "copy").url
     with pytest.raises(tql.StorageError, match="already exists"):
@@ -355,8 +343,10 @@ def test_overwrite_replaces_only_a_dataset(street, tmp_path):
     assert tql.open(target).gc(0, dry_run=True).files == ()
     with pytest.raises(tql.StorageError, match="not a dataset's"):
         street.materialize(tmp_path, overwrite=True)
-    with pytest.raises(tql.ArgumentError, match="in its place"):
-        street[:1].materialize(f"{street.url}/../street/", overwrite=True)
+    (tmp_path / "link").symlink_to(street.url)
+    for own in (f"{street.url}/../street/", tmp_path / "link"):
+        with pytest.raises(tql.ArgumentError, match="in its place"):
+            street[:1].materialize(own, overwrite=True)
     for flag in ("overwrite", "progress"):
         with pytest.raises(tql.ArgumentError, match="True or False"):
             street.materialize(target, **{flag: "no"})

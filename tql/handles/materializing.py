@@ -45,7 +45,8 @@ def materialize(
 ) -> None:
     append = _appending(view, scheduler, num_workers)
     versions, source = versions_of(view.origin), view.relation
-    refuse_own_source(view, store, "materialized")
+    if any(_place_of(version.store) == _place_of(store) for version in versions):
+        raise ArgumentError(f"a view of {store.url} cannot be materialized in its place", hint="Choose another place.")
     # Downsampled copies follow their tensor by themselves.
     hidden = {name: expr for name, expr in source.hidden.items() if not name.startswith("_tql/")}
     relation = replace(source, columns={**source.columns, **hidden})
@@ -53,12 +54,6 @@ def materialize(
     with building(store, overwrite, "Materialize a view") as transaction:
         transaction.draft.edit(lambda version: schema_edits.with_info(version, None, info))
         copy_into(transaction.draft, relation, hidden, advance, append)
-
-
-def refuse_own_source(view: Traced, target: Store, action: str) -> None:
-    """Replacing it would drop its other rows and all of its history."""
-    if any(_place_of(version.store) == _place_of(target) for version in versions_of(view.origin)):
-        raise ArgumentError(f"a view of {target.url} cannot be {action} in its place", hint="Choose another place.")
 
 
 def _place_of(store: Store) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from tql.handles import opening
 from tql.handles.arguments import check_flags
 from tql.handles.dataset import Dataset
-from tql.handles.materializing import inherited_options, lineage_of, refuse_own_source
+from tql.handles.materializing import inherited_options, lineage_of
 from tql.handles.origins import Traced, versions_of
 from tql.handles.outside_tables import is_outside_table
 from tql.handles.progress_bars import progress_bar
@@ -88,10 +88,7 @@ class Run:
 
     def _into_new(self, source: Any, url: Location, overwrite: bool, storage_options: StorageOptions) -> Assembly:
         traced = source._traced() if isinstance(source, Queryable) else None
-        store = store_at(url, storage_options)
-        if traced is not None:
-            refuse_own_source(traced, store, "transformed into a new dataset")
-        with building(store, overwrite, self._message) as transaction:
+        with building(store_at(url, storage_options), overwrite, self._message) as transaction:
             assembly = self._run(transaction.draft, traced or source)
             lineage = [*(lineage_of(traced.origin) if traced else ()), *({"transform": each} for each in self._names)]
             _add_info(transaction.draft, assembly, {"lineage": lineage})

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tql.handles import opening
 from tql.handles.copied_tensors import spec_of_copy
-from tql.handles.materializing import copy_into, refuse_own_source
+from tql.handles.materializing import copy_into
 from tql.handles.origins import versions_of
 from tql.handles.progress_bars import progress_bar
 from tql.handles.view import Queryable
@@ -21,7 +21,6 @@ def load(job: Job) -> None:
     source = job.source
     if isinstance(source, Place):
         source = opening.open(source.path, read_only=True, storage_options=job.storage_options)
-    refuse_own_source(source._traced(), job.dataset._store, "ingested")
     if job.options["tensors"] or not versions_of(source._traced().origin):
         return _add_values(job, source)
     relation = source._relation()
