@@ -393,3 +393,11 @@ def test_pandas_arrays_keep_their_nulls_as_a_series_does(memory_url):
         ds.extend({"label": pd.Categorical([None, "cat"]), "n": pd.array([2**53 + 1, None])})
         ds["label"][:] = pd.Categorical(["dog", None])
     assert list(ds) == [{"label": 1, "n": 2**53 + 1}, {"label": None, "n": None}]
+
+
+def test_pandas_arrays_that_arrow_lacks_are_taken_by_their_values(memory_url):
+    with tql.create(memory_url) as ds:
+        ds.create_tensor("sparse")
+        ds.create_tensor("mixed", htype="json")
+        ds.extend({"sparse": pd.arrays.SparseArray([0, 1.5]), "mixed": pd.Categorical([1, "a"])})
+    assert list(ds) == [{"sparse": 0, "mixed": 1}, {"sparse": 1.5, "mixed": "a"}]

@@ -162,7 +162,7 @@ def as_sequence(name: str, values: Any, json_names: Collection[str]) -> Sized:
     except (TypeError, RuntimeError) as error:
         raise ArgumentError(f'the column "{name}" cannot be made an array: {error}') from None
     if is_instance(values, "pandas.api.extensions", "ExtensionArray"):
-        values = sys.modules["pandas"].Series(values)  # as Python's values, NULL would be NaN
+        values = [None if is_null else value for value, is_null in zip(values, values.isna(), strict=True)]
     if is_instance(values, "pandas", "Series"):
         columns = dict(_columns_of_series(name, values, json_names))
         values = columns[name] if name in columns else list(values)
