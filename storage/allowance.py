@@ -63,7 +63,7 @@ class Allowance:
         """`subject` is what leads there, as in "a link"."""
         if "" in self.places:
             return
-        resolved = _resolved(url)
+        resolved = real_location(url)
         # Some servers and proxies resolve the dots in a key.
         if ".." in re.split(r"[/\\]", resolved) or not f"{resolved}/".startswith(tuple(self.places)):
             folder = resolved.rpartition("/")[0] or "/"
@@ -81,7 +81,7 @@ def _kind_of(url: str) -> int:
     return int.from_bytes(blake2b(f"{folder}/{ending}".encode(errors="surrogatepass"), digest_size=8).digest())
 
 
-def _resolved(location: str) -> str:
+def real_location(location: str) -> str:
     """Symbolic links are followed, since an archive can bring its own."""
     location = location.removeprefix("file://")
     if "://" in location:
@@ -96,7 +96,7 @@ def _place(given: object) -> str:
     location = os.fspath(given) if isinstance(given, os.PathLike) else given
     if not isinstance(location, str) or not location:
         raise _refusal_of(given)
-    return _resolved(location).removesuffix("/") + "/"
+    return real_location(location).removesuffix("/") + "/"
 
 
 def _refusal_of(given: object) -> ArgumentError:

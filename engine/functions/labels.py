@@ -50,8 +50,7 @@ def comparable(left: Expr, right: Expr) -> tuple[Expr, Expr]:
 def require_one_order(left: Expr, right: Expr) -> None:
     """Labels are in the order of their ids. Operands that meet by name would be in that of the alphabet."""
     for own, other in ((left, right), (right, left)):
-        is_beside_text = own.type.class_names and other.dtype == TEXT and not isinstance(other, Constant)
-        if is_beside_text or _differ_in_names(own.type, other.type):
+        if _is_label_beside_varying_text(own, other) or _differ_in_names(own.type, other.type):
             message = "a label has no order with text that varies, or with labels of other class names"
             raise BindError(message, other.span, "To compare names, use CLASS_NAME(...).")
 
@@ -59,9 +58,11 @@ def require_one_order(left: Expr, right: Expr) -> None:
 def _beside(own: Expr, other: Expr) -> Expr:
     if other.type.holds_labels and isinstance(own, Constant) and own.dtype == TEXT:
         return _ids_of(own, other.type.class_names)
-    if own.type.class_names and other.dtype == TEXT and not isinstance(other, Constant):
-        return class_name(own)
-    return own
+    return class_name(own) if _is_label_beside_varying_text(own, other) else own
+
+
+def _is_label_beside_varying_text(own: Expr, other: Expr) -> bool:
+    return bool(own.type.class_names) and other.dtype == TEXT and not isinstance(other, Constant)
 
 
 def as_label_like(value: Expr, labels: ColumnType) -> Expr:

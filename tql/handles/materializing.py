@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from functools import partial
@@ -27,6 +26,7 @@ from tql.handles.origins import (
     steps_of,
     versions_of,
 )
+from tql.storage.allowance import real_location
 from tql.storage.building import building
 from tql.storage.errors import ArgumentError, Error
 from tql.storage.lifecycle import Location, StorageOptions
@@ -45,7 +45,7 @@ def materialize(
 ) -> None:
     append = _appending(view, scheduler, num_workers)
     versions, source = versions_of(view.origin), view.relation
-    if any(_place_of(version.store) == _place_of(store) for version in versions):
+    if any(real_location(version.store.url) == real_location(store.url) for version in versions):
         raise ArgumentError(f"a view of {store.url} cannot be materialized in its place", hint="Choose another place.")
     # Downsampled copies follow their tensor by themselves.
     hidden = {name: expr for name, expr in source.hidden.items() if not name.startswith("_tql/")}
@@ -54,10 +54,6 @@ def materialize(
     with building(store, overwrite, "Materialize a view") as transaction:
         transaction.draft.edit(lambda version: schema_edits.with_info(version, None, info))
         copy_into(transaction.draft, relation, hidden, advance, append)
-
-
-def _place_of(store: Store) -> str:
-    return store.url if "://" in store.url else os.path.realpath(store.url)
 
 
 def _appending(view: Traced, scheduler: Any, num_workers: Any) -> Append | None:

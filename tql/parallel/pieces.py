@@ -11,13 +11,13 @@ from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
+from tql.engine.functions.box_formats import FORMATS, UNKNOWN
 from tql.loader.process_pool import portable
 from tql.parallel.skips import Skips
 from tql.storage.allowance import linked_so_far
 from tql.storage.commits.version import TensorVersion, Version
 from tql.storage.errors import Error
 from tql.storage.htypes import define_tensor
-from tql.storage.htypes.bbox import BOX_FORMATS
 from tql.storage.index import tree
 from tql.storage.index.entries import ChunkEntry, Entry, HeldEntry
 from tql.storage.providers.memory import MemoryProvider
@@ -113,7 +113,7 @@ def spec_from(name: str, arguments: Mapping[str, Any]) -> TensorSpec:
     usual = [options.pop(each, None) for each in ("dtype", "sample_compression", "chunk_compression", "class_names")]
     htype, hidden = options.pop("htype", "generic"), options.pop("hidden", False)
     # An export says this of a column of one box for each row, which no htype describes.
-    has_boxes = htype == "generic" and options.get("box_format") in (*BOX_FORMATS, "unknown")
+    has_boxes = htype == "generic" and options.get("box_format") in (*FORMATS, UNKNOWN)
     boxes = options.pop("box_format") if has_boxes else None
     spec = define_tensor(name, htype, *usual, hidden, options.pop("max_chunk_size", DEFAULT_CHUNK_SIZE), options)  # type: ignore[call-arg]
     return replace(spec, options={"box_format": boxes}) if boxes else spec
